@@ -1,0 +1,109 @@
+"""An encoder as plain data: how to build the timm model, how to feed it, and its weights."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import huggingface_hub
+import timm
+from pydantic import BaseModel, ConfigDict
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from streamalign.backbones import transformers_layout
+from streamalign.errors import ConfigError
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_IMAGE_SIZE = 168
+
+
+class EncoderSpec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    architecture: str
+    arguments: dict[str, Any]
+    norm_eps: float | None = None
+    image_size: int
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    spec: EncoderSpec
+    weights: dict[str, Tensor]
+
+    def build(self) -> nn.Module:
+        """A frozen timm model that shares these weights' memory."""
+        arguments = dict(self.spec.arguments)
+        if self.spec.norm_eps is not None:
+            arguments["norm_layer"] = functools.partial(nn.LayerNorm, eps=self.spec.norm_eps)
+        model = timm.create_model(self.spec.architecture, num_classes=0, **arguments)
+        model.load_state_dict(self.weights, assign=True)
+        return cast(nn.Module, model.eval().requires_grad_(False))
+
+
+def load_pretrained(name: str, image_size: int | None = None, revision: str | None = None) -> Encoder:
+    """Load a timm model name, a hub repository or a local folder, in timm's or transformers' layout."""
+    if image_size is None and name == DEFAULT_BACKBONE:
+        image_size = DEFAULT_IMAGE_SIZE
+    if "/" not in name and not Path(name).is_dir():
+        return _from_timm(name, name, image_size)
+    config_file = _fetch(name, "config.json", revision)
+    config = json.loads(config_file.read_bytes())
+    if "architecture" in config:
+        return _from_timm(name, f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", image_size)
+    arguments = transformers_layout.timm_arguments(name, config, image_size)
+    try:
+        processor = json.loads(_fetch(name, "preprocessor_config.json", revision).read_bytes())
+    except ConfigError:
+        if not Path(name).is_dir():
+            raise
+        processor = transformers_layout.DEFAULT_PROCESSORS[config["model_type"]]
+    spec = EncoderSpec(
+        source=name,
+        architecture="vit_base_patch16_224",
+        arguments=arguments,
+        norm_eps=config.get("layer_norm_eps", 1e-12),
+        image_size=arguments["img_size"],
+        mean=processor["image_mean"],
+        std=processor["image_std"],
+    )
+    stored = load_file(_fetch(name, "model.safetensors", revision))
+    return Encoder(spec, transformers_layout.timm_weights(name, stored, arguments))
+
+
+def _fetch(name: str, filename: str, revision: str | None) -> Path:
+    if Path(name).is_dir():
+        if not (path := Path(name, filename)).is_file():
+            raise ConfigError(f"the backbone folder {name} has no {filename}")
+        return path
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, filename, revision=revision))
+    except Exception as error:  # the hub client raises its own, its HTTP library's and OS errors
+        raise ConfigError(f"{name} is no local folder, and its {filename} did not download: {error}") from error
+
+
+def _from_timm(source: str, name: str, image_size: int | None) -> Encoder:
+    try:
+        model = timm.create_model(name, pretrained=True, num_classes=0)
+        size = image_size or model.pretrained_cfg["input_size"][-1]
+        arguments = {}
+        if isinstance(model, timm.models.VisionTransformer):
+            model.set_input_size(img_size=(size, size))
+            arguments["img_size"] = size
+    except Exception as error:
+        raise ConfigError(f"timm cannot load the backbone {source}: {error}") from error
+    config = model.pretrained_cfg
+    spec = EncoderSpec(
+        source=source,
+        architecture=config["architecture"] + (f".{config['tag']}" if config.get("tag") else ""),
+        arguments=arguments,
+        image_size=size,
+        mean=config["mean"],
+        std=config["std"],
+    )
+    return Encoder(spec, dict(model.state_dict()))

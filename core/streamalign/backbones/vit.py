@@ -1,0 +1,80 @@
+"""A timm VisionTransformer as stem, blocks and pooling. N images, T tokens, d channels."""
+
+from typing import Any
+
+import torch
+from timm.layers import Attention
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Stem(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.patch_embed, self.norm_pre = model.patch_embed, model.norm_pre
+        self.tokens_first = model.num_prefix_tokens
+        # Prefix tokens and positions do not depend on the image, so they are one constant.
+        blank = torch.zeros(1, model.patch_embed.num_patches, model.embed_dim)
+        self.offsets = nn.Buffer(model._pos_embed(blank), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        patches = functional.pad(self.patch_embed(images), (0, 0, self.tokens_first, 0))
+        tokens: Tensor = self.norm_pre(patches + self.offsets)
+        return tokens
+
+
+class AttentionBlock(nn.Module):
+    """timm's block with two additions: prefix prompts, and computing the class token alone."""
+
+    def __init__(self, block: Any, class_token_only: bool) -> None:
+        super().__init__()
+        self.block, self.class_token_only = block, class_token_only
+
+    def forward(self, tokens: Tensor, prompt: Tensor | None = None) -> Tensor:
+        """`prompt` [N, 2, P, d] adds P keys and values."""
+        block, attention = self.block, self.block.attn
+        heads = (attention.num_heads, attention.head_dim)
+        query, key, value = attention.qkv(block.norm1(tokens)).unflatten(-1, (3, *heads)).permute(2, 0, 3, 1, 4)
+        if self.class_token_only:
+            tokens, query = tokens[:, :1], query[:, :, :1]
+        query, key = attention.q_norm(query), attention.k_norm(key)
+        if prompt is not None:
+            keys, values = prompt.to(value.dtype).unflatten(-1, heads).permute(1, 0, 3, 2, 4)
+            key, value = torch.cat([keys, key], dim=2), torch.cat([values, value], dim=2)
+        mixed = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        tokens = tokens + block.ls1(attention.proj(attention.norm(mixed)))
+        result: Tensor = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+        return result
+
+
+class Pool(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.norm, self.attn_pool, self.fc_norm = model.norm, model.attn_pool, model.fc_norm
+        self.by_class_token, self.tokens_first = _by_class_token(model), model.num_prefix_tokens
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.by_class_token:
+            pooled = self.norm(tokens[:, 0])
+        else:
+            patches = self.norm(tokens[:, self.tokens_first :])
+            pooled = patches.mean(1) if self.attn_pool is None else self.attn_pool(patches)
+        features: Tensor = self.fc_norm(pooled)
+        return features
+
+
+def cut(model: Any) -> tuple[nn.Module, list[nn.Module], nn.Module]:
+    blocks = [
+        AttentionBlock(block, _by_class_token(model) and block is model.blocks[-1]) if _is_plain(block) else block
+        for block in model.blocks
+    ]
+    return Stem(model), blocks, Pool(model)
+
+
+def _by_class_token(model: Any) -> bool:
+    return model.global_pool == "token" and model.attn_pool is None
+
+
+def _is_plain(block: Any) -> bool:
+    return type(block) is Block and type(block.attn) is Attention and getattr(block.attn, "gate", None) is None

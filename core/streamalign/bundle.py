@@ -1,0 +1,103 @@
+"""A bundle: the encoder θ*, its preprocessing, and the geometry of its features."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from streamalign import storage
+from streamalign.backbones.encoder import Encoder, EncoderSpec, load_pretrained
+from streamalign.errors import StorageError
+
+DEFAULT_FOLDER = Path(__file__).with_name("default_bundle")
+_DEFAULT_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+MANIFEST, _ENCODER, _PRIOR = "bundle.json", "encoder.safetensors", "prior.safetensors"
+
+
+@dataclass(frozen=True)
+class Prior:
+    mean: Tensor  # μ̄ [d]
+    between: Tensor  # Σ_pre [d, d], the covariance of the cluster means
+    within: Tensor  # W_pre [d, d], pooled over the clusters
+
+
+class Manifest(BaseModel):
+    format: int = storage.FORMAT
+    id: str
+    encoder: EncoderSpec
+    prep: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Bundle:
+    """What `streamalign prep` writes and a learner starts from."""
+
+    manifest: Manifest
+    encoder: Encoder
+    prior: Prior
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Bundle":
+        folder = Path(folder)
+        manifest = read_manifest(folder)
+        return cls(manifest, _read(Encoder, folder / _ENCODER), _read(Prior, folder / _PRIOR))
+
+    @classmethod
+    def default(cls) -> "Bundle":
+        """DINOv2-small at 168 px. The weights come from the Hugging Face hub or its cache."""
+        manifest = read_manifest(DEFAULT_FOLDER)
+        encoder = load_pretrained(manifest.encoder.source, manifest.encoder.image_size, _DEFAULT_REVISION)
+        return cls(manifest, encoder, _read(Prior, DEFAULT_FOLDER / _PRIOR))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a new folder, which appears whole or not at all."""
+        folder = Path(folder).resolve()
+        check_free(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+        try:
+            (whole := staging / "bundle").mkdir()
+            storage.write_atomically(whole / _ENCODER, storage.dumps(self.encoder))
+            storage.write_atomically(whole / _PRIOR, storage.dumps(self.prior))
+            storage.write_atomically(whole / MANIFEST, self.manifest.model_dump_json(indent=2).encode() + b"\n")
+            whole.replace(folder)
+            storage.sync_folder(folder.parent)
+        finally:
+            shutil.rmtree(staging)
+
+    def __repr__(self) -> str:
+        return f"Bundle({self.manifest.id}, {self.encoder.spec.source} at {self.encoder.spec.image_size} px)"
+
+
+def new_bundle(encoder: Encoder, prior: Prior, prep: dict[str, Any]) -> Bundle:
+    """A bundle whose id is a digest of its content."""
+    digest = hashlib.sha256(encoder.spec.model_dump_json(exclude={"source"}).encode())
+    for tensor in (*(encoder.weights[name] for name in sorted(encoder.weights)), *vars(prior).values()):
+        digest.update(tensor.cpu().numpy().tobytes())
+    return Bundle(Manifest(id=digest.hexdigest()[:16], encoder=encoder.spec, prep=prep), encoder, prior)
+
+
+def check_free(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise StorageError(f"{folder} exists and is not an empty folder; choose another place or remove it")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise StorageError(f"{folder} is no bundle: it has no {MANIFEST}; make one with `streamalign prep`")
+    try:
+        manifest = Manifest.model_validate_json(storage.read_bytes(folder / MANIFEST))
+    except ValidationError as error:
+        raise StorageError(f"{folder / MANIFEST} is damaged: {error.errors()[0]['msg']}") from error
+    storage.check_format(manifest.format, str(folder))
+    return manifest
+
+
+def _read(kind: type[storage.T], path: Path) -> storage.T:
+    return storage.loads(kind, storage.read_bytes(path), str(path))

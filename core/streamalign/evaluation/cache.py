@@ -1,0 +1,88 @@
+"""Encoded images on disk, so that only the first evaluation of a data set runs the frozen encoder."""
+
+import hashlib
+import sqlite3
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from streamalign.backbones.backbone import Backbone
+from streamalign.errors import InputError, StorageError
+from streamalign.images import decode
+from streamalign.learning.snapshot import Encoded
+
+_BATCH = 64
+_SCHEME = b"1"  # change it when the decoder or the encoder would give other numbers
+
+
+class EncodingCache:
+    """Keyed by a file's content and the weights. Bundles that share a trunk share its output."""
+
+    def __init__(self, folder: Path, backbone: Backbone) -> None:
+        self._backbone = backbone
+        self._blank = backbone.hidden(backbone.blank(1))[0].cpu()
+        self._trunk = _fingerprint(backbone.trunk, _SCHEME + f"{backbone.precision} {backbone.image_size}".encode())
+        self._tail = _fingerprint(backbone.tail, self._trunk)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(folder / "encodings.sqlite", timeout=60)
+            self._db.execute("CREATE TABLE IF NOT EXISTS tensors (key BLOB PRIMARY KEY, data BLOB)")
+        except (OSError, sqlite3.Error) as error:
+            raise StorageError(f"cannot use the cache in {folder} ({error}); remove it or choose another") from error
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, paths: Sequence[Path], advance: Callable[[int], None]) -> list[bytes | InputError]:
+        """Encode what is missing. Returns each file's key, or why it cannot be read."""
+        keys = []
+        for start in range(0, len(paths), _BATCH):
+            with self._db:
+                keys += self._add_batch(paths[start : start + _BATCH])
+            advance(len(keys) - start)
+        return keys
+
+    def get(self, keys: Sequence[bytes]) -> Encoded:
+        return Encoded(self._hidden(keys), self._read(self._tail, keys, torch.float32))
+
+    def _add_batch(self, paths: Sequence[Path]) -> list[bytes | InputError]:
+        results: list[bytes | InputError] = []
+        fresh = {}
+        for path in paths:
+            try:
+                content = path.read_bytes()
+                key = hashlib.sha256(content).digest()
+                if not self._has(self._trunk + key):
+                    fresh[key] = decode(content, self._backbone.image_size)
+                results.append(key)
+            except (OSError, InputError) as error:
+                results.append(InputError(f"{path}: {error}"))
+        if fresh:
+            self._write(self._trunk, list(fresh), self._backbone.hidden(torch.from_numpy(np.stack([*fresh.values()]))))
+        if lacking := [key for key in results if isinstance(key, bytes) and not self._has(self._tail + key)]:
+            self._write(self._tail, lacking, self._backbone.features(self._hidden(lacking)))
+        return results
+
+    def _hidden(self, keys: Sequence[bytes]) -> Tensor:
+        return self._read(self._trunk, keys, self._blank.dtype).view(len(keys), *self._blank.shape)
+
+    def _has(self, key: bytes) -> bool:
+        return self._db.execute("SELECT 1 FROM tensors WHERE key = ?", (key,)).fetchone() is not None
+
+    def _read(self, prefix: bytes, keys: Sequence[bytes], dtype: torch.dtype) -> Tensor:
+        rows = (self._db.execute("SELECT data FROM tensors WHERE key = ?", (prefix + key,)) for key in keys)
+        return torch.frombuffer(bytearray().join(row.fetchone()[0] for row in rows), dtype=dtype).view(len(keys), -1)
+
+    def _write(self, prefix: bytes, keys: Sequence[bytes], rows: Tensor) -> None:
+        values = ((prefix + key, row.numpy().tobytes()) for key, row in zip(keys, rows.cpu(), strict=True))
+        self._db.executemany("INSERT OR REPLACE INTO tensors VALUES (?, ?)", values)
+
+
+def _fingerprint(module: nn.Module, salt: bytes) -> bytes:
+    digest = hashlib.sha256(salt)
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.digest()[:12]

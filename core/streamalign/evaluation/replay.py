@@ -1,0 +1,66 @@
+"""Runs a stream through the engine that the server runs, with no audit beyond its own schedule."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from streamalign.errors import InputError
+from streamalign.evaluation.dataset import Dataset
+from streamalign.evaluation.scores import Point
+from streamalign.evaluation.streams import ORDERS
+from streamalign.learning.engine import Batch, Engine
+from streamalign.learning.snapshot import Encoded
+
+POINTS = 10
+_TEST_BATCH = 256
+
+Answer = tuple[str, float, bool]
+
+
+class Contestant(Protocol):
+    def learn(self, encoded: Encoded, labels: list[str]) -> None: ...
+
+    def answer(self, test: Dataset) -> list[Answer]: ...
+
+
+class EngineContestant:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.state = engine, engine.start()
+
+    def learn(self, encoded: Encoded, labels: list[str]) -> None:
+        self.state, _ = self.engine.learn(self.state, Batch(encoded, labels))
+
+    def answer(self, test: Dataset) -> list[Answer]:
+        predictor = self.engine.predictor(self.engine.snapshot(self.state))
+        predictions = (each for encoded, _ in test.batches(_TEST_BATCH) for each in predictor.predict(encoded, 1))
+        return [(each.label, each.confidence, each.unknown) for each in predictions]
+
+
+def ordered(train: Dataset, order: str, seed: int) -> Dataset:
+    classes = np.unique(train.labels, return_inverse=True)[1]
+    return train.subset(ORDERS[order](classes, np.random.default_rng(seed)).tolist())
+
+
+def replay(
+    contestant: Contestant,
+    stream: Dataset,
+    test: Dataset,
+    batch_size: int,
+    advance: Callable[[int], None] = lambda _: None,
+) -> list[Point]:
+    """Score at ten evenly spaced points, on the classes seen so far."""
+    if not set(stream.labels) & set(test.labels):
+        raise InputError("no test image has a label that the training images have")
+    batches = math.ceil(len(stream) / batch_size)
+    stops = {math.ceil(batches * point / POINTS) for point in range(1, POINTS + 1)}
+    curve, seen, samples = [], set[str](), 0
+    for number, (encoded, labels) in enumerate(stream.batches(batch_size), start=1):
+        contestant.learn(encoded, list(labels))
+        seen.update(labels)
+        samples += len(labels)
+        if number in stops and (known := test.subset([row for row, label in enumerate(test.labels) if label in seen])):
+            curve.append(Point.of(samples, known.labels, contestant.answer(known)))
+        advance(len(labels))
+    return curve

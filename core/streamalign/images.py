@@ -1,0 +1,105 @@
+"""The one image decoder: prep, learning and prediction all see a file as a viewer shows it."""
+
+import contextlib
+import io
+import os
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from streamalign.errors import InputError
+
+Pixels = NDArray[np.uint8]
+ImageSource = bytes | str | os.PathLike[str] | Image.Image | NDArray[np.generic]
+
+MAX_PIXELS = 80_000_000
+FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF"]
+with contextlib.suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    FORMATS.append("HEIF")
+
+_HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
+_SENSOR_BITS = (12, 14, 16)
+_SRGB = ImageCms.createProfile("sRGB")
+
+
+def decode(source: ImageSource, size: int, max_pixels: int = MAX_PIXELS) -> Pixels:
+    """The whole image, upright, in sRGB over white, resized to [size, size, 3]."""
+    try:
+        if isinstance(source, np.ndarray):
+            return _render(Image.fromarray(source), size)
+        if isinstance(source, Image.Image):
+            return _render(source, size)
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            image = open_image(file, max_pixels)
+            # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the work.
+            image.draft(None, (2 * size, 2 * size))
+            return _render(image, size)
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise InputError(f"cannot be read ({error}); send a complete image file", "broken_image") from error
+
+
+def open_image(file: IO[bytes], max_pixels: int) -> Image.Image:
+    """Read the header alone, and refuse what is no image or too large."""
+    too_large = InputError(f"has more than the limit of {max_pixels:,} pixels; scale it down", "too_many_pixels")
+    try:
+        image = Image.open(file, formats=FORMATS)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        file.seek(0)
+        start = file.read(16)
+        if not start:
+            raise InputError("is empty; send the file's content", "empty_image") from error
+        if "HEIF" not in FORMATS and start[4:].startswith(_HEIF_BRANDS):
+            raise InputError("is HEIC; install the `heic` extra or send JPEG", "unsupported_format") from error
+        raise InputError(f"is not an image; send {', '.join(FORMATS)}", "unsupported_format") from error
+    except Exception as error:
+        raise InputError(f"has a damaged header ({error}); send a complete image file", "broken_image") from error
+    if image.width * image.height > max_pixels:
+        raise too_large
+    return image
+
+
+def _render(image: Image.Image, size: int) -> Pixels:
+    profile = image.info.get("icc_profile")
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bit(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    image = image.resize((size, size), Image.Resampling.BICUBIC)
+    if profile:
+        # Viewers ignore a profile that is damaged or does not fit the image.
+        with contextlib.suppress(ImageCms.PyCMSError):
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), _SRGB, outputMode="RGB") or image
+    return np.array(image.convert("RGB"))
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep grey by the sensor's range, not the image's own, so that a dark frame stays dark."""
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+    peak = float(values.max())
+    ranges = [2.0**bits - 1 for bits in _SENSOR_BITS]
+    if image.mode == "F":
+        ranges = [1.0, 255.0, *ranges]
+    white = next((top for top in ranges if peak <= top), peak)
+    grey = np.rint(values.clip(0) * (255 / white)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def to_png(pixels: Pixels) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,150 @@
+"""The learner, for notebooks and programs with no server."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from streamalign import storage
+from streamalign.backbones.hardware import pick_device
+from streamalign.bundle import Bundle
+from streamalign.errors import InputError
+from streamalign.export import Export
+from streamalign.images import ImageSource, decode
+from streamalign.labels import normalize
+from streamalign.learning.config import LearningConfig
+from streamalign.learning.engine import Batch, Change, Engine
+from streamalign.learning.report import Report
+from streamalign.learning.snapshot import Encoded, Prediction, Predictor
+
+Images = Sequence[ImageSource] | Encoded
+Label = str | int
+T = TypeVar("T")
+U = TypeVar("U")
+
+_PREDICT_BATCH = 256
+
+
+class Learner:
+    """An image classifier that learns from one pass. A change happens whole, or raises and changes nothing.
+
+    Images are paths, file contents, PIL images or uint8 arrays.
+    """
+
+    def __init__(
+        self, bundle: Bundle | None = None, config: LearningConfig | None = None, *, device: str = "auto"
+    ) -> None:
+        self._engine = Engine(bundle or Bundle.default(), config or LearningConfig(), pick_device(device))
+        self._state = self._engine.start()
+        self._solved: Predictor | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> "Learner":
+        """Open a file from `save`, or a server's export."""
+        export = Export.read(Path(path))
+        learner = cls(export.bundle, export.config, device=device)
+        learner._state = learner._engine.adopt(export.state)
+        return learner
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file with everything, the encoder included."""
+        storage.write_atomically(Path(path), storage.dumps(Export(self._engine.bundle, self.config, self._state)))
+
+    @property
+    def config(self) -> LearningConfig:
+        return self._engine.config
+
+    @property
+    def version(self) -> int:
+        """The number of changes so far."""
+        return self._state.version
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """Samples learned, by label."""
+        seen = self._state.ledger.total.seen.tolist()
+        return {self._state.classes.label(id_): count for id_, count in enumerate(seen) if count}
+
+    def encode(self, images: Images) -> Encoded:
+        """Run the frozen part once. The result suits any learner with this bundle, `adapt_blocks` and `precision`."""
+        return self._engine.encode(self._pixels(images))
+
+    def learn(self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None) -> Report:
+        pixels = self._pixels(images)
+        texts = _texts(labels, len(pixels), "label")
+        ids = None if sample_ids is None else _texts(sample_ids, len(pixels), "sample id")
+        if ids and len(set(ids)) < len(ids):
+            raise InputError("a sample id comes twice in this batch; give each image its own", "duplicate_sample_id")
+        return self._commit(self._engine.learn(self._state, Batch(pixels, texts, ids), self._predictor()))
+
+    def predict(self, images: Images, top_k: int = 5) -> list[Prediction]:
+        if top_k < 1:
+            raise InputError(f"top_k is {top_k}; it must be at least 1")
+        predictor, count = self._predictor(), len(_checked(images))
+        parts = (images[start : start + _PREDICT_BATCH] for start in range(0, count, _PREDICT_BATCH))
+        return [prediction for part in parts for prediction in predictor.predict(self.encode(part), top_k)]
+
+    def rename(self, label: Label, to: Label) -> Report:
+        """The old label stays as an alias."""
+        return self._commit(self._engine.rename(self._state, normalize(label), normalize(to)))
+
+    def merge(self, label: Label, to: Label) -> Report:
+        return self._commit(self._engine.merge(self._state, normalize(label), normalize(to)))
+
+    def delete(self, label: Label) -> Report:
+        return self._commit(self._engine.delete(self._state, normalize(label)))
+
+    def retract(self, version: int) -> Report:
+        """Take one batch back, and keep what was learned later."""
+        return self._commit(self._engine.retract(self._state, version))
+
+    def erase(self, sample_ids: Sequence[Label]) -> Report:
+        return self._commit(self._engine.erase(self._state, _texts(sample_ids, len(sample_ids), "sample id")))
+
+    def reset_adapter(self) -> Report:
+        """Forget all gradient steps, and keep the memory."""
+        return self._commit(self._engine.reset_adapter(self._state))
+
+    def _commit(self, change: Change) -> Report:
+        (self._state, report), self._solved = change, None
+        return report
+
+    def _predictor(self) -> Predictor:
+        self._solved = self._solved or self._engine.predictor(self._engine.snapshot(self._state))
+        return self._solved
+
+    def _pixels(self, images: Images) -> torch.Tensor | Encoded:
+        if not len(_checked(images)):
+            raise InputError("there are no images; give at least one", "no_images")
+        if isinstance(images, Encoded):
+            return images
+        size = self._engine.backbone.image_size
+        return torch.from_numpy(np.stack(_each(images, "image", lambda image: decode(image, size))))
+
+
+def _checked(images: Images) -> Images:
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise InputError("give a list of images, even for one")
+    return images
+
+
+def _texts(values: Sequence[Label], count: int, noun: str) -> list[str]:
+    if isinstance(values, str):
+        raise InputError(f"give a list of {noun}s, even for one")
+    if len(values) != count:
+        raise InputError(f"there are {count} images and {len(values)} {noun}s; give one for each", "count_mismatch")
+    return _each(values, noun, lambda value: normalize(value, noun=noun))
+
+
+def _each(items: Sequence[T], noun: str, convert: Callable[[T], U]) -> list[U]:
+    converted = []
+    for index, item in enumerate(items):
+        try:
+            converted.append(convert(item))
+        except InputError as error:
+            raise InputError(f"{noun} {index}: {error}", error.code) from error
+    return converted

@@ -1,0 +1,149 @@
+"""Base learners: ways to adapt the tail. An adapter holds no state; its weights are passed in."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streamalign.backbones.stages import Tail
+from streamalign.backbones.vit import AttentionBlock
+from streamalign.errors import ConfigError
+from streamalign.learning.config import LearningConfig
+
+Weights = dict[str, Tensor]
+View = Callable[[Tensor, Tensor], Tensor]  # (trunk output, frozen features) to adapted features
+
+
+class Adapter(ABC):
+    default_rate: float
+
+    def __init__(self, tail: Tail, width: int, config: LearningConfig) -> None:
+        self.tail, self.width, self.config = tail, width, config
+
+    @abstractmethod
+    def initial(self, generator: torch.Generator) -> Weights:
+        """Starting weights, on the CPU."""
+
+    @abstractmethod
+    def bind(self, weights: Weights) -> View:
+        """The adapted view, differentiable in `weights`. The frozen tail is left as it is."""
+
+    def freeze(self, weights: Weights) -> View:
+        """The same view in its fastest form, for prediction."""
+        return self.bind(weights)
+
+    def penalty(self, weights: Weights, frozen: Tensor) -> Tensor | float:
+        """A term of the adapter's own for the loss."""
+        return 0.0
+
+    def _replaced(self, parameters: Weights) -> View:
+        tail = self.tail.sharing_copy()
+        for name, value in parameters.items():
+            owner, _, attribute = name.rpartition(".")
+            delattr(tail.get_submodule(owner), attribute)
+            setattr(tail.get_submodule(owner), attribute, value)
+        return lambda hidden, frozen: tail(hidden)
+
+
+class Full(Adapter):
+    """Tunes every parameter of the adapting blocks."""
+
+    default_rate = 2e-5
+
+    def initial(self, generator: torch.Generator) -> Weights:
+        return {name: value.detach().cpu().clone() for name, value in self.tail.blocks.named_parameters("blocks")}
+
+    def bind(self, weights: Weights) -> View:
+        return self._replaced(weights)
+
+
+class Lora(Adapter):
+    """Adds a low-rank term to every linear layer and dense convolution of the adapting blocks."""
+
+    default_rate = 3e-4
+
+    def initial(self, generator: torch.Generator) -> Weights:
+        weights, rank = {}, self.config.lora_rank
+        for name, layer in self._layers.items():
+            bound = layer.weight[0].numel() ** -0.5
+            down = torch.empty(rank, *layer.weight.shape[1:]).uniform_(-bound, bound, generator=generator)
+            weights |= {f"{name}.down": down, f"{name}.up": torch.zeros(len(layer.weight), rank)}
+        return weights
+
+    def bind(self, weights: Weights) -> View:
+        tail = self.tail.sharing_copy()
+        for name in self._layers:
+            hook = functools.partial(_add_low_rank, weights[f"{name}.down"], weights[f"{name}.up"])
+            tail.get_submodule(name).register_forward_hook(hook)
+        return lambda hidden, frozen: tail(hidden)
+
+    def freeze(self, weights: Weights) -> View:
+        merged = {
+            f"{name}.weight": layer.weight + torch.tensordot(weights[f"{name}.up"], weights[f"{name}.down"], dims=1)
+            for name, layer in self._layers.items()
+        }
+        return self._replaced(merged)
+
+    @functools.cached_property
+    def _layers(self) -> dict[str, nn.Linear | nn.Conv2d]:
+        return {
+            name: layer
+            for name, layer in self.tail.blocks.named_modules(prefix="blocks")
+            if isinstance(layer, nn.Linear) or (type(layer) is nn.Conv2d and layer.groups == 1)
+        }
+
+
+def _add_low_rank(down: Tensor, up: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    if isinstance(layer, nn.Conv2d):
+        return output + functional.conv2d(layer._conv_forward(inputs[0], down, None), up[..., None, None])
+    low = functional.linear(inputs[0], down)
+    return torch.addmm(output.flatten(0, -2), low.flatten(0, -2), up.T).view_as(output)
+
+
+class DualPrompt(Adapter):
+    """Prefix prompts (Wang et al., ECCV 2022), with no task identity.
+
+    The first adapting blocks share one prompt. The next ones take the expert whose key is nearest the frozen view.
+    """
+
+    default_rate = 5e-3
+    SHARED_LENGTH, EXPERT_LENGTH, EXPERTS = 5, 20, 10
+
+    def __init__(self, tail: Tail, width: int, config: LearningConfig) -> None:
+        super().__init__(tail, width, config)
+        if not all(isinstance(block, AttentionBlock) for block in tail.blocks):
+            raise ConfigError("the adapter 'dualprompt' needs a plain ViT; use 'lora' or 'full' with this backbone")
+        self._shared = min(2, len(tail.blocks) // 2)
+        self._expert = min(3, len(tail.blocks) - self._shared)
+
+    def initial(self, generator: torch.Generator) -> Weights:
+        shapes = {
+            "shared": (self._shared, 2, self.SHARED_LENGTH, self.width),
+            "experts": (self.EXPERTS, self._expert, 2, self.EXPERT_LENGTH, self.width),
+            "keys": (self.EXPERTS, self.width),
+        }
+        return {name: torch.empty(shape).uniform_(-1, 1, generator=generator) for name, shape in shapes.items()}
+
+    def bind(self, weights: Weights) -> View:
+        def view(hidden: Tensor, frozen: Tensor) -> Tensor:
+            experts = weights["experts"][self._match(weights, frozen).argmax(1)]
+            shared = weights["shared"].expand(len(hidden), -1, -1, -1, -1)
+            features: Tensor = self.tail(hidden, dict(enumerate([*shared.unbind(1), *experts.unbind(1)])))
+            return features
+
+        return view
+
+    def penalty(self, weights: Weights, frozen: Tensor) -> Tensor:
+        """Pulls each chosen key toward the images that chose it."""
+        return (1 - self._match(weights, frozen).amax(1)).mean()
+
+    @staticmethod
+    def _match(weights: Weights, frozen: Tensor) -> Tensor:
+        with torch.autocast(frozen.device.type, enabled=False):  # bf16 would let rounding pick the expert
+            return functional.normalize(frozen) @ functional.normalize(weights["keys"]).T
+
+
+ADAPTERS: dict[str, type[Adapter]] = {"lora": Lora, "full": Full, "dualprompt": DualPrompt}

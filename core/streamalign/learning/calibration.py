@@ -1,0 +1,91 @@
+"""Calibrates the memory on each class's latest samples, every one scored by a memory that leaves it out."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from streamalign.learning.ledger import Ledger
+from streamalign.learning.plda import Plda
+from streamalign.learning.tensors import rank_in_class
+
+USUAL_SCALE = 0.2
+SCALES = USUAL_SCALE * 2 ** (torch.arange(-48, 33) / 12)
+_WRONG_LABEL_RATES = torch.tensor([1e-4, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3])
+_SCALE_DOUBT = 0.35  # standard deviation of log(scale) before any evidence
+_RIVALS = 24
+_MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_SCORES = 2000, 200, 1_000_000
+
+
+@dataclass(frozen=True)
+class Recent:
+    """K learned samples with their left-out scores."""
+
+    points: Tensor  # [K, d]
+    columns: Tensor  # [K]
+    ages: Tensor  # [K] later samples of the same class
+    scores: Tensor  # [K, C + 1]
+
+    @classmethod
+    def of(cls, ledger: Ledger, plda: Plda, column_of: Tensor) -> "Recent":
+        columns = column_of[ledger.column(lambda page: page.class_ids)].flip(0)
+        ages = rank_in_class(columns)
+        wanted = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, _MOST_SCORES // max(len(plda.counts), 1)))
+        chosen = ages.argsort(stable=True)
+        chosen = chosen[plda.counts[columns[chosen]] > 1][:wanted].sort(descending=True).values
+        points = plda.project(ledger.features(len(columns) - 1 - chosen))
+        return cls(points, columns[chosen], ages[chosen], plda.scores_left_out(points, columns[chosen]))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    scale: float  # turns the memory's scores into logits
+    strangeness: Tensor  # of known-class images, ascending
+    shares: Tensor  # the share of those images below each, from 0
+
+    @classmethod
+    def fit(cls, recent: Recent, log_prior: Tensor) -> "Calibration":
+        weights = traffic_weights(recent.columns, log_prior)
+        ordered, order = strangeness(recent.scores).sort()
+        shares = torch.cat([torch.zeros(1), weights[order].cumsum(0) / (weights.sum() + 1)])
+        if not len(weights):
+            return cls(USUAL_SCALE, ordered, shares)
+        scores = recent.scores[:, :-1]
+        field = contenders(scores, recent.columns)
+        logits = SCALES[:, None, None] * scores.gather(1, field) + log_prior[field]
+        loss = (robust_loss(logits, weights, len(log_prior)) * weights).sum(1) + scale_penalty(SCALES, USUAL_SCALE)
+        return cls(float(SCALES[loss.argmin()]), ordered, shares)
+
+    def novelty(self, scores: Tensor) -> Tensor:
+        """The share of known-class images that look more familiar."""
+        return self.shares[torch.searchsorted(self.strangeness, strangeness(scores))]
+
+
+def strangeness(scores: Tensor) -> Tensor:
+    """Log density under a class never seen, less that under the best known class."""
+    return scores[:, -1] - scores[:, :-1].amax(1) if len(scores) else torch.zeros(0)
+
+
+def traffic_weights(columns: Tensor, log_prior: Tensor) -> Tensor:
+    """Weights that give samples the class mix of the prior, summing to their effective number."""
+    weights = log_prior[columns].exp() / columns.bincount()[columns]
+    return weights * weights.sum() / (weights**2).sum()
+
+
+def contenders(scores: Tensor, columns: Tensor) -> Tensor:
+    """Each row's true column, then its strongest rivals. The others hardly touch its loss."""
+    rivals = scores.scatter(1, columns[:, None], -math.inf).topk(min(_RIVALS, scores.shape[1] - 1)).indices
+    return torch.cat([columns[:, None], rivals], dim=1)
+
+
+def robust_loss(logits: Tensor, weights: Tensor, classes: int) -> Tensor:
+    """Log loss [G, K] of logits [G, K, contenders], allowing for the share of wrong labels that fits best."""
+    right = logits.softmax(-1)[..., 0]
+    rates = _WRONG_LABEL_RATES[:, None, None]
+    losses = -((1 - rates) * right + rates * (1 - right) / max(classes - 1, 1)).log()
+    return losses[(losses @ weights).argmin(0), torch.arange(len(right))]
+
+
+def scale_penalty(scales: Tensor, usual: float) -> Tensor:
+    return 0.5 * ((scales / usual).log() / _SCALE_DOUBT) ** 2

@@ -1,0 +1,48 @@
+"""The solved and calibrated memory. It is a function of the ledger alone, whatever path led there."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from streamalign.bundle import Prior
+from streamalign.learning.calibration import Calibration, Recent
+from streamalign.learning.config import LearningConfig
+from streamalign.learning.drift import DriftReference, class_shift
+from streamalign.learning.ledger import Ledger
+from streamalign.learning.plda import Plda
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A column is a position among the C classes that have samples."""
+
+    class_ids: Tensor  # [C]
+    seen: Tensor  # [C]
+    log_prior: Tensor  # [C]
+    plda: Plda
+    calibration: Calibration
+    reference: DriftReference
+
+    @classmethod
+    def solve(cls, ledger: Ledger, prior: Prior, config: LearningConfig) -> "Memory":
+        active = ledger.total.seen > 0
+        class_ids = active.nonzero()[:, 0]
+        seen = ledger.total.seen[class_ids]
+        shares = seen.float() if config.class_prior == "observed" else torch.ones(len(seen))
+        log_prior = (shares / shares.sum()).log()
+        plda = Plda.solve(ledger.total, class_ids, prior)
+        recent = Recent.of(ledger, plda, active.cumsum(0) - 1)
+        calibration = Calibration.fit(recent, log_prior)
+        return cls(class_ids, seen, log_prior, plda, calibration, DriftReference.fit(recent, plda, calibration))
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        return (self.calibration.scale * scores[:, :-1] + self.log_prior).softmax(1)
+
+    def drift(self, features: Tensor) -> tuple[float, float]:
+        """The drift score and the class shift of a window of frozen features [N, d]."""
+        points = self.plda.project(features)
+        scores = self.plda.scores(points)
+        predicted = scores[:, :-1].argmax(1)
+        score = self.reference.score(points, predicted, self.calibration.novelty(scores))
+        return score, class_shift(predicted, self.seen)

@@ -1,0 +1,60 @@
+"""The three learners. All keep the memory, which gives novelty and drift; they differ in what they add to it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import torch
+
+from streamalign.learning import guard
+from streamalign.learning.memory import Memory
+from streamalign.learning.snapshot import Mix
+from streamalign.learning.state import AdaptedView, Sample, State
+from streamalign.learning.trainer import Trainer
+
+
+class MemoryAlone:
+    """`memory`: no gradients."""
+
+    def __init__(self, trainer: Trainer, solve: Callable[[State], Memory]) -> None:
+        self.trainer, self.solve = trainer, solve
+
+    def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
+        """Learn samples that the ledger already has."""
+        return state
+
+    def revise(self, state: State) -> State:
+        """Catch up after samples or classes were taken away."""
+        return state
+
+    def serve(self, state: State, memory: Memory) -> tuple[Mix | None, AdaptedView | None]:
+        return None, None
+
+
+class StreamAlign(MemoryAlone):
+    """`streamalign`: the adapted view alone, as it stands."""
+
+    def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
+        return self.trainer.train(state, list(samples), frugal)
+
+    def serve(self, state: State, memory: Memory) -> tuple[Mix | None, AdaptedView | None]:
+        return Mix(0.0, 1.0, torch.ones(len(memory.seen), dtype=torch.bool)), self.trainer.view(state)
+
+
+class Guarded(MemoryAlone):
+    """`guarded`: the current memory, mixed with the last audited adapter."""
+
+    def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
+        state, released = guard.hold_out(state, list(samples), self.trainer.config.held_out)
+        state = self.trainer.train(state, released, frugal)
+        return self.revise(state) if guard.audit_is_due(state, self.trainer.config.audit_every) else state
+
+    def revise(self, state: State) -> State:
+        return replace(state, audit=guard.audit(state, self.solve(state), self.trainer) if state.held_out else None)
+
+    def serve(self, state: State, memory: Memory) -> tuple[Mix | None, AdaptedView | None]:
+        if state.audit and (mix := guard.current_mix(state.audit, memory)):
+            return mix, state.audit.view
+        return None, None
+
+
+METHODS = {"memory": MemoryAlone, "streamalign": StreamAlign, "guarded": Guarded}

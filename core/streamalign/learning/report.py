@@ -1,0 +1,56 @@
+"""What an update did, and how the model judged the batch before learning it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from streamalign.learning.snapshot import Encoded, Predictor
+
+_FEWEST_TO_DISPUTE = 5  # samples of a class, before the model may say that an image is not one
+_DISPUTE_ODDS, _DISPUTE_CEILING = 0.15, 0.03
+
+
+@dataclass(frozen=True)
+class Dispute:
+    index: int
+    label: str
+    suggestion: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of one change. docs/api.md explains the fields."""
+
+    version: int
+    loss: float | None = None
+    accuracy_before: float | None = None
+    new_classes: tuple[str, ...] = ()
+    disputed: tuple[Dispute, ...] = ()
+    skipped: tuple[int, ...] = ()
+    corrected: tuple[int, ...] = ()
+    removed: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+def judge(
+    predictor: Predictor, encoded: Encoded, labels: Sequence[str], indexes: Sequence[int]
+) -> tuple[float, float, tuple[Dispute, ...]]:
+    """Accuracy, log loss on the known classes, and the labels that the model disputes."""
+    snapshot = predictor.snapshot
+    known = [row for row, label in enumerate(labels) if label in snapshot.classes.ids]
+    if not known:
+        return 0.0, 0.0, ()
+    columns = torch.searchsorted(snapshot.memory.class_ids, torch.tensor([snapshot.classes.ids[labels[row]] for row in known]))
+    # Where the memory has a say it judges alone, which saves a pass through the adapter.
+    probabilities, _ = predictor.probabilities(encoded[known], adapted=not snapshot.weights[0])
+    given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
+    # A label is disputed when a slip of the hand explains it better than the image does.
+    limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(snapshot.labels) - 1, 1))
+    doubted = (given < limit) & (snapshot.memory.seen[columns] >= _FEWEST_TO_DISPUTE)
+    disputes = tuple(
+        Dispute(indexes[known[at]], labels[known[at]], snapshot.labels[best.indices[at]], float(best.values[at]))
+        for at in doubted.nonzero()[:, 0].tolist()
+    )
+    return int((best.indices == columns).sum()) / len(labels), float(-given.clamp_min(1e-12).log().mean()), disputes

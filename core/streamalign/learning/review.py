@@ -1,0 +1,47 @@
+"""Which unlabeled images are most worth a label, with similar ones grouped."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.cluster import AgglomerativeClustering
+from torch import Tensor
+
+from streamalign.learning.snapshot import Snapshot
+
+_MOST_CANDIDATES = 1000
+_DOUBT_TO_REVIEW = 0.75
+_GROUP_DISTANCE = 0.6  # mean cosine distance at which two groups stay apart
+_NEW_CLASS_NOVELTY = 0.85
+
+
+@dataclass(frozen=True)
+class Group:
+    rows: list[int]  # the most typical first
+    suggestion: str | None  # None if the group looks like a new class
+
+
+def review(snapshot: Snapshot, features: Tensor, confidence: Tensor, novelty: Tensor, columns: Tensor) -> list[Group]:
+    """Groups of rows, those that would teach most first. Confident, familiar images come last, each alone."""
+    doubt = torch.maximum(novelty, 1 - confidence**2)
+    order = doubt.argsort(descending=True, stable=True)
+    count = min(int((doubt > _DOUBT_TO_REVIEW).sum()), _MOST_CANDIDATES)
+    plda = snapshot.memory.plda
+    # Directions in which classes differ count; those that vary only within a class do not.
+    points = torch.nn.functional.normalize(plda.project(features) * (plda.psi / (1 + plda.psi)).sqrt())
+    groups = sorted(_clusters(order[:count], points), key=lambda rows: -float((doubt[rows] - 0.5).sum()))
+
+    def describe(rows: Tensor) -> Group:
+        typical = rows[(points[rows] @ points[rows].mean(0)).argsort(descending=True, stable=True)]
+        is_new = novelty[rows].mean() > _NEW_CLASS_NOVELTY
+        return Group(typical.tolist(), None if is_new else snapshot.labels[columns[rows].mode().values])
+
+    return [describe(rows) for rows in (*groups, *order[count:_MOST_CANDIDATES, None])]
+
+
+def _clusters(rows: Tensor, points: Tensor) -> list[Tensor]:
+    if len(rows) < 2:
+        return list(rows[:, None])
+    clustering = AgglomerativeClustering(None, metric="precomputed", linkage="average", distance_threshold=_GROUP_DISTANCE)
+    members = clustering.fit_predict((1 - points[rows] @ points[rows].T).clamp_min(0).numpy())
+    return [rows[torch.from_numpy(members == group)] for group in np.unique(members)]

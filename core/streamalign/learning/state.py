@@ -1,0 +1,75 @@
+"""Everything that a learner knows. These records are the checkpoint format."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from streamalign.learning.alignment import Geometry, Transport
+from streamalign.learning.classes import Classes
+from streamalign.learning.ledger import Ledger
+from streamalign.learning.sample_ids import SampleIds
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An image that is kept as the trunk's output: held out, or waiting for a gradient step."""
+
+    serial: int
+    class_id: int
+    key: int
+    hidden: Tensor
+    features: Tensor
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """The adapter and the cosine head with their optimizer, all on the compute device."""
+
+    weights: dict[str, Tensor]  # the adapter's, and the head's rows [C, d] under HEAD
+    first_moments: dict[str, Tensor]
+    second_moments: dict[str, Tensor]
+    geometry: Geometry
+    trained: tuple[int, ...] = ()  # by class id: samples that took part in a step
+    steps: int = 0
+    classification_loss: float | None = None
+    contrastive_loss: float | None = None
+    feature_shift: float | None = None  # 1 − cosine of the adapted and the frozen features
+
+
+@dataclass(frozen=True)
+class AdaptedView:
+    """An adapter as it is served."""
+
+    weights: dict[str, Tensor]
+    transport: Transport
+    rows: Tensor  # [C, d] by class id, of unit length
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The guard's last look at the held-out samples."""
+
+    serial: int
+    samples: int
+    memory_weight: float
+    adapted_weight: float
+    memory_accuracy: float
+    adapted_accuracy: float
+    mix_accuracy: float
+    recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
+    vouched: Tensor  # [C] by class id: samples seen, for the classes that the adapter knew, and 0 for others
+    view: AdaptedView | None  # None while the adapted view has no weight
+
+
+@dataclass(frozen=True)
+class State:
+    classes: Classes
+    ledger: Ledger
+    version: int = 0
+    serial: int = 0  # samples so far, including those taken back
+    barrier: int = 0  # the last restore or delete, which a retract cannot cross
+    sample_ids: SampleIds = field(default_factory=SampleIds)
+    adaptation: Adaptation | None = None
+    waiting: tuple[Sample, ...] = ()
+    held_out: tuple[Sample, ...] = ()
+    audit: Audit | None = None

@@ -1,0 +1,142 @@
+"""StreamAlign's gradient steps. Samples wait until there are enough of them, from more than one class."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim.adam import adam
+
+from streamalign import storage
+from streamalign.backbones.backbone import Backbone
+from streamalign.bundle import Prior
+from streamalign.errors import UpdateError
+from streamalign.learning.adapters import ADAPTERS, Weights
+from streamalign.learning.alignment import Geometry, Transport, contrastive_loss
+from streamalign.learning.config import LearningConfig
+from streamalign.learning.state import Adaptation, AdaptedView, Sample, State
+from streamalign.learning.tensors import grown, rank_in_class
+
+HEAD = "head"
+_WAITING_STEPS = 4  # of one class alone, only this many steps' worth of the latest samples wait
+
+
+class Trainer:
+    def __init__(self, backbone: Backbone, prior: Prior, config: LearningConfig) -> None:
+        self.backbone, self.config = backbone, config
+        self.prior = storage.to_device(prior, backbone.device)
+        self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config)
+
+    def fresh(self) -> Adaptation:
+        weights = self.adapter.initial(torch.Generator().manual_seed(self.config.seed))
+        weights = storage.to_device(weights | {HEAD: torch.zeros(0, self.backbone.width)}, self.backbone.device)
+        zeros = {name: torch.zeros_like(value) for name, value in weights.items()}
+        return Adaptation(weights, zeros, zeros, Geometry.start(self.prior))
+
+    def train(self, state: State, samples: Sequence[Sample], frugal: bool) -> State:
+        """Take as many steps as the waiting samples allow, however the stream was cut into batches."""
+        adaptation, waiting, size = state.adaptation or self.fresh(), list(state.waiting), self.config.step_size
+        for sample in samples:
+            waiting.append(sample)
+            while len(waiting) >= size and len({each.class_id for each in waiting}) > 1:
+                # The classes take turns, so that a rare one is in every step that it can be in.
+                turns = rank_in_class(torch.tensor([each.class_id for each in waiting])).argsort(stable=True).tolist()
+                adaptation = self.step(adaptation, [waiting[index] for index in turns[:size]], frugal)
+                waiting = [waiting[index] for index in sorted(turns[size:])]
+            del waiting[: -_WAITING_STEPS * size]
+        return replace(state, adaptation=adaptation, waiting=tuple(waiting))
+
+    def step(self, old: Adaptation, samples: Sequence[Sample], frugal: bool = False) -> Adaptation:
+        config, device = self.config, self.backbone.device
+        present, targets = torch.tensor([sample.class_id for sample in samples]).unique(return_inverse=True)
+        trained = grown(torch.tensor(old.trained, dtype=torch.int64), int(present[-1]) + 1)
+        is_new = (trained[present] == 0).to(device, non_blocking=True)
+        trained[present] += targets.bincount()
+        present, targets = present.to(device, non_blocking=True), targets.to(device, non_blocking=True)
+        frozen = torch.stack([sample.features for sample in samples]).to(device, non_blocking=True)
+        weights = _copied(old.weights, len(trained))
+        own = {name: value.requires_grad_() for name, value in weights.items() if name != HEAD}
+
+        with torch.enable_grad():
+            features = self.backbone.run(self.adapter.bind(own), self.hidden(samples), frozen, frugal=frugal)
+            geometry = old.geometry.toward(features, self._share(old.steps))
+            used = geometry if config.geometry == "running" else geometry.toward(features, 1.0)
+            transport = Transport.between(used, self.prior)
+            blended = transport.blend(features, config.alpha)
+            weights[HEAD] = _start_rows(weights[HEAD], present, is_new, blended.detach(), targets).requires_grad_()
+            # Only the classes of this step compete, so absent ones are not pushed away.
+            logits = config.head_scale * functional.normalize(blended) @ functional.normalize(weights[HEAD][present]).T
+            classification = functional.cross_entropy(logits, targets)
+            contrastive = contrastive_loss(features, transport(features), targets, config.temperature)
+            loss = classification + config.contrastive_weight * contrastive + self.adapter.penalty(own, frozen)
+            gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+
+        new = self._adam(old, weights, dict(zip(weights, gradients, strict=True)))
+        shift = 1 - functional.cosine_similarity(features, frozen).mean()
+        soundness = torch.stack([value.sum() for value in (*new.weights.values(), *new.second_moments.values())]).sum()
+        return _finished(replace(new, geometry=geometry, trained=tuple(trained.tolist())), classification, contrastive, shift, soundness)
+
+    def view(self, state: State) -> AdaptedView:
+        """The adapter as it stands. A class that has had no step yet is its mean frozen feature."""
+        adaptation, means = state.adaptation or self.fresh(), state.ledger.total.means
+        transport = Transport.between(adaptation.geometry, self.prior)
+        untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None].to(self.backbone.device) == 0
+        stand_ins = transport.blend(means.float().to(self.backbone.device), self.config.alpha)
+        rows = torch.where(untrained, stand_ins, grown(adaptation.weights[HEAD], len(means)))
+        weights = {name: value for name, value in adaptation.weights.items() if name != HEAD}
+        return AdaptedView(weights, transport, functional.normalize(rows))
+
+    def hidden(self, samples: Sequence[Sample]) -> Tensor:
+        return torch.stack([sample.hidden.to(self.backbone.device, non_blocking=True) for sample in samples])
+
+    def _share(self, steps: int) -> float:
+        """A step's share of the running geometry. The prior counts as four steps, and fades like them."""
+        return min(1.0, max(self.config.step_size / self.config.geometry_samples, 1 / (steps + 5)))
+
+    def _adam(self, old: Adaptation, weights: Weights, gradients: Weights) -> Adaptation:
+        weights = {name: value.detach() for name, value in weights.items()}
+        first, second = (_copied(moments, len(weights[HEAD])) for moments in (old.first_moments, old.second_moments))
+        adapter_rate = self.config.adapter_rate or self.adapter.default_rate
+        for names, rate in (([HEAD], self.config.head_rate), ([name for name in weights if name != HEAD], adapter_rate)):
+            parameters = [weights[name] for name in names]
+            adam(
+                parameters,
+                [gradients[name].contiguous() for name in names],
+                [first[name] for name in names],
+                [second[name] for name in names],
+                [],
+                list(torch.full((len(names),), float(old.steps), device=self.backbone.device)),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
+        return replace(old, weights=weights, first_moments=first, second_moments=second, steps=old.steps + 1)
+
+
+def _copied(weights: Weights, classes: int) -> Weights:
+    return {
+        name: grown(value, classes) if name == HEAD else value.clone(memory_format=torch.contiguous_format)
+        for name, value in weights.items()
+    }
+
+
+def _start_rows(head: Tensor, present: Tensor, is_new: Tensor, features: Tensor, targets: Tensor) -> Tensor:
+    """A class's row starts at the direction of its mean feature."""
+    members = (targets == torch.arange(len(present), device=targets.device)[:, None]).float()
+    rows = torch.where(is_new[:, None], functional.normalize(members @ features), head[present])
+    return head.index_copy(0, present, rows)
+
+
+def _finished(adaptation: Adaptation, *figures: Tensor) -> Adaptation:
+    """Reads the step's figures, which is the one time that the host waits for the device."""
+    values = torch.stack(figures).detach().cpu()
+    if not values.isfinite().all():
+        raise UpdateError("the gradient step gave non-finite values")
+    classification, contrastive, shift, _ = values.tolist()
+    return replace(adaptation, classification_loss=classification, contrastive_loss=contrastive, feature_shift=shift)

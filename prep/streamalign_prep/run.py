@@ -1,0 +1,178 @@
+"""The MetaPrep loop."""
+
+import dataclasses
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from streamalign.backbones.encoder import Encoder, load_pretrained
+from streamalign.bundle import Bundle, check_free, new_bundle
+from streamalign_prep import clusters, report
+from streamalign_prep.config import PrepConfig, fitted
+from streamalign_prep.feed import Feed, ImageBatches
+from streamalign_prep.progress import Progress, ProgressFile, job_name
+from streamalign_prep.refiner import Refiner, reptile
+from streamalign_prep.team import Team, join
+
+logger = logging.getLogger(__name__)
+OnProgress = Callable[[str, int, int], None]
+
+_HELD_OUT_MIN, _HELD_OUT_MAX = 10, 200
+
+
+def prepare(
+    images: Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    config: PrepConfig | None = None,
+    *,
+    device: str = "auto",
+    on_progress: OnProgress | None = None,
+) -> Bundle:
+    """Run MetaPrep on image files and write the bundle to `out`. A second call resumes an interrupted one.
+
+    `on_progress(stage, done, total)` counts work over the whole run.
+    """
+    config, folder = config or PrepConfig(), Path(out).resolve()
+    fitted(config, len(images))
+    with join(device) as team:
+        team.decide(lambda: check_free(folder))
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        encoder = load_pretrained(config.backbone, config.image_size)
+        refiner = Refiner(encoder, config, team)
+        paths, held_out = _hold_out([Path(image) for image in images], config)
+        before = _observe(held_out, refiner)
+        with tempfile.TemporaryFile(dir=folder.parent) as cache:
+            limit = config.cache_bytes if config.meta_epochs else 0
+            feed = Feed(paths, refiner.backbone, refiner.whole, cache, limit)
+            run = _Run(config, team, refiner, feed, ProgressFile(folder), on_progress or (lambda *_: None))
+            features, labels = run.refine()
+        after = _observe(held_out, refiner)
+        record = run.config.model_dump(exclude={"backbone", "image_size", "cache_bytes"}) | {"images": len(labels)}
+        if before and after:
+            record["report"] = report.compare(before, after)
+            run.tell(report.describe(record["report"]))
+        refined = Encoder(encoder.spec, encoder.weights | refiner.theta())
+        bundle = new_bundle(refined, clusters.prior(features, labels), record)
+        if team.rank == 0:
+            bundle.save(folder)
+            run.file.path.unlink(missing_ok=True)
+        return bundle
+
+
+def _hold_out(paths: list[Path], config: PrepConfig) -> tuple[list[Path], list[Path]]:
+    count = min(_HELD_OUT_MAX, len(paths) // 10)
+    if count < _HELD_OUT_MIN or not config.meta_epochs:
+        return paths, []
+    held = set(torch.randperm(len(paths), generator=torch.Generator().manual_seed(config.seed))[:count].tolist())
+    return [path for index, path in enumerate(paths) if index not in held], [paths[index] for index in sorted(held)]
+
+
+def _observe(paths: list[Path], refiner: Refiner) -> tuple[Tensor, Tensor] | None:
+    backbone = refiner.backbone
+    pixels, unreadable = ImageBatches(paths, [list(range(len(paths)))], backbone.image_size)[0]
+    pixels = pixels[[index for index in range(len(paths)) if index not in unreadable]]
+    if len(pixels) < _HELD_OUT_MIN:
+        return None
+    return report.observe(pixels, lambda batch: backbone.features(backbone.hidden(batch)))
+
+
+class _Run:
+    def __init__(
+        self, config: PrepConfig, team: Team, refiner: Refiner, feed: Feed, file: ProgressFile, on_progress: OnProgress
+    ) -> None:
+        self.config, self.team, self.refiner, self.feed, self.file = config, team, refiner, feed, file
+        self.on_progress = on_progress
+        self.at = self._resume(team.decide(lambda: job_name(feed.paths, config)))
+        refiner.set_theta(self.at.theta)
+
+    def refine(self) -> tuple[Tensor, Tensor]:
+        """Every meta-epoch. Returns the readable images' features under θ*, and their clusters."""
+        while True:
+            features, readable = self._embed()
+            labels = self._cluster(features, readable)
+            if self.at.epoch == self.config.meta_epochs:
+                return features[readable] if self.at.unreadable else features, labels
+            self._train(readable, labels, features.shape[1])
+            rate = self.config.meta_rate if self.config.strategy == "meta" else 1.0
+            theta = reptile(self.at.theta, self.refiner.theta(), rate)
+            self.refiner.set_theta(theta)
+            self.at = Progress(self.at.job, theta, self.at.epoch + 1, self.at.unreadable)
+
+    def tell(self, message: str, level: int = logging.INFO) -> None:
+        if self.team.rank == 0:
+            logger.log(level, message)
+
+    def _resume(self, job: str) -> Progress:
+        saved = self.team.decide(self.file.load)
+        if saved and saved.job == job:
+            self.tell(f"Resuming from {self.file.path}")
+            return saved
+        if saved:
+            self.tell(f"Starting afresh: {self.file.path} is from other images or settings", logging.WARNING)
+        return Progress(job, self.refiner.theta())
+
+    def _embed(self) -> tuple[Tensor, Tensor]:
+        at, count = self.at, len(self.feed.paths)
+        if at.features is None:
+            at.features = torch.zeros(count, self.refiner.backbone.width)
+        starts = range(at.embedded, count, self.config.batch_size * self.team.size)
+        batches = [torch.arange(start, min(start + starts.step, count)) for start in starts]
+        for batch, inputs in zip(batches, self.feed.batches([self.team.share(each) for each in batches]), strict=True):
+            block = torch.zeros(len(batch), at.features.shape[1], device=self.team.device)
+            if len(inputs):
+                self.team.share(block).copy_(self.refiner.embed(inputs))
+            at.features[batch] = self.team.total(block).cpu()
+            at.embedded += len(batch)
+            self._note_unreadable()
+            self._advance("Embedding", at.embedded, lambda: at)
+        return at.features, torch.tensor([index for index in range(count) if str(index) not in at.unreadable])
+
+    def _note_unreadable(self) -> None:
+        for found in self.team.collect(self.feed.unreadable):
+            for index, reason in found.items():
+                if str(index) not in self.at.unreadable:
+                    self.at.unreadable[str(index)] = reason
+                    self.tell(f"Skipping {self.feed.paths[index]}: it {reason}", logging.WARNING)
+        self.feed.unreadable = {}
+
+    def _cluster(self, features: Tensor, readable: Tensor) -> Tensor:
+        smaller = fitted(self.config, len(readable))
+        if smaller != self.config:
+            self.config = smaller
+            message = f"With {len(readable)} images, prep uses {smaller.clusters} clusters in {smaller.tasks} tasks"
+            self.tell(message, logging.WARNING)
+        if self.at.labels is None:
+            kept = features[readable] if self.at.unreadable else features
+            self.at.labels = self.team.decide(lambda: clusters.cluster(kept, smaller.clusters, self._generator()))
+        return self.at.labels
+
+    def _train(self, readable: Tensor, labels: Tensor, width: int) -> None:
+        def current() -> Progress:
+            weights, momentum = self.refiner.progress()
+            return dataclasses.replace(self.at, weights=weights, momentum=momentum)
+
+        steps = clusters.plan(labels, self.config, self._generator())
+        self.refiner.begin(int(labels.max()) + 1, width, self.at.weights, self.at.momentum)
+        left, count = steps[self.at.steps :], len(self.feed.paths)
+        inputs = self.feed.batches([readable[self.team.share(batch)] for step in left for batch in step])
+        for step in left:
+            self.refiner.step(((next(inputs), labels[self.team.share(batch)]) for batch in step), sum(map(len, step)))
+            self.at.steps += 1
+            self._advance("Training", count + 3 * count * self.at.steps // len(steps), current)
+
+    def _advance(self, stage: str, work: int, current: Callable[[], Progress]) -> None:
+        """Training an image counts as three embeddings, and so does the first pass, which also runs the trunk."""
+        count, epochs, epoch = len(self.feed.paths), self.config.meta_epochs, self.at.epoch
+        done = 4 * count * epoch + work + 2 * (min(work, count) if epoch == 0 else count)
+        if self.team.rank == 0:
+            self.file.save_if_due(current)
+            name = "the prior" if epoch == epochs else f"meta-epoch {epoch + 1} of {epochs}"
+            self.on_progress(f"{stage} for {name}", done, count * (4 * epochs + 3))
+
+    def _generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(self.config.seed * 100_003 + self.at.epoch)

@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from streamalign.errors import InputError
 
@@ -25,6 +25,8 @@ with contextlib.suppress(ImportError):
 
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 _SENSOR_BITS = (12, 14, 16)
+_SENSOR_WHITES = [2.0**bits - 1 for bits in _SENSOR_BITS]
+_OTHER_BYTE: dict[object, str] = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
 _SRGB = ImageCms.createProfile("sRGB")
 
 
@@ -39,14 +41,14 @@ def decode(source: ImageSource, size: int, max_pixels: int = MAX_PIXELS) -> Pixe
             image = open_image(file, max_pixels)
             # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the work.
             image.draft(None, (2 * size, 2 * size))
-            return _render(image, size)
+            return _render(_brighten_deep_colour(image, file), size)
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         raise InputError(f"cannot be read ({error}); send a complete image file", "broken_image") from error
 
 
-def open_image(file: IO[bytes], max_pixels: int) -> Image.Image:
+def open_image(file: IO[bytes], max_pixels: int) -> ImageFile.ImageFile:
     """Read the header alone, and refuse what is no image or too large."""
     too_large = InputError(f"has more than the limit of {max_pixels:,} pixels; scale it down", "too_many_pixels")
     try:
@@ -85,15 +87,35 @@ def _render(image: Image.Image, size: int) -> Pixels:
     return np.array(image.convert("RGB"))
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep grey by the sensor's range, not the image's own, so that a dark frame stays dark."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+def _brighten_deep_colour(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour, which is nearly black for a 12-bit camera. Fetch the low one too."""
+    layouts = [tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args for tile in image.tile]
+    if not layouts or not all(layout in _OTHER_BYTE for layout in layouts):
+        return image
+    high = np.asarray(image)
+    if high.max() >= 2 ** (_SENSOR_BITS[-2] - 8):
+        return image
+    low = Image.open(file, formats=FORMATS)
+    other = _OTHER_BYTE[layouts[0]]
+    low.tile = [
+        tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other) for tile in low.tile
+    ]
+    values = 256 * high.astype(np.float32) + np.asarray(low)
+    brightened = Image.fromarray(_scaled(values, _SENSOR_WHITES))
+    brightened.info = image.info
+    return brightened
+
+
+def _scaled(values: NDArray[np.float32], whites: list[float]) -> Pixels:
+    """White is the sensor's top value, not the image's own, so that a dark frame stays dark."""
     peak = float(values.max())
-    ranges = [2.0**bits - 1 for bits in _SENSOR_BITS]
-    if image.mode == "F":
-        ranges = [1.0, 255.0, *ranges]
-    white = next((top for top in ranges if peak <= top), peak)
-    grey = np.rint(values.clip(0) * (255 / white)).astype(np.uint8)
+    white = next((top for top in whites if peak <= top), peak)
+    return np.rint(values.clip(0) * (255 / white)).astype(np.uint8)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+    grey = _scaled(values, [1.0, 255.0, *_SENSOR_WHITES] if image.mode == "F" else _SENSOR_WHITES)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)

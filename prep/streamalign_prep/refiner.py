@@ -1,6 +1,7 @@
 """The trainable part of the encoder, its auxiliary head, and their updates."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,10 @@ class Refiner:
         self._head = saved.get(_HEAD, torch.zeros(clusters, width)).to(self._team.device).requires_grad_()
         if saved:
             self.set_theta(saved)
-        groups = [{"params": list(self._weights.values())}, {"params": [self._head], "lr": self._config.head_rate}]
+        groups: list[dict[str, Any]] = [
+            {"params": list(self._weights.values())},
+            {"params": [self._head], "lr": self._config.head_rate},
+        ]
         self._optimizer = torch.optim.SGD(groups, lr=self._config.encoder_rate, momentum=self._config.momentum)
         for name, value in momentum.items():
             self._optimizer.state[self._trained()[name]]["momentum_buffer"] = value.to(self._team.device)

@@ -34,7 +34,8 @@ def describe(report: dict[str, float]) -> str:
     return (
         f"On {report['held_out']:.0f} held-out images, before → after:\n"
         f"  crops that find their image   {report['crop_match_before']:.1%} → {report['crop_match_after']:.1%}\n"
-        f"  effective rank of features    {report['effective_rank_before']:.1f} → {report['effective_rank_after']:.1f}\n"
+        f"  effective rank of features    {report['effective_rank_before']:.1f} → "
+        f"{report['effective_rank_after']:.1f}\n"
         f"  nearest neighbours kept       {report['neighbours_kept']:.1%}\n"
         f"  cosine of old and new         {report['feature_cosine']:.4f}\n"
         "These show how far the encoder moved, not that it classifies better. "

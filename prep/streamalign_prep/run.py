@@ -52,10 +52,11 @@ def prepare(
             run = _Run(config, team, refiner, feed, ProgressFile(folder), on_progress or (lambda *_: None))
             features, labels = run.refine()
         after = _observe(held_out, refiner)
-        record = run.config.model_dump(exclude={"backbone", "image_size", "cache_bytes"}) | {"images": len(labels)}
+        record = run.config.model_dump(exclude={"backbone", "image_size", "cache_bytes"})
+        record["images"] = len(labels)
         if before and after:
-            record["report"] = report.compare(before, after)
-            run.tell(report.describe(record["report"]))
+            record["report"] = figures = report.compare(before, after)
+            run.tell(report.describe(figures))
         refined = Encoder(encoder.spec, encoder.weights | refiner.theta())
         bundle = new_bundle(refined, clusters.prior(features, labels), record)
         if team.rank == 0:

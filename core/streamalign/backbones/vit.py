@@ -1,5 +1,6 @@
 """A timm VisionTransformer as stem, blocks and pooling. N images, T tokens, d channels."""
 
+import copy
 from typing import Any
 
 import torch
@@ -12,15 +13,11 @@ from torch.nn import functional
 class Stem(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.patch_embed, self.norm_pre = model.patch_embed, model.norm_pre
-        self.tokens_first = model.num_prefix_tokens
-        # Prefix tokens and positions do not depend on the image, so they are one constant.
-        blank = torch.zeros(1, model.patch_embed.num_patches, model.embed_dim)
-        self.offsets = nn.Buffer(model._pos_embed(blank), persistent=False)
+        self.front = copy.copy(model)
+        self.front._modules = {name: getattr(model, name) for name in ("patch_embed", "pos_drop", "norm_pre")}
 
     def forward(self, images: Tensor) -> Tensor:
-        patches = functional.pad(self.patch_embed(images), (0, 0, self.tokens_first, 0))
-        tokens: Tensor = self.norm_pre(patches + self.offsets)
+        tokens: Tensor = self.front.norm_pre(self.front._pos_embed(self.front.patch_embed(images)))
         return tokens
 
 

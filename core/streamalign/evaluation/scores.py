@@ -20,9 +20,7 @@ class Point:
     recall: dict[str, float]
 
     @classmethod
-    def of(
-        cls, samples: int, truth: Sequence[str], answers: Sequence[tuple[str, float, bool]]
-    ) -> "Point":
+    def of(cls, samples: int, truth: Sequence[str], answers: Sequence[tuple[str, float, bool]]) -> "Point":
         """Each answer is a label, its confidence and the unknown flag."""
         labels, confidence, unknown = map(np.array, zip(*answers, strict=True))
         right = labels == np.array(truth)

@@ -66,7 +66,7 @@ class Lora(Adapter):
     default_rate = 3e-4
 
     def initial(self, generator: torch.Generator) -> Weights:
-        weights, rank = {}, self.config.lora_rank
+        weights, rank = Weights(), self.config.lora_rank
         for name, layer in self._layers.items():
             bound = layer.weight[0].numel() ** -0.5
             down = torch.empty(rank, *layer.weight.shape[1:]).uniform_(-bound, bound, generator=generator)

@@ -54,7 +54,8 @@ class Calibration:
         scores = recent.scores[:, :-1]
         field = contenders(scores, recent.columns)
         logits = SCALES[:, None, None] * scores.gather(1, field) + log_prior[field]
-        loss = (robust_loss(logits, weights, len(log_prior)) * weights).sum(1) + scale_penalty(SCALES, USUAL_SCALE)
+        loss = (robust_loss(logits, weights, len(log_prior)) * weights).sum(1)
+        loss += 0.5 * ((SCALES / USUAL_SCALE).log() / _SCALE_DOUBT) ** 2
         return cls(float(SCALES[loss.argmin()]), ordered, shares)
 
     def novelty(self, scores: Tensor) -> Tensor:
@@ -85,7 +86,3 @@ def robust_loss(logits: Tensor, weights: Tensor, classes: int) -> Tensor:
     rates = _WRONG_LABEL_RATES[:, None, None]
     losses = -((1 - rates) * right + rates * (1 - right) / max(classes - 1, 1)).log()
     return losses[(losses @ weights).argmin(0), torch.arange(len(right))]
-
-
-def scale_penalty(scales: Tensor, usual: float) -> Tensor:
-    return 0.5 * ((scales / usual).log() / _SCALE_DOUBT) ** 2

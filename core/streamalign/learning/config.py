@@ -18,7 +18,7 @@ class LearningConfig(BaseModel):
     seed: int = Field(0, ge=0, lt=2**31)
 
     adapter: Literal["lora", "full", "dualprompt"] = "lora"
-    adapt_blocks: int = Field(4, ge=1)
+    adapt_blocks: int = Field(2, ge=1)
     lora_rank: int = Field(16, ge=1)
     adapter_rate: float | None = Field(None, gt=0)
     head_rate: float = Field(5e-3, gt=0)

@@ -58,7 +58,9 @@ def retract(state: State, version: int, cap: int) -> State:
     if not rows.any():
         raise RefusedError(f"version {version} has no samples in the model: it is retracted already, or taught none")
     serials = set(state.ledger.column(lambda page: page.serials)[rows].tolist())
-    state = replace(state, sample_ids=state.sample_ids.without(state.ledger.column(lambda page: page.keys)[rows].tolist()))
+    state = replace(
+        state, sample_ids=state.sample_ids.without(state.ledger.column(lambda page: page.keys)[rows].tolist())
+    )
     return _remove(state, lambda page: page.versions == version, lambda sample: sample.serial in serials, cap)
 
 

@@ -58,8 +58,8 @@ class Engine:
 
     def snapshot(self, state: State) -> Snapshot:
         memory = self._solve(state)
-        mix, view = self._method.serve(state, memory) if len(memory.seen) else (None, None)
-        return Snapshot(state.version, state.classes, memory, mix, view)
+        mix = self._method.serve(state, memory) if len(memory.seen) else None
+        return Snapshot(state.version, state.classes, memory, mix)
 
     def predictor(self, snapshot: Snapshot) -> Predictor:
         return Predictor(snapshot, self.backbone, self.trainer.adapter, self.config)
@@ -68,10 +68,15 @@ class Engine:
         """`before` judges the batch for the report, and has no bearing on the new state."""
         keys = [key_of(each) for each in batch.sample_ids] if batch.sample_ids else [0] * len(batch.labels)
         known = state.sample_ids.find(keys) if batch.sample_ids else {}
-        same = [key in known and known[key] == state.classes.ids.get(label) for key, label in zip(keys, batch.labels, strict=True)]
+        same = [
+            key in known and known[key] == state.classes.ids.get(label)
+            for key, label in zip(keys, batch.labels, strict=True)
+        ]
         rows = [row for row, skip in enumerate(same) if not skip]
         corrected = tuple(row for row in rows if keys[row] in known)
-        report = Report(state.version + 1, skipped=tuple(row for row, skip in enumerate(same) if skip), corrected=corrected)
+        report = Report(
+            state.version + 1, skipped=tuple(row for row, skip in enumerate(same) if skip), corrected=corrected
+        )
         if not rows:
             return replace(state, version=report.version), report
 
@@ -109,7 +114,11 @@ class Engine:
         keys = [key_of(each) for each in sample_ids]
         known = state.sample_ids.find(keys)
         new, warnings = self._erase(state, keys)
-        unknown = [f"the sample id {each!r} is not known" for each, key in zip(sample_ids, keys, strict=True) if key not in known]
+        unknown = [
+            f"the sample id {each!r} is not known"
+            for each, key in zip(sample_ids, keys, strict=True)
+            if key not in known
+        ]
         return _next(state, new, (*unknown, *warnings))
 
     def reset_adapter(self, state: State) -> Change:
@@ -137,7 +146,9 @@ class Engine:
             ledger=state.ledger.added(page, config.class_cap, config.retract_window),
         )
         if any(keys):
-            state = replace(state, sample_ids=state.sample_ids.added(page.keys, page.class_ids, config.sample_id_window))
+            state = replace(
+                state, sample_ids=state.sample_ids.added(page.keys, page.class_ids, config.sample_id_window)
+            )
         # Cloned, or one kept row would keep its whole batch alive.
         samples = (
             Sample(serials[row], ids[row], keys[row], encoded.hidden[row].clone(), encoded.features[row].clone())
@@ -148,7 +159,9 @@ class Engine:
     def _erase(self, state: State, keys: list[int]) -> tuple[State, tuple[str, ...]]:
         new = edits.erase(state, keys, self.config.class_cap)
         if too_old := len(state.sample_ids.find(keys)) - (samples_in(state) - samples_in(new)):
-            return new, (f"{too_old} of these samples left the retract window, so their old evidence stays in the memory",)
+            return new, (
+                f"{too_old} of these samples left the retract window, so their old evidence stays in the memory",
+            )
         return new, ()
 
 

@@ -7,21 +7,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from streamalign.learning.calibration import SCALES, contenders, robust_loss, scale_penalty, traffic_weights
+from streamalign.learning.calibration import contenders, robust_loss, traffic_weights
+from streamalign.learning.carry import Carry
 from streamalign.learning.memory import Memory
-from streamalign.learning.snapshot import Encoded, Mix, head_scores
 from streamalign.learning.state import Audit, Sample, State
-from streamalign.learning.tensors import grown
 from streamalign.learning.trainer import Trainer
 
 HOLD_EVERY = 5
 _FIRST_AUDIT = 128
-_FEWEST_TRAINED = 4  # samples of a class, before the adapter may speak for it
 _FEWEST_AUDITED = 30
-_GROWTH = 3  # a class that has grown more than this since the audit is no longer the one audited
+_FOLDS = 5
 _SIGMAS = 2.0
-_ADAPTED_WEIGHTS = torch.tensor([0, 0.125, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3])
-_MEMORY_WEIGHTS = SCALES[::3]
+_ADAPTED_WEIGHTS = torch.tensor([0, 0.125, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3])
+_MEMORY_SHARES = torch.tensor([0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.6])  # of the memory's own scale
 
 
 def hold_out(state: State, samples: Sequence[Sample], capacity: int) -> tuple[State, list[Sample]]:
@@ -51,63 +49,61 @@ def audit_is_due(state: State, every: int) -> bool:
 
 
 def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:
-    if not state.held_out or not state.adaptation:
+    """Score the held-out samples in both views, each time by a model that has not seen the sample."""
+    if len(state.held_out) < _FOLDS:
         return None
-    encoded = Encoded(trainer.hidden(state.held_out), torch.stack([sample.features for sample in state.held_out]))
-    columns = torch.searchsorted(memory.class_ids, torch.tensor([sample.class_id for sample in state.held_out]))
-    view = trainer.view(state)
-    head = head_scores(view, trainer.adapter, trainer.backbone, memory.class_ids)(encoded)
-    scores = memory.plda.scores_left_out(memory.plda.project(encoded.features), columns)
-    classes = len(state.ledger.total.seen)
-    trained = grown(torch.tensor(state.adaptation.trained), classes)
-    covered = trained[memory.class_ids] >= _FEWEST_TRAINED
-    mix = fit_mix(memory, scores, head, columns, covered)
+    frozen, statistics, prior = (
+        torch.stack([each.features for each in state.held_out]),
+        state.ledger.total,
+        trainer.cpu_prior,
+    )
+    ids, weights = torch.tensor([each.class_id for each in state.held_out]), trainer.adapter_weights(state)
+    adapted = trainer.backbone.run(trainer.adapter.freeze(weights), trainer.hidden(state.held_out), frozen).cpu()
+    columns = torch.searchsorted(memory.class_ids, ids)
+    scores = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]
+    head, folds = torch.empty_like(scores), ids.argsort(stable=True).argsort() % _FOLDS
+    for fold in range(_FOLDS):
+        out = folds == fold
+        rest = statistics.leaving_out(frozen[out], ids[out])
+        carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], rest, prior)
+        head[out] = carry.head(rest, memory.class_ids)(adapted[out])
 
-    alone = memory.probabilities(scores)
-    right = (mix.probabilities(memory, scores, head) if mix else alone).argmax(1) == columns
-    ids = memory.class_ids[columns]
+    memory_weight, adapted_weight = fit_mix(memory, scores, head, columns)
+
+    def right(logits: Tensor) -> Tensor:
+        return (logits + memory.log_prior).argmax(1) == columns
+
+    mixed, classes = right(memory_weight * scores + adapted_weight * head), len(statistics.seen)
     return Audit(
         serial=state.serial,
-        samples=len(columns),
-        memory_weight=mix.memory_weight if mix else memory.calibration.scale,
-        adapted_weight=mix.adapted_weight if mix else 0.0,
-        memory_accuracy=float((alone.argmax(1) == columns).float().mean()),
-        adapted_accuracy=float((head.argmax(1) == columns).float().mean()),
-        mix_accuracy=float(right.float().mean()),
-        recalls=ids[right].bincount(minlength=classes) / ids.bincount(minlength=classes),
-        vouched=state.ledger.total.seen * (trained >= _FEWEST_TRAINED),
-        view=view if mix else None,
+        samples=len(ids),
+        memory_accuracy=float(right(memory.calibration.scale * scores).float().mean()),
+        adapted_accuracy=float(right(head).float().mean()),
+        mix_accuracy=float(mixed.float().mean()),
+        recalls=ids[mixed].bincount(minlength=classes) / ids.bincount(minlength=classes),
+        memory_weight=memory_weight,
+        adapted_weight=adapted_weight,
+        weights=weights if adapted_weight else {},
+        carry=Carry.fit(frozen, adapted, ids, statistics, prior) if adapted_weight else None,
     )
 
 
-def fit_mix(memory: Memory, scores: Tensor, head: Tensor, columns: Tensor, covered: Tensor) -> Mix | None:
-    """The weights with the least log loss, if their gain over the memory alone is clear of its noise."""
-    rows = covered[columns]
-    if covered.sum() < 2 or rows.sum() < _FEWEST_AUDITED:
-        return None
-    scores, head, log_prior = scores[rows][:, :-1][:, covered], head[rows][:, covered], memory.log_prior[covered]
-    columns = (covered.cumsum(0) - 1)[columns[rows]]
-    weights = traffic_weights(columns, log_prior)
-    field = contenders(memory.calibration.scale * scores + head, columns)
-    grid = torch.cartesian_prod(_ADAPTED_WEIGHTS, _MEMORY_WEIGHTS)
+def fit_mix(memory: Memory, scores: Tensor, head: Tensor, columns: Tensor) -> tuple[float, float]:
+    """The w₁ and w₂ with the least log loss, if their gain over the memory alone is clear of its noise."""
+    scale = memory.calibration.scale
+    if len(columns) < _FEWEST_AUDITED or len(columns.unique()) < 2:
+        return scale, 0.0
+    weights, field = traffic_weights(columns, memory.log_prior), contenders(scale * scores + head, columns)
+    grid = torch.cartesian_prod(_ADAPTED_WEIGHTS, scale * _MEMORY_SHARES)
     logits = grid[:, 1, None, None] * scores.gather(1, field) + grid[:, 0, None, None] * head.gather(1, field)
-    logits += log_prior[field]
-    losses = robust_loss(logits, weights, len(log_prior))
-    # The weights are held near the memory's own scale, which rests on more samples.
-    totals = losses @ weights + 0.25 * scale_penalty(grid[:, 1], memory.calibration.scale)
-    alone, best = totals[: len(_MEMORY_WEIGHTS)].argmin(), totals.argmin()
+    logits += memory.log_prior[field]
+    losses = robust_loss(logits, weights, len(memory.log_prior))
+    alone, best = int((losses[: len(_MEMORY_SHARES)] @ weights).argmin()), int((losses @ weights).argmin())
 
     gains = losses[alone] - losses[best]
     gain = gains @ weights / weights.sum()
     noise = ((gains - gain) * weights).norm() / weights.sum()
-    accuracy = (logits[torch.stack([alone, best])].argmax(-1) == 0).float() @ weights
-    if gain <= _SIGMAS * noise or accuracy[1] < accuracy[0]:
-        return None
-    return Mix(float(grid[best, 1]), float(grid[best, 0]), covered)
-
-
-def current_mix(audit: Audit, memory: Memory) -> Mix | None:
-    """The audited mix, over the classes that are still much as the audit saw them."""
-    vouched = grown(audit.vouched, int(memory.class_ids[-1]) + 1)[memory.class_ids]
-    covered = memory.seen <= _GROWTH * vouched
-    return Mix(audit.memory_weight, audit.adapted_weight, covered) if audit.view and covered.sum() > 1 else None
+    is_less_accurate = (logits[best].argmax(1) == 0).float() @ weights < (
+        logits[alone].argmax(1) == 0
+    ).float() @ weights
+    return (scale, 0.0) if gain <= _SIGMAS * noise or is_less_accurate else (float(grid[best, 1]), float(grid[best, 0]))

@@ -75,7 +75,9 @@ def _fold(statistics: Statistics, pages: Iterable[Page], cap: int) -> Statistics
     for page in pages:
         most = float(statistics.counts.max()) if len(statistics.counts) else 0
         # Below the cap nothing fades, so the batches' borders make no difference.
-        sizes = [len(page)] if most + len(page) <= cap else page.versions.unique_consecutive(return_counts=True)[1].tolist()
+        sizes = (
+            [len(page)] if most + len(page) <= cap else page.versions.unique_consecutive(return_counts=True)[1].tolist()
+        )
         for features, class_ids in zip(page.features.split(sizes), page.class_ids.split(sizes), strict=True):
             statistics = statistics.added(features, class_ids, cap)
     return statistics

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-import torch
-
 from streamalign.learning import guard
 from streamalign.learning.memory import Memory
 from streamalign.learning.snapshot import Mix
-from streamalign.learning.state import AdaptedView, Sample, State
+from streamalign.learning.state import Sample, State
 from streamalign.learning.trainer import Trainer
 
 
@@ -26,8 +24,8 @@ class MemoryAlone:
         """Catch up after samples or classes were taken away."""
         return state
 
-    def serve(self, state: State, memory: Memory) -> tuple[Mix | None, AdaptedView | None]:
-        return None, None
+    def serve(self, state: State, memory: Memory) -> Mix | None:
+        return None
 
 
 class StreamAlign(MemoryAlone):
@@ -36,8 +34,8 @@ class StreamAlign(MemoryAlone):
     def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
         return self.trainer.train(state, list(samples), frugal)
 
-    def serve(self, state: State, memory: Memory) -> tuple[Mix | None, AdaptedView | None]:
-        return Mix(0.0, 1.0, torch.ones(len(memory.seen), dtype=torch.bool)), self.trainer.view(state)
+    def serve(self, state: State, memory: Memory) -> Mix | None:
+        return Mix(0.0, 1.0, self.trainer.adapter_weights(state), self.trainer.head(state, memory.class_ids))
 
 
 class Guarded(MemoryAlone):
@@ -49,12 +47,13 @@ class Guarded(MemoryAlone):
         return self.revise(state) if guard.audit_is_due(state, self.trainer.config.audit_every) else state
 
     def revise(self, state: State) -> State:
-        return replace(state, audit=guard.audit(state, self.solve(state), self.trainer) if state.held_out else None)
+        return replace(state, audit=guard.audit(state, self.solve(state), self.trainer))
 
-    def serve(self, state: State, memory: Memory) -> tuple[Mix | None, AdaptedView | None]:
-        if state.audit and (mix := guard.current_mix(state.audit, memory)):
-            return mix, state.audit.view
-        return None, None
+    def serve(self, state: State, memory: Memory) -> Mix | None:
+        if not (audit := state.audit) or not audit.carry:
+            return None
+        head = audit.carry.head(state.ledger.total, memory.class_ids)
+        return Mix(audit.memory_weight, audit.adapted_weight, audit.weights, head)
 
 
 METHODS = {"memory": MemoryAlone, "streamalign": StreamAlign, "guarded": Guarded}

@@ -32,15 +32,14 @@ class Plda:
     @classmethod
     def solve(cls, statistics: Statistics, class_ids: Tensor, prior: Prior) -> "Plda":
         counts, means = statistics.counts[class_ids], statistics.means[class_ids]
-        freedom = float(counts.sum()) - len(counts) + PSEUDO_SAMPLES
-        within = shrink((statistics.scatter + PSEUDO_SAMPLES * prior.within.double()) / freedom, WITHIN_SHRINKAGE)
+        within = shrink(within_covariance(statistics, prior), WITHIN_SHRINKAGE)
         identity = torch.eye(len(within), dtype=torch.float64)
-        within += 1e-9 * prior.between.diagonal().mean() * identity  # a prep on copies of a few images has no spread
         whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(within), identity, upper=False).T
         psi, rotation = torch.linalg.eigh(whiten.T @ shrink(prior.between.double(), BETWEEN_SHRINKAGE) @ whiten)
         basis, centre = (whiten @ rotation).float(), means.mean(0) if len(means) else prior.mean.double()
         projected = (means - centre).float() @ basis
-        return cls(centre.float(), basis, psi.float(), counts.float(), projected, (1 - WITHIN_SHRINKAGE) / freedom)
+        leverage = (1 - WITHIN_SHRINKAGE) / _freedom(statistics)
+        return cls(centre.float(), basis, psi.float(), counts.float(), projected, leverage)
 
     def project(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.basis
@@ -53,32 +52,49 @@ class Plda:
     def scores_left_out(self, points: Tensor, columns: Tensor) -> Tensor:
         """The scores that learned samples would get from a memory that lacked each in turn.
 
-        A sample leaves its class's mean, and the within-class covariance by Sherman–Morrison:
-        (D − vᵀv)⁻¹ = D⁻¹ + D⁻¹vᵀvD⁻¹ / (1 − vD⁻¹vᵀ).
+        Without a sample, the within-class covariance is W = I − vᵀv. Its own class, with n others, scores it exactly:
+        p(x | others) = N(x − x̄ₙ; W(n+1)/n) · N(x̄ₙ₊₁; B + W/(n+1)) / N(x̄ₙ; B + W/n).
         """
-        others = (self.counts[columns, None] - 1).clamp_min(0)
-        residual = points - self.means[columns]
-        removed = residual * (self.leverage * (others + 1) / others.clamp_min(1)).sqrt()
+        count, mean = self.counts[columns, None], self.means[columns]
+        others = (count - 1).clamp_min(1)
+        stretch, mean_of_others = count / others, mean - (points - mean) / others
+        removed = (points - mean) * (self.leverage * stretch).sqrt()
         precision, weighted, _ = self._terms
-        along = (points * removed) @ precision.T - removed @ weighted.T
-        scores = self.scores(points) - _downdate(along, removed**2 @ precision.T)
+        # For the other classes it is nearly exact: W also enters through the doubt about their means.
+        counts = grown(self.counts, len(precision))[:, None]
+        reach = (1 + counts * (self.psi / (counts * self.psi + 1)) ** 2).sqrt()
+        along = (points * removed) @ (reach * precision).T - removed @ (reach * weighted).T
+        scores = self.scores(points) - _downdate(along, removed**2 @ (reach**2 * precision).T)
 
-        mean, own = self._gaussian(others, self.means[columns] - residual / others.clamp_min(1))
-        own_score = 0.5 * (own.log() - own * (points - mean) ** 2).sum(1)
-        own_score -= _downdate(((points - mean) * own * removed).sum(1), (own * removed**2).sum(1))
-        return scores.scatter(1, columns[:, None], own_score[:, None])
+        def log_density(offset: Tensor, between: Tensor, share_of_within: Tensor) -> Tensor:
+            variance, part = between + share_of_within, removed * share_of_within.sqrt()
+            whole = -0.5 * (offset**2 / variance + variance.log()).sum(1)
+            return whole - _downdate((offset * part / variance).sum(1), (part**2 / variance).sum(1))
+
+        own = log_density(points - mean_of_others, 0 * self.psi, stretch) + log_density(mean, self.psi, 1 / count)
+        own -= log_density(mean_of_others, self.psi, 1 / others)
+        return scores.scatter(1, columns[:, None], torch.where(count > 1, own[:, None], scores[:, -1:]))
 
     @cached_property
     def _terms(self) -> tuple[Tensor, Tensor, Tensor]:
         rows = len(self.counts) + 1
-        mean, precision = self._gaussian(grown(self.counts, rows)[:, None], grown(self.means, rows))
+        doubt = 1 / (grown(self.counts, rows)[:, None] * self.psi + 1)
+        mean, precision = (1 - doubt) * grown(self.means, rows), 1 / (1 + self.psi * doubt)
         return precision, mean * precision, 0.5 * (precision.log() - precision * mean**2).sum(1)
 
-    def _gaussian(self, counts: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
-        doubt = 1 / (counts * self.psi + 1)
-        return (1 - doubt) * means, 1 / (1 + self.psi * doubt)
+
+def within_covariance(statistics: Statistics, prior: Prior) -> Tensor:
+    """The pooled scatter, with pseudo-samples of W_pre."""
+    within = (statistics.scatter + PSEUDO_SAMPLES * prior.within.double()) / _freedom(statistics)
+    within.diagonal().add_(1e-9 * prior.between.diagonal().mean())  # a prep on copies of a few images has no spread
+    return within
+
+
+def _freedom(statistics: Statistics) -> float:
+    return float((statistics.counts - 1).clamp_min(0).sum()) + PSEUDO_SAMPLES
 
 
 def _downdate(along: Tensor, leverage: Tensor) -> Tensor:
+    """What a log density loses when vᵀv leaves its covariance D, from xD⁻¹vᵀ and vD⁻¹vᵀ (Sherman–Morrison)."""
     rest = (1 - leverage).clamp_min(0.02)  # a faded sample has less weight than is taken out here
     return 0.5 * (along**2 / rest + rest.log())

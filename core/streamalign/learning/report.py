@@ -8,7 +8,7 @@ import torch
 from streamalign.learning.snapshot import Encoded, Predictor
 
 _FEWEST_TO_DISPUTE = 5  # samples of a class, before the model may say that an image is not one
-_DISPUTE_ODDS, _DISPUTE_CEILING = 0.15, 0.03
+_DISPUTE_ODDS, _DISPUTE_CEILING = 0.17, 0.03
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ def judge(
     known = [row for row, label in enumerate(labels) if label in snapshot.classes.ids]
     if not known:
         return 0.0, 0.0, ()
-    columns = torch.searchsorted(snapshot.memory.class_ids, torch.tensor([snapshot.classes.ids[labels[row]] for row in known]))
+    columns = torch.searchsorted(
+        snapshot.memory.class_ids, torch.tensor([snapshot.classes.ids[labels[row]] for row in known])
+    )
     # Where the memory has a say it judges alone, which saves a pass through the adapter.
     probabilities, _ = predictor.probabilities(encoded[known], adapted=not snapshot.weights[0])
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)

@@ -42,6 +42,8 @@ def review(snapshot: Snapshot, features: Tensor, confidence: Tensor, novelty: Te
 def _clusters(rows: Tensor, points: Tensor) -> list[Tensor]:
     if len(rows) < 2:
         return list(rows[:, None])
-    clustering = AgglomerativeClustering(None, metric="precomputed", linkage="average", distance_threshold=_GROUP_DISTANCE)
+    clustering = AgglomerativeClustering(
+        None, metric="precomputed", linkage="average", distance_threshold=_GROUP_DISTANCE
+    )
     members = clustering.fit_predict((1 - points[rows] @ points[rows].T).clamp_min(0).numpy())
     return [rows[torch.from_numpy(members == group)] for group in np.unique(members)]

@@ -1,21 +1,18 @@
 """The immutable model that predictions read."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from streamalign import storage
 from streamalign.backbones.backbone import Backbone
 from streamalign.errors import NoClassesError
-from streamalign.learning.adapters import Adapter
+from streamalign.learning.adapters import Adapter, View
+from streamalign.learning.carry import Head
 from streamalign.learning.classes import Classes
 from streamalign.learning.config import LearningConfig
 from streamalign.learning.memory import Memory
-from streamalign.learning.state import AdaptedView
 
 
 @dataclass(frozen=True)
@@ -51,18 +48,12 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Mix:
-    """score = w₁ · memory score + w₂ · g(f_trans), among the covered classes."""
+    """score = w₁ · memory score + w₂ · head(adapted features)"""
 
     memory_weight: float
     adapted_weight: float
-    covered: Tensor  # [C] bool, by column
-
-    def probabilities(self, memory: Memory, scores: Tensor, head: Tensor) -> Tensor:
-        """The mix only shares out what the memory gives the covered classes. The others keep the memory's answer."""
-        alone = memory.probabilities(scores)
-        logits = self.memory_weight * scores[:, :-1] + self.adapted_weight * head + memory.log_prior
-        shares = logits.masked_fill(~self.covered, -torch.inf).softmax(1)
-        return torch.where(self.covered, shares * (alone * self.covered).sum(1, keepdim=True), alone)
+    weights: dict[str, Tensor]  # the adapter's
+    head: Head
 
 
 @dataclass(frozen=True)
@@ -70,8 +61,7 @@ class Snapshot:
     version: int
     classes: Classes
     memory: Memory
-    mix: Mix | None
-    view: AdaptedView | None
+    mix: Mix | None  # None: the memory answers alone
 
     @cached_property
     def labels(self) -> list[str]:
@@ -81,22 +71,6 @@ class Snapshot:
     @property
     def weights(self) -> tuple[float, float]:
         return (self.mix.memory_weight, self.mix.adapted_weight) if self.mix else (self.memory.calibration.scale, 0.0)
-
-
-def head_scores(
-    view: AdaptedView, adapter: Adapter, backbone: Backbone, class_ids: Tensor
-) -> Callable[[Encoded], Tensor]:
-    """g(f_trans) [N, C] on the CPU, for these classes."""
-    view, config = storage.to_device(view, backbone.device), adapter.config
-    adapted = adapter.freeze(view.weights)
-    # Classes newer than the view are not covered, so any row will do for them.
-    rows = view.rows[class_ids.clamp_max(len(view.rows) - 1).to(backbone.device)]
-
-    def scores(encoded: Encoded) -> Tensor:
-        features = view.transport.blend(backbone.run(adapted, encoded.hidden, encoded.features), config.alpha)
-        return (config.head_scale * functional.normalize(features) @ rows.T).cpu()
-
-    return scores
 
 
 class Predictor:
@@ -113,7 +87,9 @@ class Predictor:
         scores = memory.plda.scores(memory.plda.project(encoded.features))
         novelty = memory.calibration.novelty(scores)
         if mix and adapted:
-            return mix.probabilities(memory, scores, self._head(encoded)), novelty
+            head = mix.head(self._backbone.run(self._view, encoded.hidden, encoded.features).cpu())
+            logits = mix.memory_weight * scores[:, :-1] + mix.adapted_weight * head
+            return (logits + memory.log_prior).softmax(1), novelty
         return memory.probabilities(scores), novelty
 
     def predict(self, encoded: Encoded, top_k: int) -> list[Prediction]:
@@ -127,6 +103,6 @@ class Predictor:
         return predictions
 
     @cached_property
-    def _head(self) -> Callable[[Encoded], Tensor]:
-        assert self.snapshot.view
-        return head_scores(self.snapshot.view, self._adapter, self._backbone, self.snapshot.memory.class_ids)
+    def _view(self) -> View:
+        assert self.snapshot.mix
+        return self._adapter.freeze(storage.to_device(self.snapshot.mix.weights, self._backbone.device))

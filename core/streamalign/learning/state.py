@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from streamalign.learning.alignment import Geometry, Transport
+from streamalign.learning.alignment import Geometry
+from streamalign.learning.carry import Carry
 from streamalign.learning.classes import Classes
 from streamalign.learning.ledger import Ledger
 from streamalign.learning.sample_ids import SampleIds
@@ -37,28 +38,19 @@ class Adaptation:
 
 
 @dataclass(frozen=True)
-class AdaptedView:
-    """An adapter as it is served."""
-
-    weights: dict[str, Tensor]
-    transport: Transport
-    rows: Tensor  # [C, d] by class id, of unit length
-
-
-@dataclass(frozen=True)
 class Audit:
-    """The guard's last look at the held-out samples."""
+    """The guard's last look at the held-out samples, and the adapter that it looked at."""
 
     serial: int
     samples: int
-    memory_weight: float
-    adapted_weight: float
     memory_accuracy: float
     adapted_accuracy: float
     mix_accuracy: float
     recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
-    vouched: Tensor  # [C] by class id: samples seen, for the classes that the adapter knew, and 0 for others
-    view: AdaptedView | None  # None while the adapted view has no weight
+    memory_weight: float
+    adapted_weight: float
+    weights: dict[str, Tensor]  # empty while the adapted view has no weight
+    carry: Carry | None
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ class Statistics:
 
     def padded(self, classes: int) -> "Statistics":
         """A copy with rows for at least this many classes."""
-        return Statistics(*(grown(rows, classes) for rows in (self.seen, self.counts, self.means)), self.scatter)
+        return Statistics(
+            grown(self.seen, classes), grown(self.counts, classes), grown(self.means, classes), self.scatter
+        )
 
     def added(self, features: Tensor, class_ids: Tensor, cap: int) -> "Statistics":
         """Chan's pairwise update. A class that would pass `cap` first fades what it had."""
@@ -38,6 +40,16 @@ class Statistics:
         new.counts[ids] = total
         new.means[ids] += shift * (added / total)[:, None]
         return replace(new, scatter=fade * self.scatter + spread.T @ spread)
+
+    def leaving_out(self, features: Tensor, class_ids: Tensor) -> "Statistics":
+        """As if these learned samples had not come. Past the cap, each counts as much as an average one."""
+        gone = Statistics.empty(features.shape[1]).added(features, class_ids, len(features)).padded(len(self.seen))
+        taken = gone.counts * self.counts / self.seen.clamp_min(1)
+        left = self.counts - taken
+        shift = (self.means - gone.means) * (taken / left.clamp_min(1))[:, None]
+        between = (self.means + shift - gone.means) * (taken * left / self.counts.clamp_min(1)).sqrt()[:, None]
+        scatter = self.scatter - self.counts.sum() / self.seen.sum() * (gone.scatter + between.T @ between)
+        return Statistics(self.seen - gone.seen, left, self.means + shift, scatter)
 
     def merged(self, source: int, target: int) -> "Statistics":
         new = self.padded(max(source, target) + 1)

@@ -14,8 +14,9 @@ from streamalign.bundle import Prior
 from streamalign.errors import UpdateError
 from streamalign.learning.adapters import ADAPTERS, Weights
 from streamalign.learning.alignment import Geometry, Transport, contrastive_loss
+from streamalign.learning.carry import Head
 from streamalign.learning.config import LearningConfig
-from streamalign.learning.state import Adaptation, AdaptedView, Sample, State
+from streamalign.learning.state import Adaptation, Sample, State
 from streamalign.learning.tensors import grown, rank_in_class
 
 HEAD = "head"
@@ -25,7 +26,7 @@ _WAITING_STEPS = 4  # of one class alone, only this many steps' worth of the lat
 class Trainer:
     def __init__(self, backbone: Backbone, prior: Prior, config: LearningConfig) -> None:
         self.backbone, self.config = backbone, config
-        self.prior = storage.to_device(prior, backbone.device)
+        self.cpu_prior, self.prior = prior, storage.to_device(prior, backbone.device)
         self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config)
 
     def fresh(self) -> Adaptation:
@@ -75,17 +76,27 @@ class Trainer:
         new = self._adam(old, weights, dict(zip(weights, gradients, strict=True)))
         shift = 1 - functional.cosine_similarity(features, frozen).mean()
         soundness = torch.stack([value.sum() for value in (*new.weights.values(), *new.second_moments.values())]).sum()
-        return _finished(replace(new, geometry=geometry, trained=tuple(trained.tolist())), classification, contrastive, shift, soundness)
+        return _finished(
+            replace(new, geometry=geometry, trained=tuple(trained.tolist())),
+            classification,
+            contrastive,
+            shift,
+            soundness,
+        )
 
-    def view(self, state: State) -> AdaptedView:
-        """The adapter as it stands. A class that has had no step yet is its mean frozen feature."""
-        adaptation, means = state.adaptation or self.fresh(), state.ledger.total.means
-        transport = Transport.between(adaptation.geometry, self.prior)
-        untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None].to(self.backbone.device) == 0
-        stand_ins = transport.blend(means.float().to(self.backbone.device), self.config.alpha)
-        rows = torch.where(untrained, stand_ins, grown(adaptation.weights[HEAD], len(means)))
-        weights = {name: value for name, value in adaptation.weights.items() if name != HEAD}
-        return AdaptedView(weights, transport, functional.normalize(rows))
+    def head(self, state: State, class_ids: Tensor) -> Head:
+        """g(f_trans) as it stands. A class that has had no step yet is its mean frozen feature."""
+        adaptation, means = state.adaptation or self.fresh(), state.ledger.total.means.float()
+        transport = storage.to_device(Transport.between(adaptation.geometry, self.prior), means.device)
+        untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None] == 0
+        alpha, trained_rows = self.config.alpha, grown(adaptation.weights[HEAD].cpu(), len(means))
+        rows = torch.where(untrained, transport.blend(means, alpha), trained_rows)[class_ids]
+        matrix = torch.lerp(torch.eye(self.backbone.width), transport.matrix, alpha)
+        offset = transport.blend(torch.zeros(self.backbone.width), alpha)
+        return Head(matrix, offset, self.config.head_scale * functional.normalize(rows))
+
+    def adapter_weights(self, state: State) -> Weights:
+        return {name: value for name, value in (state.adaptation or self.fresh()).weights.items() if name != HEAD}
 
     def hidden(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([sample.hidden.to(self.backbone.device, non_blocking=True) for sample in samples])
@@ -98,7 +109,10 @@ class Trainer:
         weights = {name: value.detach() for name, value in weights.items()}
         first, second = (_copied(moments, len(weights[HEAD])) for moments in (old.first_moments, old.second_moments))
         adapter_rate = self.config.adapter_rate or self.adapter.default_rate
-        for names, rate in (([HEAD], self.config.head_rate), ([name for name in weights if name != HEAD], adapter_rate)):
+        for names, rate in (
+            ([HEAD], self.config.head_rate),
+            ([name for name in weights if name != HEAD], adapter_rate),
+        ):
             parameters = [weights[name] for name in names]
             adam(
                 parameters,

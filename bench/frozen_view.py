@@ -1,0 +1,164 @@
+"""Novelty, disputes, drift, review and long histories. All of these live in the frozen view, so `memory` shows them."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from PIL import Image, ImageEnhance, ImageFilter
+from sklearn.metrics import roc_auc_score
+
+from bench.common import emit, engine_for, features_of, frozen, load, select, some_classes, teach
+from streamalign.evaluation.replay import ordered
+from streamalign.images import decode
+from streamalign.learning.engine import Batch, Engine
+from streamalign.learning.review import review as grouped
+from streamalign.learning.state import State
+from streamalign_client import read_labeled
+from streamalign_server.monitoring.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
+
+app = typer.Typer()
+WINDOW = 256
+
+
+class Half:
+    """Half of the classes are known. 60 images of each are learned, and the others never are."""
+
+    def __init__(self, data: Path, seed: int) -> None:
+        self.engine, self.random = engine_for(method="memory"), np.random.default_rng(seed)
+        self.train, self.test = load(data, self.engine)
+        classes = some_classes(self.train, 10**6, seed)
+        self.known, self.unseen = classes[: len(classes) // 2], classes[len(classes) // 2 :]
+        stream = ordered(select(self.train, self.known, 60), "shuffled", seed)
+        self.features, self.labels = features_of(stream), np.array(stream.labels)
+        self.state = teach(self.engine, self.engine.start(), self.features, self.labels)
+
+    def fresh(self, classes: list[str]) -> torch.Tensor:
+        return torch.cat([features_of(select(self.train, classes, skip=60)), features_of(select(self.test, classes))])
+
+    def draw(self, pool: torch.Tensor, count: int = WINDOW) -> torch.Tensor:
+        return pool[self.random.choice(len(pool), count, replace=len(pool) < count)]
+
+
+def spoiled(engine: Engine, folder: Path, classes: list[str], each: int, dim: float) -> tuple[torch.Tensor, np.ndarray]:
+    """Features of blurred, and perhaps dimmed, images."""
+    items, size = read_labeled(folder), engine.backbone.image_size
+    chosen = [item for label in classes for item in [each for each in items if each.label == label][:each]]
+    images = (Image.fromarray(decode(item.path, size)).filter(ImageFilter.GaussianBlur(size / 28)) for item in chosen)
+    pixels = np.stack([np.array(ImageEnhance.Brightness(image).enhance(dim)) for image in images])
+    return engine.encode(torch.from_numpy(pixels)).features, np.array([item.label for item in chosen])
+
+
+def accuracy(engine: Engine, state: State, features: torch.Tensor, labels: np.ndarray) -> float:
+    answers = engine.predictor(engine.snapshot(state)).predict(frozen(features), 1)
+    return 100 * float(np.mean([answer.label for answer in answers] == labels))
+
+
+@app.command()
+def novelty(data: Path, seed: int = 1) -> None:
+    half = Half(data, seed)
+    answers = half.engine.predictor(half.engine.snapshot(half.state)).predict(frozen(features_of(half.test)), 1)
+    unseen, flagged = np.isin(half.test.labels, half.unseen), np.array([answer.unknown for answer in answers])
+    auroc = roc_auc_score(unseen, [answer.novelty for answer in answers])
+    emit(auroc=auroc, known_flagged=flagged[~unseen].mean(), unseen_flagged=flagged[unseen].mean())
+
+
+@app.command()
+def disputes(data: Path) -> None:
+    """The first half of the stream makes the classes known. In the second, a tenth of the labels are swapped."""
+    engine, random = engine_for(method="memory"), np.random.default_rng(1)
+    stream = ordered(load(data, engine)[0], "shuffled", 1)
+    features, labels, start = features_of(stream), np.array(stream.labels), len(stream) // 2
+    swapped = (random.random(len(labels)) < 0.1) & (np.arange(len(labels)) >= start)
+    labels[swapped] = [random.choice(sorted(set(stream.labels) - {label})) for label in labels[swapped]]
+    state, flagged = teach(engine, engine.start(), features[:start], labels[:start]), []
+    for at in range(start, len(labels), 64):
+        batch = Batch(frozen(features[at : at + 64]), labels[at : at + 64].tolist())
+        state, report = engine.learn(state, batch, engine.predictor(engine.snapshot(state)))
+        flagged += [at + dispute.index for dispute in report.disputed]
+    emit(swapped=int(swapped.sum()), recall=swapped[flagged].sum() / swapped.sum(), precision=swapped[flagged].mean())
+
+
+@app.command()
+def drift(data: Path, other_domain: Path, seed: int = 1) -> None:
+    half = Half(data, seed)
+    engine, known, unseen = half.engine, half.fresh(half.known), half.fresh(half.unseen)
+
+    def judge(name: str, states: list[State], windows: int, draw: Callable[[], torch.Tensor]) -> None:
+        memories = [engine.snapshot(state).memory for state in states]
+        scores, shifts = np.array([memory.drift(draw()) for memory in memories for _ in range(windows)]).T
+        drifted, shifted = (scores > THRESHOLD).mean(), (shifts > CLASS_SHIFT_THRESHOLD).mean()
+        emit(
+            traffic=name,
+            windows=len(scores),
+            drifted=drifted,
+            class_shifted=shifted,
+            median_score=float(np.median(scores)),
+        )
+
+    judge("same", [half.state], 400, lambda: half.draw(known))
+    growing = [teach(engine, engine.start(), half.features[:end], half.labels[:end]) for end in range(1000, 3001, 200)]
+    judge("same, while learning", growing, 40, lambda: half.draw(known))
+    judge("30% unseen", [half.state], 100, lambda: torch.cat([half.draw(known, 179), half.draw(unseen, 77)]))
+    for count in (1, 5, 10):
+        pools = itertools.cycle([half.fresh(half.known[at : at + count]) for at in range(0, len(half.known), count)])
+        judge(f"{count} known classes", [half.state], 50, lambda pools=pools: half.draw(next(pools)))
+    other = features_of(load(other_domain, engine)[1])
+    judge("another domain", [half.state], 100, lambda: half.draw(other))
+
+    blurred = spoiled(engine, data / "test", half.known, 6, dim=1)[0]
+    judge("blur", [half.state], 100, lambda: half.draw(blurred))
+    repeats = half.random.integers(len(half.labels), size=100_000)
+    old = teach(engine, half.state, half.features[repeats], half.labels[repeats])
+    judge("blur, after 100,000 samples", [old], 100, lambda: half.draw(blurred))
+    features, labels = spoiled(engine, data / "train", half.known, 24, dim=1)
+    order = half.random.permutation(len(labels))
+    for name, state in (("blur, learned", half.state), ("blur, learned after 100,000 samples", old)):
+        judge(name, [teach(engine, state, features[order], labels[order])], 100, lambda: half.draw(blurred))
+
+
+@app.command()
+def review(data: Path, seed: int = 1) -> None:
+    """Five unseen classes make up a fifth of 500 held images."""
+    half = Half(data, seed)
+    strangers = select(half.test, half.unseen[:5])
+    features = torch.cat([features_of(strangers), half.draw(half.fresh(half.known), 4 * len(strangers))])
+    labels = np.array([*strangers.labels, *[""] * (4 * len(strangers))])
+    snapshot = half.engine.snapshot(half.state)
+    probabilities, strange = half.engine.predictor(snapshot).probabilities(frozen(features))
+    groups = grouped(snapshot, features, probabilities.amax(1), strange, probabilities.argmax(1))[:20]
+    found = {
+        label: (rank, len(group.rows))
+        for rank, group in reversed(list(enumerate(groups, start=1)))
+        for label in half.unseen[:5]
+        if len(group.rows) >= 5 and np.mean(labels[group.rows] == label) >= 0.7
+    }
+    emit(classes_with_a_pure_group=len(found), rank_and_size=found)
+
+
+@app.command()
+def change(data: Path, classes: int = 10, each: int = 100) -> None:
+    """After 100,000 samples, every image becomes dim and blurred for good. Both parts repeat their images."""
+    engine, random = engine_for(method="memory"), np.random.default_rng(1)
+    train = load(data, engine)[0]
+    chosen = some_classes(train, classes)
+    before, repeats = select(train, chosen), random.integers(10**9, size=100_000)
+    rows = repeats % len(before)
+    old, fresh = teach(engine, engine.start(), features_of(before)[rows], np.array(before.labels)[rows]), engine.start()
+    features, labels = spoiled(engine, data / "train", chosen, each, dim=0.4)
+    test = spoiled(engine, data / "test", chosen, each // 2, dim=0.4)
+    emit(new_samples_a_class=0, accuracy=accuracy(engine, old, *test))
+    for thousands in range(1, 6):
+        rows = random.integers(len(labels), size=1000 * len(chosen))
+        old, fresh = (teach(engine, state, features[rows], labels[rows]) for state in (old, fresh))
+        emit(
+            new_samples_a_class=1000 * thousands,
+            accuracy=accuracy(engine, old, *test),
+            only_new=accuracy(engine, fresh, *test),
+        )
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,3 @@
+from streamalign_cli.main import main
+
+main()

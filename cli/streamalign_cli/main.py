@@ -1,0 +1,38 @@
+"""The command tree. Each command imports what it needs when it runs, so that help is instant."""
+
+import logging
+import sys
+
+import typer
+
+from streamalign_cli import offline, operate, query, serve, teach
+
+app = typer.Typer(
+    help="An image classifier that keeps learning in production.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (serve, teach, query, operate, offline):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    from streamalign_cli.terminal import LogHandler
+
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[LogHandler()])
+    for package in ("streamalign", "streamalign_prep", "streamalign_server"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        app(prog_name="streamalign")
+    except Exception as error:
+        if not _is_expected(error):
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _is_expected(error: Exception) -> bool:
+    """By name, since importing the core's errors would import torch."""
+    return any(kind.__name__ in ("StreamAlignError", "ClientError", "OSError") for kind in type(error).__mro__)

@@ -1,0 +1,101 @@
+"""Commands that need no server: `prep`, `eval` and `rebuild`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamalign_cli import terminal
+from streamalign_cli.options import BundleDir, Config, Device, Json, Method
+
+commands = typer.Typer()
+
+
+@commands.command()
+def prep(
+    images: Annotated[Path, typer.Argument(help="A folder of images; no labels are needed.")],
+    out: Annotated[Path, typer.Option(help="The bundle to write.")],
+    backbone: Annotated[
+        str | None, typer.Option(help="A timm name, hub name or folder. [default: facebook/dinov2-small]")
+    ] = None,
+    image_size: Annotated[int | None, typer.Option(help="[default: 168 for the default backbone]")] = None,
+    meta_epochs: Annotated[int | None, typer.Option(help="0 computes only the prior. [default: 3]")] = None,
+    clusters: Annotated[int | None, typer.Option(help="Pseudo-classes. [default: 200]")] = None,
+    strategy: Annotated[str | None, typer.Option(help="meta, joint or sequential. [default: meta]")] = None,
+    device: Device = "auto",
+    config: Config = None,
+) -> None:
+    """Refine an encoder on unlabeled images, and write a bundle."""
+    from streamalign.backbones.hardware import keep_freed_memory
+    from streamalign_cli.config import ConfigFile
+    from streamalign_client import find_images
+    from streamalign_prep import prepare
+
+    flags = {"image_size": image_size, "meta_epochs": meta_epochs, "clusters": clusters, "strategy": strategy}
+    settings = ConfigFile(config).prep(backbone=backbone, **flags)
+    keep_freed_memory()
+    with terminal.Bars() as bars:
+        bundle = prepare(
+            find_images(images), out, settings, device=device, on_progress=lambda *at: bars.show("prep", *at)
+        )
+    if os.environ.get("RANK", "0") == "0":
+        terminal.say(f"Wrote the bundle {bundle.manifest.id} to {out}")
+
+
+@commands.command("eval")
+def evaluate(
+    data: Annotated[Path, typer.Argument(help="A folder with train and test, class folders, or a manifest.")],
+    bundle: BundleDir = None,
+    order: Annotated[str, typer.Option(help="si-blurry, sorted or shuffled.")] = "si-blurry",
+    method: Method = None,
+    seeds: Annotated[str, typer.Option(help="One run for each, as in 1,2,3.")] = "1",
+    batch_size: Annotated[int, typer.Option(min=1)] = 64,
+    plot: Annotated[Path | None, typer.Option(help="Draw accuracy over time to this PNG or SVG file.")] = None,
+    cache_dir: Annotated[Path | None, typer.Option(help="For encoded images. [default: ~/.cache/streamalign]")] = None,
+    device: Device = "auto",
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Replay labeled images as a stream, and score the learner."""
+    from streamalign_cli import evaluation
+    from streamalign_cli.config import ConfigFile
+
+    job = evaluation.Job(data, bundle, order, evaluation.parse_seeds(seeds), batch_size, plot, cache_dir, device)
+    result = job.run(ConfigFile(config).learning(method=method))
+    if json:
+        terminal.say_json(result)
+    else:
+        evaluation.show(result)
+    if plot:
+        evaluation.draw(result, plot)
+
+
+@commands.command()
+def rebuild(
+    source: Annotated[Path, typer.Option("--from", help="A data directory with an archive.")],
+    data_dir: Annotated[Path, typer.Option(help="The new data directory.")],
+    bundle: Annotated[Path | None, typer.Option(help="[default: the old one]")] = None,
+    method: Annotated[str | None, typer.Option(help="[default: the old one]")] = None,
+    allow_gaps: Annotated[bool, typer.Option("--allow-gaps", help="Go on even if the archive lacks versions.")] = False,
+    device: Device = "auto",
+    config: Config = None,
+) -> None:
+    """Relearn an archived stream with another bundle or settings."""
+    from streamalign import Bundle
+    from streamalign.backbones.hardware import keep_freed_memory
+    from streamalign_cli.config import ConfigFile
+    from streamalign_server.rebuild import rebuild as run
+
+    keep_freed_memory()
+    with terminal.Bars() as bars:
+        state = run(
+            source,
+            data_dir,
+            Bundle.load(bundle) if bundle else None,
+            ConfigFile(config).learning(method=method),
+            device=device,
+            allow_gaps=allow_gaps,
+            on_progress=lambda *at: bars.show("rebuild", "Relearning", *at),
+        )
+    terminal.say(f"Relearned {state.serial} samples. Serve them with: streamalign serve --data-dir {data_dir}")

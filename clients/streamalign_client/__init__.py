@@ -1,0 +1,42 @@
+"""A client for a StreamAlign server. The names here are the public interface; submodules are internal."""
+
+from streamalign_client.answers import (
+    Candidate,
+    ClassInfo,
+    Dispute,
+    Drift,
+    HeldImage,
+    ItemError,
+    Model,
+    Prediction,
+    Predictions,
+    ReviewGroup,
+    Snapshot,
+    Update,
+)
+from streamalign_client.client import Client
+from streamalign_client.errors import ClientError, ReadError, ServerError, UnreachableError
+from streamalign_client.readers import Item, find_images, read_labeled
+
+__all__ = [
+    "Candidate",
+    "ClassInfo",
+    "Client",
+    "ClientError",
+    "Dispute",
+    "Drift",
+    "HeldImage",
+    "Item",
+    "ItemError",
+    "Model",
+    "Prediction",
+    "Predictions",
+    "ReadError",
+    "ReviewGroup",
+    "ServerError",
+    "Snapshot",
+    "UnreachableError",
+    "Update",
+    "find_images",
+    "read_labeled",
+]

@@ -1,0 +1,67 @@
+"""A head for the adapted view that does not go stale.
+
+A trained head's rows for old classes fall behind as the adapter moves. Here the memory's statistics, which never
+move, are carried into the adapted view by a linear map fitted on held-out samples seen in both views.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from streamalign.bundle import Prior
+from streamalign.learning.plda import within_covariance
+from streamalign.learning.statistics import Statistics
+from streamalign.learning.tensors import grown, shrink
+
+_RIDGE = 400  # pseudo-samples that say the adapter only shifts the features
+_RESIDUAL_DOUBT = 20  # pseudo-samples that say the map fits a class
+_SHRINKAGE = 0.15
+_SCALE = 10
+
+
+@dataclass(frozen=True)
+class Carry:
+    """adapted ≈ frozen · matrix + offset + the class's residual"""
+
+    matrix: Tensor  # [d, d]
+    offset: Tensor  # [d]
+    residuals: Tensor  # [C, d] by class id
+    whiten: Tensor  # [d, d] makes the adapted view's within-class covariance I
+
+    @classmethod
+    def fit(cls, frozen: Tensor, adapted: Tensor, class_ids: Tensor, statistics: Statistics, prior: Prior) -> "Carry":
+        frozen, adapted = frozen.double(), adapted.double()
+        within = within_covariance(statistics, prior)
+        identity = torch.eye(len(within), dtype=torch.float64)
+        centred, change = frozen - frozen.mean(0), adapted - frozen
+        ridge = _RIDGE * within.diagonal().mean() * identity
+        matrix = identity + torch.linalg.solve(centred.T @ centred + ridge, centred.T @ (change - change.mean(0)))
+        offset = adapted.mean(0) - frozen.mean(0) @ matrix
+        errors = adapted - frozen @ matrix - offset
+        sizes = class_ids.bincount(minlength=len(statistics.means))[:, None]
+        residuals = torch.zeros_like(statistics.means).index_add(0, class_ids, errors) / (sizes + _RESIDUAL_DOUBT)
+        errors -= residuals[class_ids]
+        covariance = shrink(matrix.T @ within @ matrix + errors.T @ errors / len(errors), _SHRINKAGE)
+        whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), identity, upper=False).T
+        return cls(matrix.float(), offset.float(), residuals.float(), whiten.float())
+
+    def head(self, statistics: Statistics, class_ids: Tensor) -> "Head":
+        """Any statistics will do, so classes learned since the fit get a row too."""
+        means = statistics.means[class_ids].float() @ self.matrix + self.offset
+        means += grown(self.residuals, len(statistics.means))[class_ids]
+        centre = means.mean(0)
+        return Head(self.whiten, -centre @ self.whiten, _SCALE * functional.normalize((means - centre) @ self.whiten))
+
+
+@dataclass(frozen=True)
+class Head:
+    """Scaled cosines between an affine image of the adapted features and one row for each class."""
+
+    matrix: Tensor
+    offset: Tensor
+    rows: Tensor  # [C, d] by column; their length is the scale
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return functional.normalize(features @ self.matrix + self.offset) @ self.rows.T

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: StreamAlign
+    options:
+      path: /etc/grafana/dashboards

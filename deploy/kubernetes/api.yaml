@@ -1,0 +1,61 @@
+# Replicas that accept batches and predict. They keep nothing on disk.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: streamalign-api
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: streamalign, role: api}
+  template:
+    metadata:
+      labels: {app: streamalign, role: api}
+    spec:
+      # A service named streamalign would otherwise set STREAMALIGN_PORT to a URL.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
+      containers:
+        - name: streamalign
+          image: streamalign
+          args: [serve, --role, api]
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: streamalign, key: REDIS_PASSWORD}
+            - {name: STREAMALIGN_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@streamalign-redis:6379"}
+            - name: STREAMALIGN_ADMIN_KEYS
+              valueFrom:
+                secretKeyRef: {name: streamalign, key: ADMIN_KEY}
+            - name: STREAMALIGN_LEARN_KEYS
+              valueFrom:
+                secretKeyRef: {name: streamalign, key: LEARN_KEY}
+            - name: STREAMALIGN_PREDICT_KEYS
+              valueFrom:
+                secretKeyRef: {name: streamalign, key: PREDICT_KEY}
+          ports:
+            - {name: http, containerPort: 8000}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 3
+            failureThreshold: 100
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: "2", memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: streamalign
+spec:
+  selector: {app: streamalign, role: api}
+  ports:
+    - {name: http, port: 8000, targetPort: http}

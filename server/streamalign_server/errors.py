@@ -1,0 +1,19 @@
+"""Faults of the service."""
+
+from streamalign.errors import StreamAlignError
+
+
+class LogError(StreamAlignError):
+    """Redis answers, but does not hold this model's whole log."""
+
+
+class LeaseLostError(StreamAlignError):
+    """Another learner has taken over."""
+
+
+class OverloadedError(StreamAlignError):
+    """A queue is full; the request may be sent again later."""
+
+
+class KeyReusedError(StreamAlignError):
+    """An idempotency key came again with other content."""

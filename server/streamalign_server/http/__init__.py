@@ -1,0 +1,1 @@
+"""Routes, and the checks in front of them."""

@@ -1,0 +1,118 @@
+"""Every error as an RFC 9457 problem document."""
+
+import errno
+import shutil
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+
+import redis
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from streamalign.errors import InputError, NoClassesError, RefusedError, StorageError
+from streamalign_server.errors import KeyReusedError, LogError, OverloadedError
+from streamalign_server.http.schemas import ItemError, Problem
+from streamalign_server.settings import ServerSettings
+
+_ERRORS_SHOWN = 3
+_NEARLY_FULL_BYTES = 32 << 20
+_STATUSES: dict[type[Exception], tuple[int, str]] = {
+    NoClassesError: (409, "no_classes"),
+    RefusedError: (409, "refused"),
+    KeyReusedError: (422, "idempotency_key_reused"),
+    OverloadedError: (429, "overloaded"),
+    LogError: (503, "log_unusable"),
+    StorageError: (503, "storage"),
+    ClientDisconnect: (400, "disconnected"),
+}
+_ITEM_STATUSES = {"too_many_pixels": 413, "unsupported_format": 415}
+
+
+class ProblemError(Exception):
+    def __init__(
+        self, status: int, code: str, detail: str, errors: Sequence[ItemError] = (), version: int | None = None
+    ) -> None:
+        super().__init__(detail)
+        detail = detail.encode(errors="backslashreplace").decode()
+        title = HTTPStatus(status).phrase
+        self.problem = Problem(
+            title=title, status=status, code=code, detail=detail, errors=list(errors), version=version
+        )
+
+    @classmethod
+    def of_items(cls, errors: Sequence[ItemError]) -> "ProblemError":
+        statuses = {_ITEM_STATUSES.get(error.code, 422) for error in errors}
+        more = f" (and {len(errors) - _ERRORS_SHOWN} more)" if len(errors) > _ERRORS_SHOWN else ""
+        detail = ". ".join(error.detail for error in errors[:_ERRORS_SHOWN]) + more
+        return cls(max(statuses), errors[0].code, detail, errors)
+
+    @classmethod
+    def of_validation(cls, errors: Sequence[Any]) -> "ProblemError":
+        """Names the place and the rule, and never echoes the input."""
+        items = [
+            ItemError(
+                index=next((part for part in error["loc"] if isinstance(part, int)), None),
+                code=error["type"],
+                detail=f"{'.'.join(str(part)[:64] for part in error['loc'][:2]) or 'body'}: {error['msg']}",
+            )
+            for error in errors[:100]
+        ]
+        return cls.of_items(items)
+
+    def response(self, headers: dict[str, str] | None = None) -> Response:
+        status = self.problem.status
+        extra = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+        body = self.problem.model_dump_json(exclude={"version"} if self.problem.version is None else None)
+        return Response(body, status, extra.get(status, {}) | (headers or {}), "application/problem+json")
+
+
+def redis_trouble(error: Exception, settings: ServerSettings) -> str:
+    """The embedded Redis exits when it cannot write, so then the disk is the cause."""
+    if not settings.redis_url and shutil.disk_usage(settings.data_dir).free < _NEARLY_FULL_BYTES:
+        return f"No space left on the disk of {settings.data_dir}, so Redis cannot write"
+    return f"Redis is unavailable ({error})"
+
+
+def install(app: FastAPI, settings: ServerSettings) -> None:
+    def translate(error: Exception) -> ProblemError:
+        match error:
+            case ProblemError():
+                return error
+            case InputError():
+                return ProblemError(422, error.code, str(error))
+            case RequestValidationError():
+                return ProblemError.of_validation(error.errors())
+            case HTTPException() if isinstance(error.__cause__, ProblemError):  # raised while FastAPI read the body
+                return error.__cause__
+            case HTTPException():
+                return ProblemError(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+            case redis.RedisError():
+                return ProblemError(503, "redis_unavailable", f"{redis_trouble(error, settings)}; send this again")
+            case OSError():
+                return ProblemError(
+                    503, errno.errorcode.get(error.errno or 0, "io").lower(), f"{error}; send this again"
+                )
+        status, code = next(found for kind, found in _STATUSES.items() if isinstance(error, kind))
+        return ProblemError(status, code, str(error))
+
+    async def handle(_: Request, error: Exception) -> Response:
+        return translate(error).response(dict(getattr(error, "headers", None) or {}))
+
+    async def crash(_: Request, error: Exception) -> Response:
+        return ProblemError(500, "internal", "the server failed; its log has the traceback").response()
+
+    for kind in (
+        ProblemError,
+        InputError,
+        RequestValidationError,
+        HTTPException,
+        redis.RedisError,
+        OSError,
+        *_STATUSES,
+    ):
+        app.add_exception_handler(kind, handle)
+    app.add_exception_handler(Exception, crash)

@@ -1,0 +1,180 @@
+"""Images and labels out of a request, checked whole: counts, then text, then headers, and only then pixels."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import io
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import IO, Any, TypeVar
+
+import numpy as np
+import torch
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
+from torch import Tensor
+
+from streamalign.errors import InputError
+from streamalign.images import decode, open_image
+from streamalign.labels import normalize
+from streamalign_server.http.problems import ProblemError
+from streamalign_server.http.schemas import ItemError, LearnBody, PredictBody
+from streamalign_server.settings import ServerSettings
+
+T = TypeVar("T")
+_INLINE_JSON_BYTES = 1 << 20
+
+
+@dataclass
+class Image:
+    content: IO[bytes] | str  # a file, or base64 that has yet to be decoded
+    filename: str | None = None
+
+    def open(self) -> IO[bytes]:
+        if isinstance(self.content, str):
+            text = self.content.partition(",")[2] if self.content.startswith("data:") else self.content
+            try:
+                self.content = io.BytesIO(base64.b64decode("".join(text.split()), validate=True))
+            except ValueError as error:
+                raise InputError(
+                    "is neither base64 nor a data: URL; the server fetches no URLs", "invalid_base64"
+                ) from error
+        self.content.seek(0)
+        return self.content
+
+
+@dataclass(frozen=True)
+class Upload:
+    images: list[Image]
+    labels: Sequence[object] = field(default_factory=list)
+    sample_ids: Sequence[object] | None = None
+
+    async def inspect(self, settings: ServerSettings, pool: Executor) -> list[str]:
+        """Check every header, and return a digest of each file."""
+
+        def look(image: Image) -> str:
+            open_image(image.open(), settings.max_pixels)
+            return hashlib.sha256(image.open().read()).hexdigest()
+
+        return await self._each(look, pool)
+
+    async def pixels(self, size: int, settings: ServerSettings, pool: Executor) -> Tensor:
+        decoded = await self._each(lambda image: decode(image.open().read(), size, settings.max_pixels), pool)
+        return torch.from_numpy(np.stack(decoded))
+
+    async def _each(self, work: Callable[[Image], T], pool: Executor) -> list[T]:
+        loop = asyncio.get_running_loop()
+        jobs = [loop.run_in_executor(pool, work, image) for image in self.images]
+        await asyncio.wait(jobs)
+        errors = [
+            ItemError(index=index, code=error.code, detail=f"image {index}{_named(self.images[index])} {error}")
+            for index, job in enumerate(jobs)
+            if isinstance(error := job.exception(), InputError)
+        ]
+        if errors:
+            raise ProblemError.of_items(errors)
+        return [job.result() for job in jobs]
+
+
+def _named(image: Image) -> str:
+    return f" ({image.filename[:200]!r})" if image.filename else ""
+
+
+@contextlib.asynccontextmanager
+async def read(request: Request, settings: ServerSettings, labeled: bool) -> AsyncIterator[Upload]:
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    async with contextlib.AsyncExitStack() as stack:
+        if kind == "multipart/form-data":
+            form = await _form(request, settings)
+            stack.push_async_callback(form.close)
+            upload = _from_form(form, labeled)
+        elif kind == "application/json":
+            upload = await _from_json(await request.body(), LearnBody if labeled else PredictBody)
+        elif labeled:
+            raise ProblemError(415, "unsupported_media_type", "send multipart/form-data or application/json")
+        else:
+            upload = Upload([Image(io.BytesIO(await request.body()))])
+        check_count(len(upload.images), settings, "images")
+        yield upload
+
+
+def check_count(count: int, settings: ServerSettings, noun: str) -> None:
+    if not count:
+        raise ProblemError(422, f"no_{noun}", f"the request has no `{noun}`; send at least one")
+    if count > settings.max_images:
+        raise _too_many(settings, noun)
+
+
+def texts(values: Sequence[object], count: int, noun: str, settings: ServerSettings) -> tuple[str, ...]:
+    """One normalized label, or sample id, for each of `count` images."""
+    if len(values) != count:
+        detail = f"there are {count} images and {len(values)} {noun}s; give one {noun} for each image, in order"
+        first = ItemError(index=min(count, len(values)), code="count_mismatch", detail=detail)
+        raise ProblemError.of_items([first])
+    normalized, errors = [], []
+    for index, value in enumerate(values):
+        try:
+            normalized.append(normalize(value, settings.max_label_length if noun == "label" else 1024, noun))
+        except InputError as error:
+            errors.append(ItemError(index=index, code=error.code, detail=f"item {index}: {error}"))
+    if errors:
+        raise ProblemError.of_items(errors)
+    return tuple(normalized)
+
+
+def _too_many(settings: ServerSettings, noun: str) -> ProblemError:
+    return ProblemError(
+        413, "too_many_images", f"the request has more than {settings.max_images} {noun} (max_images); split it"
+    )
+
+
+async def _form(request: Request, settings: ServerSettings) -> FormData:
+    try:
+        return await request.form(max_files=settings.max_images, max_fields=4 * settings.max_images)
+    except HTTPException as error:
+        if error.detail.startswith("Too many"):
+            raise _too_many(settings, "images") from error
+        raise ProblemError(422, "invalid_multipart", f"the multipart body cannot be read: {error.detail}") from error
+
+
+def _from_form(form: FormData, labeled: bool) -> Upload:
+    names = (LearnBody if labeled else PredictBody).model_fields
+    if unknown := [name for name in form if name not in names]:
+        raise ProblemError(422, "unknown_field", f"the form has a field {unknown[0][:64]!r}; use {', '.join(names)}")
+    parts = form.getlist("images")
+    if text_parts := [index for index, part in enumerate(parts) if not isinstance(part, UploadFile)]:
+        detail = f"image {text_parts[0]} is a text field; send it as a file, as in curl -F images=@photo.jpg"
+        raise ProblemError.of_items([ItemError(index=text_parts[0], code="not_a_file", detail=detail)])
+    images = [Image(part.file, part.filename) for part in parts if isinstance(part, UploadFile)]
+    return Upload(images, form.getlist("labels"), form.getlist("sample_ids") or None)
+
+
+async def _from_json(data: bytes, schema: type[PredictBody]) -> Upload:
+    try:
+        parse = schema.model_validate_json
+        body = parse(data) if len(data) < _INLINE_JSON_BYTES else await run_in_threadpool(parse, data)
+    except ValidationError as error:
+        raise ProblemError.of_validation(error.errors(include_input=False)) from error
+    images = [Image(text) for text in body.images]
+    return Upload(images, body.labels, body.sample_ids) if isinstance(body, LearnBody) else Upload(images)
+
+
+def documented(labeled: bool) -> dict[str, Any]:
+    """The OpenAPI request body, which FastAPI cannot infer since the routes read it themselves."""
+    schema = (LearnBody if labeled else PredictBody).model_json_schema()
+    binary = {"type": "string", "format": "binary"}
+    fields = {
+        name: {"type": "array", "items": binary if name == "images" else {"type": "string"}}
+        for name in schema["properties"]
+    }
+    content = {
+        "multipart/form-data": {"schema": {"type": "object", "properties": fields, "required": schema["required"]}},
+        "application/json": {"schema": schema},
+    }
+    raw = {} if labeled else {"application/octet-stream": {"schema": binary}}
+    return {"requestBody": {"required": True, "content": content | raw}}

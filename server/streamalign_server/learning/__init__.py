@@ -1,0 +1,1 @@
+"""The one writer: applies the log, checkpoints and publishes."""

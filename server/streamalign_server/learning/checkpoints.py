@@ -1,0 +1,76 @@
+"""Checkpoints: all state at one log position. Older ones are kept for when the newest is damaged."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from streamalign import storage
+from streamalign.errors import StorageError
+from streamalign.learning.engine import Engine
+from streamalign.learning.state import State
+from streamalign_server.datadir import Identity
+from streamalign_server.errors import LogError
+from streamalign_server.learning.shelves import Shelf
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SavedSnapshot:
+    name: str
+    version: int
+    samples: int
+    periodic: bool
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """There is no random state: the only random draw, the adapter's start, comes from the seed."""
+
+    model_id: str
+    state: State
+    snapshots: tuple[SavedSnapshot, ...] = ()
+    dropped: tuple[tuple[int, ...], ...] = ()  # (snapshot's version, version at which it was dropped)
+    recent_accuracy: float | None = None
+
+    @property
+    def version(self) -> int:
+        return self.state.version
+
+
+def seed(shelf: Shelf, identity: Identity, state: State) -> None:
+    """Make a learned state version 0 of a new model."""
+    state = replace(state, version=0, barrier=0, ledger=state.ledger.backdated(state.version + 1))
+    shelf.write("checkpoints", 0, storage.dumps(Checkpoint(identity.model_id, state)))
+
+
+def load_newest(shelf: Shelf, identity: Identity, engine: Engine) -> Checkpoint:
+    for version in reversed(shelf.versions("checkpoints")):
+        name = shelf.name("checkpoints", version)
+        try:
+            checkpoint = storage.loads(Checkpoint, shelf.read("checkpoints", version), name)
+        except StorageError as error:
+            if isinstance(error, storage.NewerFormatError):
+                raise LogError(str(error)) from error
+            logger.error("%s. It is set aside; the log is replayed from the checkpoint before it.", error)
+            shelf.remove("checkpoints", version, damaged=True)
+            continue
+        if checkpoint.model_id != identity.model_id:
+            raise LogError(f"{name} belongs to model {checkpoint.model_id}, not {identity.model_id}")
+        return replace(checkpoint, state=engine.adopt(checkpoint.state))
+    if identity.seeded:
+        raise LogError("this model began from an export or a rebuild, and no readable checkpoint of it is here")
+    return Checkpoint(identity.model_id, engine.start())
+
+
+def save(shelf: Shelf, checkpoint: Checkpoint, keep: int) -> tuple[Checkpoint, int]:
+    """Write, then remove what is no longer needed. Also returns the version that a replay may still start from."""
+    shelf.write("checkpoints", checkpoint.version, storage.dumps(checkpoint))
+    versions = shelf.versions("checkpoints")
+    for version in versions[:-keep]:
+        shelf.remove("checkpoints", version)
+    oldest = versions[-keep] if len(versions) >= keep else 0
+    # A replay may restore a snapshot that was dropped later, so its file outlives it.
+    for version, dropped_at in checkpoint.dropped:
+        if dropped_at <= oldest:
+            shelf.remove("snapshots", version)
+    return replace(checkpoint, dropped=tuple(each for each in checkpoint.dropped if each[1] > oldest)), oldest

@@ -1,0 +1,116 @@
+"""The log as the learner sees it: read in order, count attempts, report, trim. Every write is fenced."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamalign_server.errors import LogError
+from streamalign_server.log.connection import Redis
+from streamalign_server.log.lease import Lease
+from streamalign_server.log.log import Log, Record
+from streamalign_server.settings import ServerSettings
+
+_BLOCK_MS = 250
+
+
+@dataclass(frozen=True)
+class Delivery:
+    version: int
+    kind: str
+    data: bytes
+    record: Record  # the report so far: queued, or the verdict of an earlier run
+    is_replay: bool
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: int
+    size: int
+    record: Record
+    failed_batch: bytes | None = None
+
+
+class Consumer:
+    def __init__(self, log: Log, lease: Lease, settings: ServerSettings) -> None:
+        self._log, self._lease, self._settings = log, lease, settings
+        self._client, self._key = log.client, log.key
+
+    def read(self, after: int) -> Delivery | None:
+        """The next entry, or None after a short wait."""
+        self._log.reached(after)
+        position = self._log.position()
+        self._lease.check()
+        if position.head == after:
+            self._client.xread({self._key("log"): f"{after}-0"}, count=1, block=_BLOCK_MS)
+            position = self._log.position()
+            if position.head == after:
+                return None
+        version = after + 1
+        entries = self._client.xrange(self._key("log"), f"{version}-0", count=1)
+        found = int(entries[0][0].split(b"-")[0]) if entries else position.head + 1
+        if found != version:
+            self._lease.check()  # a successor trims what this learner has yet to read
+            raise LogError(
+                f"the log has a gap: versions {version} to {found - 1} are in neither Redis nor a readable checkpoint. "
+                "They were trimmed or evicted, or this is not the data directory that learned them"
+            )
+        fields, record = entries[0][1], self._log.report(version) or {}
+        kind, is_replay = fields[b"kind"].decode(), version <= position.done
+        return Delivery(version, kind, fields[b"entry"], record, is_replay, version == position.head)
+
+    def attempts(self, version: int) -> int | None:
+        """Attempts that ended in a crash. None if an earlier run got past this entry."""
+        at, count = map(int, (self._client.hget(self._key("meta"), "attempt") or b"0:0").split(b":"))
+        return None if at > version else count if at == version else 0
+
+    def note(self, **fields: str) -> None:
+        """Set the learner's notes in `meta`; an empty one is removed."""
+        with self._lease.fenced() as transaction:
+            for name, value in fields.items():
+                if value:
+                    transaction.hset(self._key("meta"), name, value)
+                else:
+                    transaction.hdel(self._key("meta"), name)
+
+    def report(self, outcomes: Sequence[Outcome], version: int, snapshot: bytes | None) -> None:
+        """Reports and snapshot appear together, so whoever sees `applied` can predict with it."""
+        done = self._log.position().done
+        fresh = [outcome for outcome in outcomes if outcome.version > done]  # a lost reply must not count twice
+        with self._lease.fenced() as transaction:
+            for outcome in fresh:
+                transaction.hset(self._key("reports"), outcome.version, json.dumps(outcome.record))
+                if outcome.record["status"] == "failed":
+                    transaction.zadd(self._key("failed"), {outcome.version: outcome.version})
+                if outcome.failed_batch:
+                    transaction.hset(self._key("failed_batches"), outcome.version, outcome.failed_batch)
+                    transaction.hincrby(self._key("meta"), "failures", 1)
+            if fresh:
+                transaction.hset(self._key("meta"), "done", version)
+                transaction.hincrby(self._key("meta"), "queued_bytes", -sum(outcome.size for outcome in fresh))
+            if snapshot:
+                transaction.set(self._key("snapshot"), snapshot)
+                transaction.hset(self._key("meta"), "published", version)
+
+    def trim(self, newest_checkpoint: int, oldest_checkpoint: int) -> None:
+        """Drop what no replay can need. Verdicts are part of a replay, so reports outlive their entries."""
+        expired = int(self._client.hget(self._key("meta"), "expired") or 0)
+        expire = min(oldest_checkpoint, newest_checkpoint - self._settings.report_window)
+        kept = sorted(map(int, self._client.hkeys(self._key("failed_batches"))))
+        with self._lease.fenced() as transaction:
+            transaction.xtrim(self._key("log"), minid=f"{oldest_checkpoint + 1}-0", approximate=False)
+            notes = {"checkpoint_version": newest_checkpoint, "checkpoint_time": time.time()}
+            transaction.hset(self._key("meta"), mapping=notes)
+            if surplus := kept[: -self._settings.failed_kept]:
+                transaction.hdel(self._key("failed_batches"), *surplus)
+            if expire > expired:
+                self._expire(transaction, range(expired + 1, expire + 1))
+
+    def _expire(self, transaction: Redis, versions: range) -> None:
+        if keys := [key for key in self._client.hmget(self._key("keys_by_version"), list(versions)) if key]:
+            transaction.hdel(self._key("keys"), *keys)
+        for name in ("reports", "keys_by_version", "failed_batches"):
+            transaction.hdel(self._key(name), *versions)
+        transaction.zremrangebyscore(self._key("failed"), 0, versions[-1])
+        transaction.hset(self._key("meta"), "expired", versions[-1])

@@ -1,0 +1,73 @@
+"""The right to be the one learner. `lease` expires when its holder falls silent; `fence` names who may write."""
+
+import contextlib
+import threading
+import uuid
+from collections.abc import Iterator
+
+import redis
+
+from streamalign_server.errors import LeaseLostError
+from streamalign_server.log.connection import Redis
+from streamalign_server.log.log import Log
+
+_ACQUIRE = """
+local holder = redis.call('GET', KEYS[1])
+if holder and holder ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
+redis.call('SET', KEYS[2], ARGV[2])
+return 1
+"""
+_RENEW = "if redis.call('GET', KEYS[2]) == ARGV[2] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3]) end"
+_RELEASE = "if redis.call('GET', KEYS[2]) == ARGV[2] then redis.call('DEL', KEYS[1], KEYS[2]) end"
+
+
+class Lease:
+    """`holder` names a data directory. Whoever has its lock takes over from the last process there at once."""
+
+    def __init__(self, log: Log, holder: str, seconds: float) -> None:
+        self._log, self._holder, self._seconds, self._token = log, holder, seconds, ""
+
+    def acquire(self) -> bool:
+        self._log.position()
+        self._token = uuid.uuid4().hex
+        return bool(self._run(_ACQUIRE))
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """Renew in the background, and release at the end."""
+        ended = threading.Event()
+
+        def renew() -> None:
+            while not ended.wait(self._seconds / 5):
+                with contextlib.suppress(redis.RedisError):
+                    self._run(_RENEW)
+
+        thread = threading.Thread(target=renew, name="lease", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            with contextlib.suppress(redis.RedisError):
+                self._run(_RELEASE)
+
+    def check(self, client: Redis = None) -> None:
+        if (client or self._log.client).get(self._log.key("fence")) != self._token.encode():
+            self._log.position()  # a flush looks like a takeover, but has its own message
+            raise LeaseLostError("another learner has taken over")
+
+    @contextlib.contextmanager
+    def fenced(self) -> Iterator[Redis]:
+        """A transaction that Redis runs only if this is still the learner at that very moment."""
+        with self._log.client.pipeline() as transaction:
+            transaction.watch(self._log.key("fence"))
+            self.check(transaction)
+            transaction.multi()
+            yield transaction
+            transaction.execute()
+
+    def _run(self, script: str) -> object:
+        keys = (self._log.key("lease"), self._log.key("fence"))
+        return self._log.client.eval(script, 2, *keys, self._holder, self._token, int(1000 * self._seconds))

@@ -1,0 +1,194 @@
+"""The log as its clients see it: append once, and read what became of an entry.
+
+Keys under `streamalign:{name}:`
+  log        stream of entries; entry v has the id `v-0`
+  meta       identity, head (last accepted version), done (last reported), queued_bytes and the learner's notes
+  reports    version → report
+  keys       idempotency key → version and content digest; `keys_by_version` lets them expire
+  failed     versions that failed; `failed_batches` keeps their entries
+  snapshot   the latest published snapshot
+"""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from streamalign import storage
+from streamalign_server.datadir import Identity
+from streamalign_server.errors import KeyReusedError, LogError, OverloadedError
+from streamalign_server.log.connection import Redis
+from streamalign_server.log.entries import Entry, Learn, kind_of
+
+Record = dict[str, Any]
+
+# XADD is the first write and the only one that can fail, so a failed script leaves nothing behind.
+_APPEND = """
+local log, meta, reports, keys, keys_by_version = unpack(KEYS)
+local model_id, floor, limit, key, digest, kind, entry, report = unpack(ARGV)
+local state = redis.call('HMGET', meta, 'model_id', 'head', 'queued_bytes', 'fault')
+if state[1] ~= model_id or tonumber(state[2]) < tonumber(floor) then return {'changed'} end
+local known = key ~= '' and redis.call('HGET', keys, key)
+if known then return {'known', known} end
+if state[4] then return {'fault', state[4]} end
+local queued = tonumber(state[3])
+if queued > 0 and queued + #entry > tonumber(limit) then return {'full'} end
+local version = string.format('%d', state[2] + 1)
+redis.call('XADD', log, version .. '-0', 'kind', kind, 'entry', entry)
+redis.call('HSET', meta, 'head', version)
+redis.call('HINCRBY', meta, 'queued_bytes', #entry)
+redis.call('HSET', reports, version, report)
+if key ~= '' then
+  redis.call('HSET', keys, key, version .. ':' .. digest)
+  redis.call('HSET', keys_by_version, version, key)
+end
+return {'added', version}
+"""
+_CREATE = "if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
+
+
+@dataclass(frozen=True)
+class Position:
+    head: int
+    done: int
+    queued_bytes: int
+    published: int
+    failures: int
+    checkpoint_version: int
+    checkpoint_time: float
+    fault: str  # why the learner cannot go on at all
+    trouble: str  # what the learner is retrying
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What makes a request the same when it comes again."""
+
+    key: str
+    digest: str
+
+    @classmethod
+    def of(cls, key: str, *content: object) -> "Ticket":
+        return cls(_hash(key), _hash(json.dumps(content)))
+
+
+class Keyspace:
+    def __init__(self, client: Redis, name: str) -> None:
+        self.client, self.name = client, name
+
+    def key(self, suffix: str) -> str:
+        return f"streamalign:{self.name}:{suffix}"
+
+    def identity(self) -> Identity | None:
+        stored = self.client.hget(self.key("meta"), "identity")
+        return Identity.model_validate_json(stored) if stored else None
+
+    def create(self, identity: Identity, version: int = 0) -> Identity:
+        """Start a log after `version`, unless one exists. Returns the identity of the one that does now."""
+        fields = {"identity": identity.model_dump_json(), "model_id": identity.model_id, "queued_bytes": 0}
+        pairs = [
+            part for pair in (fields | dict.fromkeys(("head", "done", "expired"), version)).items() for part in pair
+        ]
+        self.client.eval(_CREATE, 1, self.key("meta"), *pairs)
+        return self.identity() or identity
+
+
+class Log:
+    def __init__(self, keyspace: Keyspace, model_id: str) -> None:
+        self.client, self.key, self.name, self.model_id = keyspace.client, keyspace.key, keyspace.name, model_id
+        self.floor = 0  # a version that the log is known to have reached
+        self._append = self.client.register_script(_APPEND)
+
+    def position(self) -> Position:
+        floor = self.floor
+        meta = {name.decode(): value.decode() for name, value in self.client.hgetall(self.key("meta")).items()}
+        if "model_id" not in meta:
+            raise LogError(
+                f"Redis has no log named {self.name!r} any more: it was flushed, or restarted without its data"
+            )
+        if meta["model_id"] != self.model_id:
+            raise LogError(f"the log {self.name!r} in Redis belongs to model {meta['model_id']}, not {self.model_id}")
+        if int(meta["head"]) < floor:
+            raise LogError(
+                f"the log ends at version {meta['head']} but had reached {floor}: Redis lost acknowledged writes"
+            )
+        self.reached(int(meta["head"]))
+        return Position(
+            head=int(meta["head"]),
+            done=int(meta["done"]),
+            queued_bytes=int(meta["queued_bytes"]),
+            published=int(meta.get("published", -1)),
+            failures=int(meta.get("failures", 0)),
+            checkpoint_version=int(meta.get("checkpoint_version", 0)),
+            checkpoint_time=float(meta.get("checkpoint_time", 0)),
+            fault=meta.get("fault", ""),
+            trouble=meta.get("trouble", ""),
+        )
+
+    def reached(self, version: int) -> None:
+        self.floor = max(self.floor, version)
+
+    def append(self, entry: Entry, ticket: Ticket | None, max_queued_bytes: int) -> tuple[int, bool]:
+        """The entry's version, and whether it was there already. Entry and key are written in one atomic step."""
+        report = json.dumps(queued(entry) | {"accepted": time.time()})
+        key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
+        outcome, *rest = self._append(
+            [self.key(name) for name in ("log", "meta", "reports", "keys", "keys_by_version")],
+            [self.model_id, self.floor, max_queued_bytes, key, digest, kind_of(entry), storage.dumps(entry), report],
+        )
+        if outcome == b"added":
+            self.reached(int(rest[0]))
+            return int(rest[0]), False
+        if outcome == b"known":
+            return _version_for(rest[0], digest), True
+        if outcome == b"full":
+            raise queue_full(max_queued_bytes)
+        raise LogError(self.position().fault or "the log changed during the request")
+
+    def find(self, ticket: Ticket) -> int | None:
+        known = self.client.hget(self.key("keys"), ticket.key)
+        return _version_for(known, ticket.digest) if known else None
+
+    def report(self, version: int) -> Record | None:
+        stored = self.client.hget(self.key("reports"), version)
+        return {"version": version, **json.loads(stored)} if stored else None
+
+    def reports(self, status: str | None, limit: int) -> list[Record]:
+        """The latest first."""
+        position = self.position()
+        last, first = (
+            position.done if status == "applied" else position.head,
+            position.done if status == "queued" else 0,
+        )
+        versions = list(range(last, max(first, last - limit), -1))
+        if status == "failed":
+            versions = [int(each) for each in self.client.zrevrange(self.key("failed"), 0, limit - 1)]
+        stored = self.client.hmget(self.key("reports"), versions) if versions else []
+        found = [{"version": at, **json.loads(each)} for at, each in zip(versions, stored, strict=True) if each]
+        return [each for each in found if status in (None, each["status"])]
+
+    def failed_batch(self, version: int) -> Learn | None:
+        stored = self.client.hget(self.key("failed_batches"), version)
+        return storage.loads(Learn, stored, f"the batch of version {version}") if stored else None
+
+
+def queued(entry: Entry) -> Record:
+    return {"kind": kind_of(entry), "status": "queued", "samples": len(entry.labels) if isinstance(entry, Learn) else 0}
+
+
+def queue_full(limit: int) -> OverloadedError:
+    return OverloadedError(
+        f"the batches waiting to be learned fill max_queued_bytes ({limit:,}); send this again later"
+    )
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def _version_for(known: bytes, digest: str) -> int:
+    version, _, stored = known.decode().partition(":")
+    if stored != digest:
+        raise KeyReusedError(f"this Idempotency-Key was used for other content, at version {version}; use a new key")
+    return int(version)

@@ -1,0 +1,129 @@
+"""Opens a model: finds its identity in the data directory and Redis, and checks that the two agree."""
+
+import contextlib
+import logging
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from streamalign.backbones.hardware import pick_device
+from streamalign.bundle import Bundle, read_manifest
+from streamalign.errors import ConfigError
+from streamalign.export import Export
+from streamalign.learning.config import LearningConfig
+from streamalign.learning.engine import Engine
+from streamalign_server.archive import Archive
+from streamalign_server.board import Board
+from streamalign_server.datadir import DataDir, Identity
+from streamalign_server.errors import LogError
+from streamalign_server.learning import checkpoints
+from streamalign_server.learning.shelves import DiskShelf, RedisShelf, Shelf
+from streamalign_server.log.connection import check_durability, connect
+from streamalign_server.log.embedded import embedded_redis
+from streamalign_server.log.lease import Lease
+from streamalign_server.log.log import Keyspace, Log
+from streamalign_server.settings import ServerSettings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: ServerSettings
+    identity: Identity
+    engine: Engine
+    board: Board
+    log: Log
+    lease: Lease
+    disk: DiskShelf
+    shelf: Shelf  # where this role keeps checkpoints
+    other_shelf: Shelf
+    archive: Archive | None
+    warnings: list[str]
+
+
+@contextlib.contextmanager
+def open_model(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Model]:
+    """`asked` holds the learning settings that were given explicitly. An API replica touches no disk."""
+    device = pick_device(settings.device)
+    with contextlib.ExitStack() as stack:
+        folder = None if settings.role == "api" else stack.enter_context(DataDir(settings.data_dir).locked())
+        url = settings.redis_url
+        if folder and not url:
+            url = f"unix://{quote(str(stack.enter_context(embedded_redis(folder.redis)).socket_path))}"
+        client = stack.enter_context(connect(url or ""))
+        warnings = check_durability(client)
+        for warning in warnings:
+            logger.warning(warning)
+        if folder and settings.from_export:
+            _import(folder, Export.read(settings.from_export))
+        keyspace = Keyspace(client, settings.name)
+        identity, engine = _resolve(
+            settings, asked, folder, keyspace, lambda bundle, config: Engine(bundle, config, device)
+        )
+
+        log, disk = Log(keyspace, identity.model_id), DiskShelf(settings.data_dir)
+        lease = Lease(log, f"{socket.gethostname()}:{settings.data_dir.resolve()}", settings.lease_seconds)
+        shelves: list[Shelf] = [disk, RedisShelf(log, lease)]
+        shelf, other = shelves if settings.role == "all" else shelves[::-1]
+        archive = None
+        if folder and (settings.archive or folder.archive.exists()):
+            archive = stack.enter_context(contextlib.closing(Archive(folder.archive)))
+        yield Model(settings, identity, engine, Board(engine), log, lease, disk, shelf, other, archive, warnings)
+
+
+def _import(folder: DataDir, export: Export) -> None:
+    if folder.identity()[0]:
+        raise ConfigError(f"{folder.path} holds a model already; drop --from-export, or pick an empty --data-dir")
+    identity = Identity.new(export.bundle, export.config, seeded=True)
+    checkpoints.seed(DiskShelf(folder.path), identity, export.state)
+    folder.keep(identity, export.bundle, has_log=False)
+
+
+def _resolve(
+    settings: ServerSettings,
+    asked: dict[str, Any],
+    folder: DataDir | None,
+    keyspace: Keyspace,
+    build: Callable[[Bundle, LearningConfig], Engine],
+) -> tuple[Identity, Engine]:
+    stored, has_log = folder.identity() if folder else (None, False)
+    if folder and stored:
+        stored.check(
+            read_manifest(settings.bundle).id if settings.bundle else stored.bundle_id, asked, str(folder.path)
+        )
+        engine = build(folder.bundle(), stored.learning)
+        _attach(stored, has_log, folder, keyspace, settings.new_log)
+        if not has_log:
+            folder.keep(stored, engine.bundle, has_log=True)
+        return stored, engine
+
+    bundle = Bundle.load(settings.bundle) if settings.bundle else Bundle.default()
+    identity = keyspace.identity() or Identity.new(bundle, LearningConfig(**asked))
+    identity.check(bundle.manifest.id, asked, f"Redis under the name {keyspace.name!r}")
+    engine = build(bundle, identity.learning)  # before anything is stored, since it may refuse the settings
+    if keyspace.create(identity) != identity:  # another process was first
+        return _resolve(settings, asked, folder, keyspace, build)
+    if folder:
+        folder.keep(identity, bundle, has_log=True)
+    return identity, engine
+
+
+def _attach(identity: Identity, has_log: bool, folder: DataDir, keyspace: Keyspace, new_log: bool) -> None:
+    found = keyspace.identity()
+    if found is None:
+        version = max(DiskShelf(folder.path).versions("checkpoints"), default=0)
+        if has_log and not new_log:
+            raise LogError(
+                f"Redis has no log named {keyspace.name!r} for the model in {folder.path}: it was flushed, or it is "
+                f"another Redis. Point --redis-url and --name at the right one, or pass --new-log once to go on from "
+                f"the checkpoint at version {version}, without any batch acknowledged after it"
+            )
+        found = keyspace.create(identity, version)
+    if found.model_id != identity.model_id:
+        raise LogError(
+            f"the log {keyspace.name!r} in Redis belongs to model {found.model_id}, but {folder.path} holds model "
+            f"{identity.model_id}; use the matching --data-dir, or another --name or --redis-url"
+        )

@@ -1,0 +1,41 @@
+"""The learner's own figures, which travel with each snapshot so that every replica shows the same."""
+
+from dataclasses import dataclass, field
+
+from streamalign.learning.alignment import distances_from_prior
+from streamalign.learning.engine import Engine
+from streamalign_server.learning.checkpoints import Checkpoint
+
+WORST_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Health:
+    recent_accuracy: float | None = None
+    losses: dict[str, float] = field(default_factory=dict)
+    geometry: dict[str, float] = field(default_factory=dict)
+    feature_shift: float | None = None
+    audited: int = 0
+    held_out_accuracy: dict[str, float] = field(default_factory=dict)
+    worst_classes: dict[str, float] = field(default_factory=dict)
+
+
+def health_of(model: Checkpoint, engine: Engine) -> Health:
+    adaptation, audit = model.state.adaptation, model.state.audit
+    losses, geometry, accuracy, worst = {}, {}, {}, {}
+    if adaptation and adaptation.steps:
+        losses = {
+            "classification": adaptation.classification_loss or 0,
+            "contrastive": adaptation.contrastive_loss or 0,
+        }
+        before, after = distances_from_prior(adaptation.geometry, engine.trainer.prior, engine.config.alpha)
+        geometry = {"before": before, "after": after}
+    if audit:
+        accuracy = {"memory": audit.memory_accuracy, "adapted": audit.adapted_accuracy, "mix": audit.mix_accuracy}
+        ranked = audit.recalls.nan_to_num(2).argsort(stable=True)[:WORST_CLASSES].tolist()
+        labels = model.state.classes.labels
+        worst = {
+            label: float(audit.recalls[id_]) for id_ in ranked if (label := labels[id_]) and audit.recalls[id_] <= 1
+        }
+    shift = adaptation.feature_shift if adaptation else None
+    return Health(model.recent_accuracy, losses, geometry, shift, audit.samples if audit else 0, accuracy, worst)

@@ -1,0 +1,104 @@
+"""Prometheus metrics. Figures about the model are the same on every replica; those about traffic are each one's own."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import redis
+import torch
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from streamalign_server.board import Published
+from streamalign_server.errors import LogError
+from streamalign_server.model import Model
+from streamalign_server.monitoring.traffic import Traffic
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+
+class Metrics(Collector):
+    def __init__(self, model: Model, traffic: Traffic, is_leading: Callable[[], bool]) -> None:
+        self._model, self._traffic, self._is_leading = model, traffic, is_leading
+        self.registry = registry = CollectorRegistry()
+        self.requests = Counter("streamalign_requests", "HTTP requests.", ["route", "status"], registry=registry)
+        self.latency = Histogram(
+            "streamalign_request_duration_seconds", "Time to answer.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self.batch_size = Histogram(
+            "streamalign_batch_images",
+            "Images in a batch that was predicted, or accepted for learning.",
+            ["kind"],
+            buckets=[1 << power for power in range(9)],
+            registry=registry,
+        )
+        ProcessCollector(namespace="streamalign", registry=registry)
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        device, serving = self._model.engine.backbone.device, self._model.board.serving
+        reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
+        yield _gauge("gpu_memory_bytes", "GPU memory that PyTorch holds; 0 on a CPU.", reserved)
+        yield _gauge("learner_leading", "1 on the process that is learning.", self._is_leading())
+        yield _gauge("problems", "Faults that GET /model names under problems.", len(self._model.board.problems))
+        yield from self._log()
+        if serving:
+            yield from _learning(serving.published)
+            drift = self._traffic.drift(serving.published.snapshot)
+            yield _gauge("drift_score", "Traffic against what was learned; above 1 is drift.", drift.score)
+            yield _gauge("class_shift", "Predicted against learned class mix, from 0 to 1.", drift.class_shift)
+            yield _gauge("unknown_ratio", "Share of recent predictions flagged unknown.", drift.unknown_rate)
+            yield _gauge("confidence_ratio", "Mean confidence of recent predictions.", drift.mean_confidence)
+
+    def _log(self) -> Iterator[Metric]:
+        log, up = self._model.log, "1 while Redis answers and holds this model's log."
+        try:
+            position = log.position()
+            oldest = log.report(position.done + 1)
+        except (redis.RedisError, LogError):
+            yield _gauge("log_up", up, 0)
+            return
+        now, capacity = time.time(), self._model.settings.max_queued_bytes
+        unsaved = position.done > position.checkpoint_version and position.checkpoint_time
+        yield _gauge("log_up", up, 1)
+        yield _gauge("accepted_version", "The last version in the log.", position.head)
+        yield _gauge("queue_entries", "Entries accepted and not yet applied.", position.head - position.done)
+        yield _gauge("queue_fill_ratio", "Queued bytes over max_queued_bytes.", position.queued_bytes / capacity)
+        yield _gauge("queue_lag_seconds", "Age of the oldest queued entry.", now - oldest["accepted"] if oldest else 0)
+        yield _gauge(
+            "replica_lag_versions",
+            "Versions applied but not yet served here.",
+            max(position.done - self._model.board.version, 0),
+        )
+        yield _gauge(
+            "checkpoint_age_seconds",
+            "Age of the last checkpoint while there are newer updates; otherwise 0.",
+            now - position.checkpoint_time if unsaved else 0,
+        )
+        yield CounterMetricFamily("streamalign_failed_updates", "Batches marked failed.", position.failures)
+
+
+def _learning(published: Published) -> Iterator[Metric]:
+    snapshot, health = published.snapshot, published.health
+    mix = dict(zip(("memory", "adapted"), snapshot.weights, strict=True))
+    yield _gauge("model_version", "The version served.", snapshot.version)
+    yield _gauge("classes", "Classes known.", len(snapshot.labels))
+    yield _gauge("samples", "Samples learned.", int(snapshot.memory.seen.sum()))
+    yield _gauge("accuracy_before_ratio", "Recent accuracy on batches before learning them.", health.recent_accuracy)
+    yield _gauges("loss", "Losses of the last gradient step.", "term", health.losses)
+    yield _gauges("held_out_accuracy_ratio", "Accuracy at the last audit.", "view", health.held_out_accuracy)
+    yield _gauges("mix_weight", "Weight of each view in the answer.", "view", mix)
+    yield _gauges("class_recall_ratio", "Held-out recall of the ten worst classes.", "label", health.worst_classes)
+    yield _gauges("geometry_distance", "Feature covariance against the prior's.", "alignment", health.geometry)
+    yield _gauge("feature_shift", "1 minus the cosine of adapted and frozen features.", health.feature_shift)
+
+
+def _gauge(name: str, help_: str, value: float | None) -> Metric:
+    return GaugeMetricFamily(f"streamalign_{name}", help_, None if value is None else float(value))
+
+
+def _gauges(name: str, help_: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"streamalign_{name}", help_, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,175 @@
+"""Each formula against an independent calculation in float64."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import multivariate_normal
+
+from streamalign.bundle import Prior
+from streamalign.learning.alignment import Geometry, Transport, contrastive_loss, distances_from_prior
+from streamalign.learning.carry import Carry
+from streamalign.learning.ledger import Ledger, Page
+from streamalign.learning.plda import Plda
+from streamalign.learning.statistics import Statistics
+
+WIDTH = 6
+NO_CAP = 10**9
+
+
+def shrunk(matrix, ratio):
+    return (1 - ratio) * matrix + ratio * np.trace(matrix) / len(matrix) * np.eye(len(matrix))
+
+
+def covariance(random, rank=WIDTH):
+    factor = random.normal(size=(rank, WIDTH))
+    return factor.T @ factor
+
+
+def make_prior(random):
+    parts = (random.normal(size=WIDTH), covariance(random, 3), covariance(random) / 5)
+    return Prior(*(torch.tensor(part, dtype=torch.float32) for part in parts))
+
+
+def labeled(random, count, classes=3):
+    ids = np.arange(count) % classes
+    return 40 + 3 * random.normal(size=(classes, WIDTH))[ids] + random.normal(size=(count, WIDTH)), ids
+
+
+def streamed(features, ids, cuts=(), cap=NO_CAP):
+    statistics = Statistics.empty(WIDTH)
+    for rows in np.split(np.arange(len(ids)), sorted(cuts)):
+        if len(rows):
+            statistics = statistics.added(torch.tensor(features[rows]), torch.tensor(ids[rows]), cap)
+    return statistics
+
+
+def assert_same(left, right):
+    for name, value in vars(left).items():
+        assert torch.allclose(value, getattr(right, name), atol=1e-8), name
+
+
+@given(st.integers(0, 999), st.integers(1, WIDTH))
+def test_the_transported_covariance_is_the_reference(seed, rank):
+    random = np.random.default_rng(seed)
+    prior, mean, current = make_prior(random), random.normal(size=WIDTH), covariance(random, rank)
+    geometry = Geometry(torch.tensor(mean), torch.tensor(current))
+    transport = Transport.between(geometry, prior)
+    matrix = transport.matrix.double().numpy()
+    assert np.allclose(matrix.T @ shrunk(current, 0.1) @ matrix, shrunk(prior.between.numpy(), 0.1), atol=1e-3)
+    assert np.allclose(transport(torch.tensor(mean).float()), prior.mean, atol=1e-5)
+    assert distances_from_prior(geometry, prior, alpha=1.0)[1] < 1e-4
+
+
+def test_running_geometry_is_that_of_the_mixture():
+    features = torch.tensor(labeled(np.random.default_rng(0), 40)[0])
+    geometry = Geometry.start(make_prior(np.random.default_rng(1))).toward(features[:30], 1).toward(features[30:], 0.25)
+    assert np.allclose(geometry.mean, features.mean(0))
+    assert np.allclose(geometry.covariance, np.cov(features.numpy().T, bias=True))
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=8), st.sampled_from([0.07, 0.1, 1.0]))
+def test_the_contrastive_loss_is_a_plain_double_loop(labels, temperature):
+    features, aligned = np.random.default_rng(len(labels)).normal(size=(2, len(labels), WIDTH))
+    vectors, both, losses = [row / np.linalg.norm(row) for row in (*features, *aligned)], labels * 2, []
+    for a, anchor in enumerate(vectors):
+        terms = {b: math.exp(anchor @ other / temperature) for b, other in enumerate(vectors) if b != a}
+        losses.append(np.mean([-math.log(terms[p] / sum(terms.values())) for p in terms if both[p] == both[a]]))
+    found = contrastive_loss(torch.tensor(features), torch.tensor(aligned), torch.tensor(labels), temperature)
+    assert float(found) == pytest.approx(np.mean(losses), abs=1e-9)
+
+
+@given(st.integers(0, 999), st.sets(st.integers(0, 40)))
+def test_streaming_statistics_are_a_batch_solve_in_any_order(seed, cuts):
+    random = np.random.default_rng(seed)
+    features, ids = labeled(random, 40)
+    order = random.permutation(40)
+    statistics = streamed(features[order], ids[order], cuts)
+    means = np.array([features[ids == each].mean(0) for each in range(3)])
+    assert statistics.counts.tolist() == [14, 13, 13]
+    assert np.allclose(statistics.means, means)
+    assert np.allclose(statistics.scatter, (features - means[ids]).T @ (features - means[ids]))
+
+
+def test_merging_and_leaving_out_equal_never_having_differed():
+    features, ids = labeled(np.random.default_rng(0), 30)
+    whole = streamed(features, ids)
+    assert_same(whole.merged(0, 2), streamed(features, np.where(ids == 0, 2, ids)))
+    assert_same(whole.leaving_out(torch.tensor(features[:7]), torch.tensor(ids[:7])), streamed(features[7:], ids[7:]))
+
+
+def test_a_class_at_its_cap_follows_a_change_and_leaves_others_alone():
+    random = np.random.default_rng(0)
+    features = np.concatenate([random.normal(size=(3000, WIDTH)), 10 + random.normal(size=(600, WIDTH))])
+    ids = (np.arange(3600) >= 5).astype(np.int64)
+    statistics = streamed(features, ids, range(0, 3600, 10), cap=100)
+    assert (statistics.counts.tolist(), statistics.seen.tolist()) == ([5, 100], [5, 3595])
+    assert np.allclose(statistics.means[0], features[:5].mean(0))
+    assert np.allclose(statistics.means[1], 10, atol=0.3)
+
+
+@pytest.mark.parametrize("cap", [20, NO_CAP])
+def test_taking_a_batch_out_of_the_ledger_is_exact_even_while_evidence_fades(cap):
+    features, ids = (torch.tensor(each) for each in labeled(np.random.default_rng(0), 900))
+
+    def ledger_of(versions):
+        ledger = Ledger(Statistics.empty(WIDTH), Statistics.empty(WIDTH))
+        for version in versions:
+            rows = torch.arange(10 * version, 10 * version + 10)
+            ledger = ledger.added(Page(rows, rows // 10, ids[rows], 0 * rows, features[rows]), cap, window=300)
+        return ledger
+
+    whole = ledger_of(range(90))
+    assert 300 <= sum(map(len, whole.pages)) < 600
+    edited = whole.edited(lambda page: page[page.versions != 85], cap)
+    assert_same(edited.total, ledger_of(version for version in range(90) if version != 85).total)
+
+
+def reference_scores(features, ids, prior, queries):
+    """The two-covariance model in the original space, with no change of basis."""
+    classes = np.unique(ids)
+    means = np.array([features[ids == each].mean(0) for each in classes])
+    scatter = (features - means[ids]).T @ (features - means[ids])
+    within = shrunk((scatter + 100 * prior.within.double().numpy()) / (len(ids) - len(classes) + 100), 0.1)
+    between, centre, columns = shrunk(prior.between.double().numpy(), 0.3), means.mean(0), []
+    for count, mean in zip([*np.bincount(ids), 0], [*means, centre], strict=True):
+        doubt = np.linalg.inv(np.linalg.inv(between) + count * np.linalg.inv(within))
+        expected = centre + doubt @ (count * np.linalg.solve(within, mean - centre))
+        columns.append(multivariate_normal(expected, within + doubt).logpdf(queries))
+    return np.array(columns).T
+
+
+def test_the_memory_gives_the_log_densities_of_the_model():
+    random = np.random.default_rng(0)
+    prior, (features, ids) = make_prior(random), labeled(random, 23)
+    plda = Plda.solve(streamed(features[:13], ids[:13]), torch.arange(3), prior)
+    found = plda.scores(plda.project(torch.tensor(features[13:]).float())).numpy()
+    expected = reference_scores(features[:13], ids[:13], prior, features[13:])
+    assert np.allclose(found - found[0, 0], expected - expected[0, 0], rtol=1e-3, atol=1e-2)
+
+
+def test_left_out_scores_match_a_memory_that_never_saw_the_sample():
+    random = np.random.default_rng(0)
+    prior, (features, ids) = make_prior(random), labeled(random, 120, classes=40)
+    plda = Plda.solve(streamed(features, ids), torch.arange(40), prior)
+    points, rows = plda.project(torch.tensor(features[:10]).float()), np.arange(10)
+    others = [reference_scores(np.delete(features, at, 0), np.delete(ids, at), prior, features[at]) for at in rows]
+    expected = np.array([scores[-1] - scores[at] for at, scores in enumerate(others)])
+
+    def error(scores):
+        return np.abs((scores[:, -1] - scores[rows, rows]).numpy() - expected).mean()
+
+    assert error(plda.scores_left_out(points, torch.tensor(ids[:10]))) < 0.15 * error(plda.scores(points))
+
+
+def test_the_memory_is_carried_through_a_change_of_the_features():
+    random = np.random.default_rng(0)
+    prior, (frozen, ids) = make_prior(random), labeled(random, 6000, classes=12)
+    adapted = torch.tensor(frozen @ np.linalg.qr(random.normal(size=(WIDTH, WIDTH)))[0] + 5).float()
+    statistics, paired = streamed(frozen, ids), ids < 10  # two classes are never seen in the adapted view
+    carry = Carry.fit(torch.tensor(frozen[paired]), adapted[paired], torch.tensor(ids[paired]), statistics, prior)
+    answers = carry.head(statistics, torch.arange(12))(adapted[~paired]).argmax(1)
+    assert (answers.numpy() == ids[~paired]).mean() > 0.9

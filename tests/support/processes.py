@@ -1,0 +1,165 @@
+"""Real server and Redis processes on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import httpx
+import psutil
+import redis
+
+from streamalign_client import Client
+from streamalign_server.log.embedded import binaries
+
+COMMAND = [sys.executable, "-m", "streamalign_cli"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=60):
+    """Poll until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.03)
+    return result
+
+
+def environment(**settings):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("STREAMALIGN_")}
+    return clean | {f"STREAMALIGN_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
+
+
+def command(*arguments, env=None):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=environment() | (env or {})
+    )
+
+
+def write_config(path, **tables):
+    lines = [
+        f"[{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+        for name, table in tables.items()
+    ]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Server:
+    """`streamalign serve`, with its settings given as variables."""
+
+    def __init__(self, folder, learning=None, *, program=COMMAND, env=None, key=None, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.program, self.env, self.port = folder, program, env or {}, free_port()
+        config = write_config(folder / "config.toml", learning=learning or {})
+        self.settings = {"data_dir": folder / "data", "port": self.port, "config": config} | settings
+        self.data_dir, self.url = self.settings["data_dir"], f"http://127.0.0.1:{self.port}"
+        self.client = Client(self.url, key=key, retry_seconds=60)
+        self.http = httpx.Client(base_url=self.url, timeout=60)
+        self.process, self.descendants = None, []
+
+    def launch(self, **settings):
+        with (self.folder / "output.log").open("ab") as output:
+            env = environment(**self.settings | settings) | self.env
+            self.process = subprocess.Popen(
+                [*self.program, "serve"], env=env, stdout=output, stderr=output, cwd=self.folder
+            )
+        return self
+
+    def start(self, **settings):
+        return self.launch(**settings).wait()
+
+    def wait(self, route="/readyz"):
+        def answers():
+            assert self.process.poll() is None, self.output
+            with contextlib.suppress(httpx.TransportError):
+                return self.http.get(route).is_success
+
+        until(answers, 180)
+        return self
+
+    def refusal(self, **settings):
+        """The message of a start that must fail."""
+        assert self.launch(**settings).process.wait(120) == 1
+        return self.output.splitlines()[-1]
+
+    @property
+    def output(self):
+        return (self.folder / "output.log").read_text()
+
+    def children(self):
+        found = psutil.Process(self.process.pid).children(recursive=True)
+        self.descendants += found
+        return found
+
+    def embedded_redis(self):
+        return next(
+            (child for child in self.children() if not is_gone(child) and child.name().endswith("-server")), None
+        )
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            self.children()
+            self.process.send_signal(how)
+            self.process.send_signal(signal.SIGCONT)
+        return self.process and self.process.wait(60)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def close(self):
+        self.kill()
+        self.client.close()
+        self.http.close()
+
+
+class RedisServer:
+    def __init__(self, folder, *options, binary=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        self.command = [
+            binary or binaries()[0],
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--dir",
+            str(folder),
+            *durable,
+            *options,
+        ]
+        self.client = redis.Redis.from_url(self.url)
+
+    def start(self):
+        def answers():
+            with contextlib.suppress(redis.ConnectionError):
+                return self.client.ping()
+
+        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL)
+        until(answers)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def close(self):
+        self.kill()
+        self.client.close()

@@ -11,6 +11,8 @@ from PIL import Image, ImageEnhance, ImageFilter
 from sklearn.metrics import roc_auc_score
 
 from bench.common import emit, engine_for, features_of, frozen, load, select, some_classes, teach
+from streamalign import storage
+from streamalign.export import Export
 from streamalign.evaluation.replay import ordered
 from streamalign.images import decode
 from streamalign.learning.engine import Batch, Engine
@@ -82,8 +84,10 @@ def disputes(data: Path) -> None:
 
 
 @app.command()
-def drift(data: Path, other_domain: Path, seed: int = 1) -> None:
+def drift(data: Path, other_domain: Path, seed: int = 1, export: Path | None = None) -> None:
     half = Half(data, seed)
+    if export:
+        export.write_bytes(storage.dumps(Export(half.engine.bundle, half.engine.config, half.state)))
     engine, known, unseen = half.engine, half.fresh(half.known), half.fresh(half.unseen)
 
     def judge(name: str, states: list[State], windows: int, draw: Callable[[], torch.Tensor]) -> None:

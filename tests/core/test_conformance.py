@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from streamalign import Bundle, InputError, Learner, LearningConfig, NoClassesError, UpdateError, storage
 from streamalign.learning import guard
@@ -133,3 +134,21 @@ def test_a_convnet_learns_too(adapter, tmp_path):
     learner = teach(Learner(bundle, LearningConfig(**tiny.LEARNING, method="streamalign", adapter=adapter)), range(6))
     assert learner._state.adaptation.feature_shift > 0
     assert [answer.label for answer in learner.predict([tiny.png(kind, 7) for kind in range(3)])] == ["k0", "k1", "k2"]
+
+
+@pytest.mark.parametrize("adapter", ["lora", "full", "dualprompt"])
+def test_the_served_view_is_the_trained_one_and_every_weight_gets_a_gradient(make_learner, adapter):
+    learner = make_learner(adapter=adapter)
+    encoded, adapter = learner.encode(PROBES), learner._engine.trainer.adapter
+    random = torch.Generator().manual_seed(0)
+    weights = {
+        name: (value + 0.05 * torch.randn(value.shape, generator=random)).requires_grad_()
+        for name, value in adapter.initial(random).items()
+    }
+    trained = adapter.bind(weights)(encoded.hidden, encoded.features)
+    assert torch.allclose(trained, adapter.freeze(weights)(encoded.hidden, encoded.features), atol=1e-4)
+    assert not torch.allclose(trained, encoded.features, atol=1e-2)
+    gradients = torch.autograd.grad(
+        trained[:, 0].sum() + adapter.penalty(weights, encoded.features), list(weights.values())
+    )
+    assert all(gradient.any() for gradient in gradients)

@@ -27,29 +27,43 @@ class AttentionBlock(nn.Module):
     def __init__(self, block: Any, class_token_only: bool) -> None:
         super().__init__()
         self.block, self.class_token_only = block, class_token_only
+        self.folds = class_token_only and isinstance(block.attn.k_norm, nn.Identity)
 
     def forward(self, tokens: Tensor, prompt: Tensor | None = None) -> Tensor:
         """`prompt` [N, 2, P, d] adds P keys and values."""
-        block, attention = self.block, self.block.attn
+        block, attention, normed = self.block, self.block.attn, self.block.norm1(tokens)
+        mixed = self._attend_from_class_token(normed) if self.folds and prompt is None else self._attend(normed, prompt)
+        tokens = tokens[:, : mixed.shape[1]] + block.ls1(attention.proj(attention.norm(mixed)))
+        result: Tensor = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+        return result
+
+    def _attend(self, tokens: Tensor, prompt: Tensor | None) -> Tensor:
+        attention = self.block.attn
         heads = (attention.num_heads, attention.head_dim)
-        query, key, value = attention.qkv(block.norm1(tokens)).unflatten(-1, (3, *heads)).permute(2, 0, 3, 1, 4)
-        if self.class_token_only:
-            tokens, query = tokens[:, :1], query[:, :, :1]
-        query, key = attention.q_norm(query), attention.k_norm(key)
+        query, key, value = attention.qkv(tokens).unflatten(-1, (3, *heads)).permute(2, 0, 3, 1, 4)
+        query, key = attention.q_norm(query[:, :, :1] if self.class_token_only else query), attention.k_norm(key)
         if prompt is not None:
             keys, values = prompt.to(value.dtype).unflatten(-1, heads).permute(1, 0, 3, 2, 4)
             key, value = torch.cat([keys, key], dim=2), torch.cat([values, value], dim=2)
-        mixed = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        tokens = tokens + block.ls1(attention.proj(attention.norm(mixed)))
-        result: Tensor = tokens + block.ls2(block.mlp(block.norm2(tokens)))
-        return result
+        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+    def _attend_from_class_token(self, tokens: Tensor) -> Tensor:
+        """With one query, no token needs a key or a value: q·(x W_k) = (q W_kᵀ)·x, and Σ a (x W_v) = (Σ a x) W_v."""
+        attention = self.block.attn
+        heads = (3, attention.num_heads, attention.head_dim)
+        to_query, to_key, to_value = attention.qkv.weight.unflatten(0, heads)
+        query_bias, _, value_bias = (0, 0, 0) if attention.qkv.bias is None else attention.qkv.bias.view(heads)
+        query = torch.einsum("nd,hed->nhe", tokens[:, 0], to_query) + query_bias
+        shares = (torch.einsum("nhe,hed->nhd", query * attention.scale, to_key) @ tokens.mT).softmax(-1)
+        return (torch.einsum("nhd,hed->nhe", shares @ tokens, to_value) + value_bias).flatten(1)[:, None]
 
 
 class Pool(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.norm, self.attn_pool, self.fc_norm = model.norm, model.attn_pool, model.fc_norm
-        self.by_class_token, self.tokens_first = _by_class_token(model), model.num_prefix_tokens
+        self.by_class_token = _by_class_token(model)
+        self.tokens_first = 0 if getattr(model, "pool_include_prefix", False) else model.num_prefix_tokens
 
     def forward(self, tokens: Tensor) -> Tensor:
         if self.by_class_token:

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -39,13 +39,17 @@ class Adapter(ABC):
         """A term of the adapter's own for the loss."""
         return 0.0
 
-    def _replaced(self, parameters: Weights) -> View:
+    def _with(self, parameters: Weights) -> Tail:
         tail = self.tail.sharing_copy()
         for name, value in parameters.items():
             owner, _, attribute = name.rpartition(".")
             delattr(tail.get_submodule(owner), attribute)
             setattr(tail.get_submodule(owner), attribute, value)
-        return lambda hidden, frozen: tail(hidden)
+        return tail
+
+
+def _view_of(tail: Tail) -> View:
+    return lambda hidden, frozen: tail(hidden)
 
 
 class Full(Adapter):
@@ -57,7 +61,7 @@ class Full(Adapter):
         return {name: value.detach().cpu().clone() for name, value in self.tail.blocks.named_parameters("blocks")}
 
     def bind(self, weights: Weights) -> View:
-        return self._replaced(weights)
+        return _view_of(self._with(weights))
 
 
 class Lora(Adapter):
@@ -74,18 +78,25 @@ class Lora(Adapter):
         return weights
 
     def bind(self, weights: Weights) -> View:
-        tail = self.tail.sharing_copy()
-        for name in self._layers:
+        # A folded block reads its qkv weight and never calls the layer, so a hook there would not run.
+        folded = [
+            f"blocks.{at}.block.attn.qkv" for at, block in enumerate(self.tail.blocks) if getattr(block, "folds", False)
+        ]
+        tail = self._with(self._merged(weights, folded))
+        for name in self._layers.keys() - folded:
             hook = functools.partial(_add_low_rank, weights[f"{name}.down"], weights[f"{name}.up"])
             tail.get_submodule(name).register_forward_hook(hook)
-        return lambda hidden, frozen: tail(hidden)
+        return _view_of(tail)
 
     def freeze(self, weights: Weights) -> View:
-        merged = {
-            f"{name}.weight": layer.weight + torch.tensordot(weights[f"{name}.up"], weights[f"{name}.down"], dims=1)
-            for name, layer in self._layers.items()
+        return _view_of(self._with(self._merged(weights, self._layers)))
+
+    def _merged(self, weights: Weights, names: Iterable[str]) -> Weights:
+        return {
+            f"{name}.weight": self._layers[name].weight
+            + torch.tensordot(weights[f"{name}.up"], weights[f"{name}.down"], dims=1)
+            for name in names
         }
-        return self._replaced(merged)
 
     @functools.cached_property
     def _layers(self) -> dict[str, nn.Linear | nn.Conv2d]:

@@ -1,0 +1,89 @@
+"""Long runs of what the tests check briefly, on a tiny backbone: faults, and an endless stream."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import torch
+import typer
+
+from bench.common import emit
+from streamalign_client import read_labeled
+from tests.support import faults as fault_run
+from tests.support import tiny
+from tests.support.processes import RedisServer, Server
+
+app = typer.Typer()
+
+
+@app.command()
+def faults(count: int = 100, seed: int = 1) -> None:
+    """Raises unless the final state equals that of an undisturbed run, bit for bit."""
+    for layout, share in ((fault_run.Single, 2 * count // 5), (fault_run.Cluster, count - 2 * count // 5)):
+        with tempfile.TemporaryDirectory() as folder:
+            done = fault_run.run(layout, Path(folder), tiny.write_bundle(Path(folder, "tiny")), share, seed)
+            emit(layout=layout.__name__, threads=torch.get_num_threads(), **done)
+
+
+@app.command()
+def soak(updates: int = 20_000) -> None:
+    learning = tiny.LEARNING | {"retract_window": 500, "sample_id_window": 500, "audit_every": 1000, "step_size": 32}
+    windows = {"report_window": 500, "checkpoint_updates": 200, "snapshot_every": 1000}
+    images = [tiny.png(number % 8, number) for number in range(800)]
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        redis = stack.enter_context(contextlib.closing(RedisServer(folder / "redis").start()))
+        server = Server(folder, learning, bundle=tiny.write_bundle(folder / "tiny"), redis_url=redis.url, **windows)
+        client, process = (
+            stack.enter_context(contextlib.closing(server)).start().client,
+            psutil.Process(server.process.pid),
+        )
+        for start in range(0, updates, updates // 10):
+            started, cpu, sizes = time.monotonic(), sum(process.cpu_times()[:2]), []
+            for number in range(start, start + updates // 10):
+                client.learn([images[number % len(images)]], [number % 8], [number], wait=number % 50 == 49)
+                if number % 50 == 49:
+                    sizes.append(redis.client.info("memory")["used_memory"])
+            emit(
+                updates=number + 1,
+                ms_an_update=10_000 * (time.monotonic() - started) / updates,
+                cpu_ms_an_update=10_000 * (sum(process.cpu_times()[:2]) - cpu) / updates,
+                resident_mb=process.memory_info().rss / 2**20,
+                redis_mb=statistics.median(sizes) / 2**20,
+                disk_mb=sum(path.stat().st_size for path in server.data_dir.rglob("*") if path.is_file()) / 2**20,
+            )
+
+
+@app.command()
+def takeover(data: Path) -> None:
+    """With the default backbone: kill a busy learner, and time its standby to the next applied update."""
+    items = read_labeled(data / "train")[::97]
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        redis = stack.enter_context(contextlib.closing(RedisServer(folder / "redis").start()))
+        roles = enumerate(("api", "api", "learner", "learner"))
+        servers = [Server(folder / str(number), role=role, redis_url=redis.url) for number, role in roles]
+        for server in servers:
+            stack.enter_context(contextlib.closing(server)).launch()
+        first, second, *learners = (server.wait() for server in servers)
+        for start in range(0, 96, 8):
+            batch = items[start : start + 8]
+            version = first.client.learn(
+                [item.path for item in batch], [item.label for item in batch], wait=True
+            ).version
+        next(each for each in learners if fault_run.is_leading(each)).kill()
+        killed, statuses = time.monotonic(), []
+        second.client.learn([items[-1].path], [items[-1].label])
+        while first.client.model().version == version:
+            statuses += [
+                each.http.post("/predict", content=items[0].path.read_bytes()).status_code for each in (first, second)
+            ]
+            time.sleep(0.5)
+        emit(seconds=time.monotonic() - killed, predictions=len(statuses), failed=sum(each != 200 for each in statuses))
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,96 @@
+"""The guard, confidence, novelty and drift, on Gaussian features whose truth is known."""
+
+from collections import Counter
+
+import pytest
+import torch
+
+from streamalign import Encoded, LearningConfig
+from streamalign.evaluation.scores import Point
+from streamalign.learning import guard
+from streamalign.learning.engine import Batch, Engine
+from tests.support import tiny
+
+
+class World:
+    def __init__(self, bundle, separation, **config):
+        self.engine = Engine(bundle, LearningConfig(method="memory", **config), torch.device("cpu"))
+        self.random = torch.Generator().manual_seed(0)
+        self.means = separation * self.noise(20, 64)
+        self.state = self.engine.start()
+
+    def noise(self, *shape):
+        return torch.randn(shape, generator=self.random)
+
+    def draw(self, shares, count, shift=0):
+        ids = torch.multinomial(torch.tensor(shares, dtype=torch.float), count, True, generator=self.random)
+        return Encoded(torch.empty(count, 0), self.means[ids] + self.noise(count, 64) + shift), ids
+
+    def learn(self, shares, count, shift=0):
+        for _ in range(count // 100):
+            encoded, ids = self.draw(shares, 100, shift)
+            self.state, _ = self.engine.learn(self.state, Batch(encoded, [str(each) for each in ids.tolist()]))
+        self.predictor = self.engine.predictor(self.engine.snapshot(self.state))
+        return self.predictor.snapshot.memory
+
+    def score(self, shares):
+        encoded, ids = self.draw(shares, 4000)
+        answers = [(each.label, each.confidence, each.unknown) for each in self.predictor.predict(encoded, 1)]
+        return Point.of(0, [str(each) for each in ids.tolist()], answers)
+
+
+def test_confidence_is_calibrated_and_a_twentieth_of_known_images_is_unknown(bundle):
+    world = World(bundle, 0.35)
+    world.learn([1] * 10, 1000)
+    point = world.score([1] * 10)
+    assert 60 < point.accuracy < 95
+    assert point.calibration_error < 0.04
+    assert 0.03 < point.unknown_rate < 0.08
+
+
+def test_the_observed_prior_trades_recall_of_a_rare_class_for_fewer_false_alarms(bundle):
+    worlds = [World(bundle, 0.2, class_prior=prior) for prior in ("uniform", "observed")]
+    for world in worlds:
+        world.learn([95, 5], 3000)
+    uniform, observed = (world.score([95, 5]) for world in worlds)
+    assert observed.calibration_error < 0.02
+    assert observed.recall["0"] > uniform.recall["0"] + 5
+    assert observed.recall["1"] < uniform.recall["1"] - 5
+
+
+def test_drift_is_quiet_until_the_images_change_and_clears_once_they_are_learned(bundle):
+    world, shift = World(bundle, 1), torch.full((64,), 0.4)
+    memory = world.learn([1] * 10, 5000)
+
+    def window(shares, moved=0):
+        return memory.drift(world.draw(shares, 256, moved)[0].features)
+
+    assert all(score < 1 and mix < 0.25 for score, mix in (window([1] * 10) for _ in range(100)))
+    score, mix = window([5, 5, 1])
+    assert score < 1 < window([1] * 10, shift)[0]
+    assert mix > 0.25
+    assert window([7] * 10 + [3] * 10)[0] > 1
+    memory = world.learn([1] * 10, 1000, shift)
+    assert window([1] * 10, shift)[0] < 1
+
+
+@pytest.mark.parametrize(("signal", "trusted"), [(0, False), (-2, False), (2, True)])
+def test_the_adapted_view_gets_weight_only_where_it_helps(bundle, signal, trusted):
+    world = World(bundle, 0.3)
+    memory = world.learn([1] * 10, 1000)
+    encoded, ids = world.draw([1] * 10, 300)
+    columns = torch.tensor([world.state.classes.ids[str(each)] for each in ids.tolist()])
+    scores = memory.plda.scores(memory.plda.project(encoded.features))[:, :-1]
+    head = world.noise(300, 10) + signal * torch.nn.functional.one_hot(columns)
+    memory_weight, adapted_weight = guard.fit_mix(memory, scores, head, columns)
+    assert (adapted_weight > 0, memory_weight == memory.calibration.scale or trusted) == (trusted, True)
+
+
+def test_the_held_out_set_is_capped_fair_recent_and_never_trained_on(make_learner):
+    learner = make_learner(held_out=12)
+    for number in range(20):
+        learner.learn(*tiny.batch(number, range(3) if number < 5 else [1, 2], 12))
+    state = learner._state
+    assert Counter(sample.class_id for sample in state.held_out) == {0: 4, 1: 4, 2: 4}
+    assert min(sample.serial for sample in state.held_out if sample.class_id) >= 200
+    assert sum(state.adaptation.trained) + len(state.waiting) + len(state.held_out) == 240

@@ -1,0 +1,19 @@
+"""Programs are written against these. A name may be added, and never removed."""
+
+import streamalign
+import streamalign_client
+import streamalign_prep
+
+PUBLIC = {
+    streamalign: """Bundle Candidate ConfigError Dispute Encoded InputError Learner LearningConfig NoClassesError
+        Prediction RefusedError Report StorageError StreamAlignError UpdateError""",
+    streamalign_prep: "PrepConfig prepare",
+    streamalign_client: """Candidate ClassInfo Client ClientError Dispute Drift HeldImage Item ItemError Model Prediction
+        Predictions ReadError ReviewGroup ServerError Snapshot UnreachableError Update find_images read_labeled""",
+}
+
+
+def test_the_public_names():
+    for package, names in PUBLIC.items():
+        assert package.__all__ == names.split()
+        assert all(hasattr(package, name) for name in package.__all__)

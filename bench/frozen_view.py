@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from bench.common import emit, engine_for, features_of, frozen, load, select, some_classes, teach
 from streamalign import storage
-from streamalign.export import Export
 from streamalign.evaluation.replay import ordered
+from streamalign.export import Export
 from streamalign.images import decode
 from streamalign.learning.engine import Batch, Engine
 from streamalign.learning.review import review as grouped

@@ -71,7 +71,7 @@ def imbalance(data: Path, common: str = "t-shirt", rare: str = "shirt", method: 
             balanced_accuracy=sum(point.recall.values()) / 2,
             false_alarms=100 - point.recall[common],
             calibration_error=point.calibration_error,
-            adapted_weight=contestant.state.audit.adapted_weight if contestant.state.audit else 0,
+            mix=vars(engine.snapshot(contestant.state).weights),
         )
 
 

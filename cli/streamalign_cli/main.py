@@ -1,5 +1,6 @@
 """The command tree. Each command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import logging
 import sys
 
@@ -21,6 +22,7 @@ for module in (serve, teach, query, operate, offline):
 def main() -> None:
     from streamalign_cli.terminal import LogHandler
 
+    gc.set_threshold(50_000)  # importing torch makes millions of objects that the collector would walk again and again
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[LogHandler()])
     for package in ("streamalign", "streamalign_prep", "streamalign_server"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -80,7 +80,7 @@ def status(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
         ("learned", f"{model.samples} samples in {model.class_count} classes"),
         ("recent accuracy", percent(model.recent_accuracy)),
         ("held-out accuracy", percent(model.audit["mix"] if model.audit else None)),
-        ("mix", f"memory {model.mix['memory']:.2f}, adapted {model.mix['adapted']:.2f}"),
+        ("mix", ", ".join(f"{name} {weight:.2f}" for name, weight in model.mix.items())),
         ("traffic", traffic),
         *(("problem", text) for text in model.problems),
         *(("warning", text) for text in model.warnings),

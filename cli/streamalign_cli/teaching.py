@@ -58,7 +58,7 @@ class Teaching:
                 [*map(_path, batch)], [item.label for item in batch], sample_ids, idempotency_key=key
             )
         except ServerError as error:
-            if error.errors:
+            if _is_refusal(error):
                 self._journal.forget(key)
             raise
         self._journal.confirm(key, update.version)
@@ -71,7 +71,7 @@ class Teaching:
         except ServerError as error:
             if error.code == "idempotency_key_reused":  # it did arrive, and a file has changed since
                 self._journal.confirm(key, 0)
-            elif not error.errors:
+            elif not _is_refusal(error):
                 raise
         except ReadError as error:
             logger.warning("Cannot tell whether an interrupted batch of %d images arrived: %s", len(batch), error)
@@ -106,6 +106,11 @@ class Teaching:
         self.unreadable += 1
         self._advance(1)
         logger.warning("Skipping %s: %s", terminal.plain(path), reason)
+
+
+def _is_refusal(error: ServerError) -> bool:
+    """The batch itself is unacceptable, to the server or to a proxy, so it never arrived."""
+    return bool(error.errors) or error.status == 413
 
 
 def _path(item: Item) -> Path:

@@ -119,7 +119,7 @@ ROWS = {
         ),
         Panel(
             "Mix weights",
-            "An adapted weight of 0 means that the guard lets the memory answer alone.",
+            "An adapted weight of 0 means that the guard does not use the adapter.",
             {"{{view}}": "max by (view) (@mix_weight)"},
         ),
         Panel(

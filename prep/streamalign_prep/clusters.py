@@ -3,8 +3,6 @@
 import warnings
 
 import torch
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,6 +18,10 @@ Step = list[Tensor]  # the mini-batches whose gradients make up one optimizer st
 
 def cluster(features: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """k-means on the directions of features [N, d]. Returns labels [N], from 0 with no gaps."""
+    # Imported here, since every command that reads a config file imports this package.
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     sample = torch.randperm(len(features), generator=generator)[: _FIT_PER_CLUSTER * count]
     means = KMeans(count, n_init=1, max_iter=50, random_state=int(torch.randint(2**31, (), generator=generator)))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # duplicates leave clusters empty

@@ -29,6 +29,7 @@ class PrepConfig(BaseModel):
     head_rate: float = Field(1e-2, gt=0)
     momentum: float = Field(0.9, ge=0, lt=1)
     meta_rate: float = Field(0.1, gt=0, le=1)
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
     cache_bytes: int = Field(4 << 30, ge=0)
     seed: int = Field(0, ge=0, lt=2**31)
 

@@ -25,7 +25,7 @@ class Refiner:
     def __init__(self, encoder: Encoder, config: PrepConfig, team: Team) -> None:
         self._config, self._team = config, team
         copied = Encoder(encoder.spec, {name: value.clone() for name, value in encoder.weights.items()})
-        self.backbone = Backbone(copied, config.refine_blocks, team.device)
+        self.backbone = Backbone(copied, config.refine_blocks, team.device, config.precision)
         self.whole = not self.backbone.trunk.blocks
         self._layers = nn.Sequential(self.backbone.trunk, self.backbone.tail) if self.whole else self.backbone.tail
         trained = {id(parameter) for parameter in self._layers.parameters()}

@@ -62,8 +62,7 @@ class Archive:
                     values = [(sample_id, version) for sample_id in entry.sample_ids]
                     self._db.executemany("DELETE FROM samples WHERE sample_id = ? AND version < ?", values)
                 case entries.Delete():
-                    doomed = [(each.row,) for each in self._history(version - 1) if each.class_id == ids[entry.label]]
-                    self._db.executemany("DELETE FROM samples WHERE rowid = ?", doomed)
+                    self._delete_class(ids[entry.label], version - 1)
                 case entries.Merge():
                     subject, target = ids[entry.label], ids[entry.to]
                 case entries.Retract():
@@ -97,6 +96,9 @@ class Archive:
         finally:
             self._db.rollback()
 
+    def last_version(self) -> int:
+        return int(self._db.execute("SELECT max(version) FROM changes").fetchone()[0] or 0)
+
     def missing_versions(self, first: int) -> int:
         last, count = self._db.execute("SELECT max(version), count(*) FROM changes").fetchone()
         return int(max(last + 1 - first - count, 0)) if count else 0
@@ -107,7 +109,7 @@ class Archive:
 
     def surviving(self) -> list[Archived]:
         """The samples that the model now stands on, in stream order, under their present classes."""
-        last = self._db.execute("SELECT max(version) FROM changes").fetchone()[0] or 0
+        last = self.last_version()
         retracted = {subject for kind, subject, _ in self._timeline(last)[0] if kind == "retract"}
         history, labels = self._history(last), self.classes().labels
         latest = {each.sample_id: each.row for each in history}  # a correction replaces what came before
@@ -146,6 +148,13 @@ class Archive:
             for row, version, class_id, sample_id in self._db.execute(query, (last,))
             if not any(version in span for span in undone)
         ]
+
+    def _delete_class(self, class_id: int, last: int) -> None:
+        """An image that was corrected into this class goes under its earlier labels too."""
+        history = self._history(last)
+        now = {each.sample_id: each.class_id for each in history if each.sample_id is not None}
+        doomed = [(each.row,) for each in history if class_id in (each.class_id, now.get(each.sample_id or ""))]
+        self._db.executemany("DELETE FROM samples WHERE rowid = ?", doomed)
 
     def _insert(self, version: int, class_ids: list[int], sample_ids: list[str | None], pngs: Sequence[bytes]) -> None:
         self._db.execute("DELETE FROM samples WHERE version = ?", (version,))

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import socket
 import time
 import uuid
 from collections.abc import Iterator
@@ -81,6 +82,11 @@ class DataDir:
         self.path.mkdir(parents=True, exist_ok=True)
         with lock(self.path):
             yield self
+
+    def place(self) -> str:
+        """The same across restarts, and different for a copy or for another container's folder at this path."""
+        status = self.path.stat()
+        return f"{socket.gethostname()}:{status.st_dev}:{status.st_ino}"
 
     def identity(self) -> tuple[Identity | None, bool]:
         """The identity, and whether a log was ever made for it."""

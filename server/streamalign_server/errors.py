@@ -17,3 +17,7 @@ class OverloadedError(StreamAlignError):
 
 class KeyReusedError(StreamAlignError):
     """An idempotency key came again with other content."""
+
+
+class UnfitError(StreamAlignError):
+    """The learner cannot even encode a blank image, so a failure says nothing about the batch."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +53,7 @@ def open_model(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Mode
         if folder and not url:
             url = f"unix://{quote(str(stack.enter_context(embedded_redis(folder.redis)).socket_path))}"
         client = stack.enter_context(connect(url or ""))
-        warnings = check_durability(client)
+        warnings = check_durability(client, (settings.checkpoints_kept + 2) * settings.max_queued_bytes)
         for warning in warnings:
             logger.warning(warning)
         if folder and settings.from_export:
@@ -65,7 +64,10 @@ def open_model(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Mode
         )
 
         log, disk = Log(keyspace, identity.model_id), DiskShelf(settings.data_dir)
-        lease = Lease(log, f"{socket.gethostname()}:{settings.data_dir.resolve()}", settings.lease_seconds)
+        lease = Lease(log, folder.place() if folder else "", settings.lease_seconds)
+        if folder:
+            log.reached(max(disk.versions("checkpoints"), default=0))
+            log.position()
         shelves: list[Shelf] = [disk, RedisShelf(log, lease)]
         shelf, other = shelves if settings.role == "all" else shelves[::-1]
         archive = None
@@ -103,6 +105,11 @@ def _resolve(
     bundle = Bundle.load(settings.bundle) if settings.bundle else Bundle.default()
     identity = keyspace.identity() or Identity.new(bundle, LearningConfig(**asked))
     identity.check(bundle.manifest.id, asked, f"Redis under the name {keyspace.name!r}")
+    if settings.role == "all" and keyspace.needs_another_disk():
+        raise LogError(
+            f"the log {keyspace.name!r} in Redis belongs to model {identity.model_id}, whose learner is running "
+            "or has its checkpoints elsewhere; use that --data-dir, another --name, or --role api and --role learner"
+        )
     engine = build(bundle, identity.learning)  # before anything is stored, since it may refuse the settings
     if keyspace.create(identity) != identity:  # another process was first
         return _resolve(settings, asked, folder, keyspace, build)

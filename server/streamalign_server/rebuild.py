@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -23,6 +24,8 @@ from streamalign_server.archive import Archive
 from streamalign_server.datadir import DataDir, Identity
 from streamalign_server.learning import checkpoints
 from streamalign_server.learning.shelves import DiskShelf
+
+logger = logging.getLogger(__name__)
 
 
 def rebuild(
@@ -59,6 +62,7 @@ def rebuild(
                     f"the archive in {source} lacks {missing} versions, learned before --archive was set or by "
                     "another server; pass --allow-gaps to rebuild without them"
                 )
+            logger.info("The archive reaches to version %d of the old model", archive.last_version())
             state = _relearn(archive, copy, engine, on_progress)
         checkpoints.seed(DiskShelf(staging), new_identity, state)
         new.keep(new_identity, bundle, has_log=False)

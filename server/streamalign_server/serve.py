@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+import warnings
 from typing import Any
 
 import uvicorn
@@ -21,7 +22,9 @@ _REQUEST_GRACE_SECONDS = 5
 def serve(settings: ServerSettings, learning: dict[str, Any]) -> None:
     """`learning` holds the learning settings that were given explicitly."""
     settings.check()
-    Image.MAX_IMAGE_PIXELS = None  # max_pixels does this job
+    # Pillow's own check comes before the allocations that some formats make while they are opened.
+    Image.MAX_IMAGE_PIXELS = settings.max_pixels
+    warnings.simplefilter("error", Image.DecompressionBombWarning)
     # uvicorn raises the signal again once it has stopped, and by then it must unwind, not kill.
     signal.signal(signal.SIGTERM, _exit)
     with _bind(settings) as listener, open_model(settings, learning) as model:

@@ -6,6 +6,7 @@ import transformers
 from streamalign import Bundle, ConfigError, Learner, StorageError
 from streamalign.backbones.backbone import Backbone
 from streamalign.backbones.encoder import load_pretrained
+from streamalign_prep import PrepConfig, prepare
 from tests.support import tiny
 
 CPU = torch.device("cpu")
@@ -88,3 +89,16 @@ def test_damage_to_a_stored_file_is_found(bundle, make_learner, tmp_path):
     (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes().replace(b'"format":"1"', b'"format":"9"'))
     with pytest.raises(StorageError, match="upgrade"):
         Learner.load(tmp_path / "model")
+
+
+def test_prep_in_bf16_stays_close_to_fp32(bundle_dir, tmp_path):
+    images, backbone = sorted((bundle_dir.parent / "images").rglob("*.png"))[:24], str(bundle_dir.parent / "backbone")
+    low, high = (
+        prepare(
+            images,
+            tmp_path / precision,
+            PrepConfig(backbone=backbone, image_size=32, meta_epochs=1, clusters=4, precision=precision),
+        ).prior
+        for precision in ("bf16", "fp32")
+    )
+    assert 0 < (low.mean - high.mean).norm() < 0.05 * high.mean.norm()

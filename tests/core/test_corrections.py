@@ -101,6 +101,8 @@ def test_sample_ids_skip_correct_and_erase(pair):
     assert learner.learn(images[5:25], labels[5:25], range(5, 25)).skipped == tuple(range(20))
     report = learner.learn(images[:2], labels[:2], [0, 1])
     assert (report.corrected, report.skipped) == ((0,), (1,))
+    with pytest.raises(RefusedError, match="replaced earlier samples"):
+        learner.retract(report.version)
     report = learner.erase([40, "never"])
     assert (report.removed, report.warnings) == (1, ("the sample id 'never' is not known",))
     clean.learn(images, labels)

@@ -9,6 +9,7 @@ from streamalign import Encoded, LearningConfig
 from streamalign.evaluation.scores import Point
 from streamalign.learning import guard
 from streamalign.learning.engine import Batch, Engine
+from streamalign.learning.state import Weighting
 from tests.support import tiny
 
 
@@ -82,8 +83,25 @@ def test_the_adapted_view_gets_weight_only_where_it_helps(bundle, signal, truste
     columns = torch.tensor([world.state.classes.ids[str(each)] for each in ids.tolist()])
     scores = memory.plda.scores(memory.plda.project(encoded.features))[:, :-1]
     head = world.noise(300, 10) + signal * torch.nn.functional.one_hot(columns)
-    memory_weight, adapted_weight = guard.fit_mix(memory, scores, head, columns)
-    assert (adapted_weight > 0, memory_weight == memory.calibration.scale or trusted) == (trusted, True)
+    weights = guard.fit_mix(memory, torch.stack([scores, head, torch.zeros_like(head)], dim=-1), columns)
+    assert weights.adapted > 0 if trusted else weights == Weighting(memory.calibration.scale)
+
+
+def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
+    world = World(bundle, 1.5)
+    world.means[1], world.means[3] = -world.means[0], -world.means[2]
+    engine = Engine(bundle, LearningConfig(step_size=10**6), torch.device("cpu"))  # the adapter never moves
+    hidden = engine.backbone.hidden(engine.backbone.blank(1))
+
+    def draw(count):
+        encoded, ids = world.draw([1] * 4, count)
+        return Encoded(hidden.expand(count, -1, -1), encoded.features), ["ab"[each // 2] for each in ids.tolist()]
+
+    state, _ = engine.learn(engine.start(), Batch(*draw(400)))
+    assert state.audit.memory_accuracy < 0.7
+    encoded, labels = draw(100)
+    answers = engine.predictor(engine.snapshot(state)).predict(encoded, 1)
+    assert sum(answer.label == label for answer, label in zip(answers, labels, strict=True)) >= 80
 
 
 def test_the_held_out_set_is_capped_fair_recent_and_never_trained_on(make_learner):

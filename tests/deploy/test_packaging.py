@@ -49,7 +49,7 @@ def test_the_manifests_fit_the_kubernetes_schema():
 
 
 def test_the_dockerfiles_commands_install_and_serve_the_default_model(tmp_path):
-    """Runs the Dockerfile line by line in a scratch folder. Dependencies come from this environment, not the network."""
+    """Runs the Dockerfile line by line in a scratch folder. Dependencies come from this environment."""
     prefix, source = tmp_path / "opt", tmp_path / "source"
     source.mkdir()
     text = (ROOT / "Dockerfile").read_text().replace("/opt/streamalign", str(prefix))

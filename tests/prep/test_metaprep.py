@@ -14,7 +14,7 @@ from streamalign_prep import PrepConfig, clusters, prepare, progress
 from tests.support import tiny
 from tests.support.processes import free_port, write_config
 
-RATES = {"encoder_rate": 0.01, "head_rate": 0.05}
+TRAINING = {"precision": "fp32", "encoder_rate": 0.01, "head_rate": 0.05}
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def settings(bundle_dir):
         "tasks": 3,
         "meta_epochs": 2,
         "batch_size": 7,
-        **RATES,
+        **TRAINING,
     }
 
 
@@ -63,7 +63,6 @@ def test_a_meta_epoch_equals_plain_sgd_and_a_reptile_step(
     monkeypatch.setattr(
         clusters, "plan", lambda labels, *rest: planned.append((labels, plan(labels, *rest))) or planned[-1][1]
     )
-    monkeypatch.setattr("streamalign.backbones.hardware.has_native_bf16", lambda device: False)
     images = images[::2]
     config = PrepConfig(**settings | {"meta_epochs": 1, "refine_blocks": blocks, "joint_update": joint_update})
     bundle = prepare(images, tmp_path / "out", config, device="cpu")

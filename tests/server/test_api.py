@@ -7,6 +7,7 @@ import threading
 import zlib
 
 import httpx
+import psutil
 import pytest
 from PIL import Image
 
@@ -132,6 +133,21 @@ def test_a_bad_request_gets_a_short_reason(server, body, status, words):
     response = server.http.post("/learn", **body)
     assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
     assert len(response.content) < 1000
+
+
+def test_huge_claims_are_refused_without_the_memory_for_them(server):
+    gif = b"GIF89a" + struct.pack("<HHBBB", 1, 1, 0x80, 0, 0) + bytes(6) + b"\x21\xf9\x04\x08\0\0\0\0"
+    gif += b"," + struct.pack("<HHHHB", 0, 0, 65535, 65535, 0) + b"\x02\x01\0\0;"
+    process = psutil.Process(server.process.pid)
+    uncapped = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + (1 << 30), uncapped[1]))
+    try:
+        codes = [
+            server.http.post("/predict", content=each).json()["code"] for each in (gif, claims_size(100_000, 100_000))
+        ]
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, uncapped)
+    assert codes == ["too_many_pixels"] * 2
 
 
 def test_a_48_megapixel_photo_is_inside_the_limits(server):

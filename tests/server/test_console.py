@@ -11,7 +11,9 @@ KEY = "console-0123456789abcdef"
 MARKUP = '<img src=x onerror="window.broken=1"><b>k5</b>'
 DROP = """(zone, files) => {
   const dataTransfer = new DataTransfer();
-  for (const file of files) dataTransfer.items.add(new File([Uint8Array.from(atob(file), (c) => c.charCodeAt(0))], "a.png"));
+  for (const file of files) {
+    dataTransfer.items.add(new File([Uint8Array.from(atob(file), (c) => c.charCodeAt(0))], "a.png"));
+  }
   zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
 

@@ -56,7 +56,10 @@ def test_sigterm_drains_and_a_damaged_checkpoint_loses_nothing(make_server):
 
 def test_a_batch_that_harms_the_learner_fails_alone(make_server):
     server = make_server(program=[sys.executable, poisoned.__file__]).start()
-    teach(server, [0])
+    (server.folder / "unfit").touch()
+    server.client.learn(*tiny.batch(0))
+    until(lambda: "paused by its device" in problem(server))
+    (server.folder / "unfit").unlink()
     images, labels = tiny.batch(1)
     for label in ("raises", "too big", "big"):
         server.client.wait(server.client.learn(images, [label, *labels[1:]]).version)
@@ -148,8 +151,8 @@ def test_a_gap_in_the_log_stops_learning_and_is_named(make_server, redis_server)
     server.kill()
     redis_server.client.xdel("streamalign:default:log", "3-0")
     server.start()
-    assert "gap: versions 3 to 3" in problem(server)
-    assert server.client.model().version == 2
+    until(lambda: "gap: versions 3 to 3" in problem(server))
+    assert server.client.model().version == 4  # the last published snapshot still answers
     until(lambda: redis_server.client.hget("streamalign:default:meta", "fault"))
     assert server.http.post("/learn", files=[("images", tiny.png(0))], data={"labels": ["k0"]}).status_code == 503
 
@@ -190,3 +193,8 @@ def test_redis_and_disk_stay_bounded(make_server, redis_server):
     assert redis_server.client.xlen("streamalign:default:log") <= 16
     assert len(list((server.data_dir / "checkpoints").iterdir())) == 3
     assert server.http.get("/updates/1").status_code == 410
+
+    server.stop()
+    assert "checkpoints elsewhere" in make_server(redis_url=redis_server.url).refusal()
+    redis_server.client.hset("streamalign:default:meta", "head", 79)  # as after a crash without fsync
+    assert "lost acknowledged writes" in server.refusal()

@@ -95,19 +95,20 @@ def test_a_rebuild_keeps_corrections_on_another_backbone(make_server, tmp_path):
     client.rename("k0", "zero")
     client.merge("k4", "k3")
     client.learn([tiny.png(0, 77), tiny.png(4, 77), tiny.png(8)], ["k0", "k4", "late"])
+    client.learn([tiny.png(3, 3)], ["k5"], [3])  # corrected into a class that then goes
     client.delete("k5", wait=True)
-    expected = {"zero": (5, ["k0"]), "k1": (5, []), "k2": (7, []), "k3": (13, ["k4"]), "late": (1, [])}
+    expected = {"zero": (5, ["k0"]), "k1": (5, []), "k2": (7, []), "k3": (12, ["k4"]), "late": (1, [])}
     assert classes(server) == expected
     server.kill()
     server.start(archive=None).stop()  # replays the whole log into the archive, which stays on
     with contextlib.closing(sqlite3.connect(server.data_dir / "archive.sqlite")) as archive:
         stored = {int(row[0]) for row in archive.execute("SELECT sample_id FROM samples WHERE sample_id NOT NULL")}
-    assert stored == {number for number in range(36) if number % 6 != 5} - {0, 6}
+    assert stored == {number for number in range(36) if number % 6 != 5} - {0, 3, 6}
 
     other = tiny.write_bundle(tmp_path / "other", "test_resnet")
     for source, target in ((server.data_dir, tmp_path / "second"), (tmp_path / "second", tmp_path / "third")):
         result = command("rebuild", "--from", source, "--bundle", other, "--data-dir", target)
-        assert "Relearned 31 samples" in result.stdout, result.stderr
+        assert "Relearned 30 samples" in result.stdout, result.stderr
     rebuilt = make_server(bundle=None, data_dir=tmp_path / "third").start()
     assert classes(rebuilt) == expected
     assert rebuilt.client.model().bundle["backbone"] == str(tmp_path / "other/backbone")

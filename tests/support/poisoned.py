@@ -2,11 +2,12 @@
 
 import os
 import signal
+from pathlib import Path
 
 from streamalign.learning.engine import Engine
 from streamalign_cli.main import main
 
-learn = Engine.learn
+learn, encode = Engine.learn, Engine.encode
 
 
 def harmed(self, state, batch, before=None, frugal=False):
@@ -20,6 +21,12 @@ def harmed(self, state, batch, before=None, frugal=False):
     return result
 
 
+def unfit_while_marked(self, images, frugal=False):
+    if Path("unfit").exists():
+        raise MemoryError
+    return encode(self, images, frugal)
+
+
 if __name__ == "__main__":
-    Engine.learn = harmed
+    Engine.learn, Engine.encode = harmed, unfit_while_marked
     main()

@@ -25,7 +25,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def initial(self, generator: torch.Generator) -> Weights:
-        """Starting weights, on the CPU."""
+        """Starting weights, on any device."""
 
     @abstractmethod
     def bind(self, weights: Weights) -> View:
@@ -58,7 +58,7 @@ class Full(Adapter):
     default_rate = 2e-5
 
     def initial(self, generator: torch.Generator) -> Weights:
-        return {name: value.detach().cpu().clone() for name, value in self.tail.blocks.named_parameters("blocks")}
+        return {name: value.detach().clone() for name, value in self.tail.blocks.named_parameters("blocks")}
 
     def bind(self, weights: Weights) -> View:
         return _view_of(self._with(weights))
@@ -149,12 +149,12 @@ class DualPrompt(Adapter):
 
     def penalty(self, weights: Weights, frozen: Tensor) -> Tensor:
         """Pulls each chosen key toward the images that chose it."""
-        return (1 - self._match(weights, frozen).amax(1)).mean()
+        return (1 - self._match(weights, frozen).amax(1)).mean().float()
 
     @staticmethod
     def _match(weights: Weights, frozen: Tensor) -> Tensor:
-        with torch.autocast(frozen.device.type, enabled=False):  # bf16 would let rounding pick the expert
-            return functional.normalize(frozen) @ functional.normalize(weights["keys"]).T
+        # float64, which autocast leaves alone: in bf16 rounding would pick the expert.
+        return functional.normalize(frozen.double()) @ functional.normalize(weights["keys"].double()).T
 
 
 ADAPTERS: dict[str, type[Adapter]] = {"lora": Lora, "full": Full, "dualprompt": DualPrompt}

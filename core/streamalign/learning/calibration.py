@@ -8,7 +8,6 @@ from torch import Tensor
 
 from streamalign.learning.ledger import Ledger
 from streamalign.learning.plda import Plda
-from streamalign.learning.tensors import rank_in_class
 
 USUAL_SCALE = 0.2
 SCALES = USUAL_SCALE * 2 ** (torch.arange(-48, 33) / 12)
@@ -28,14 +27,12 @@ class Recent:
     scores: Tensor  # [K, C + 1]
 
     @classmethod
-    def of(cls, ledger: Ledger, plda: Plda, column_of: Tensor) -> "Recent":
-        columns = column_of[ledger.column(lambda page: page.class_ids)].flip(0)
-        ages = rank_in_class(columns)
-        wanted = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, _MOST_SCORES // max(len(plda.counts), 1)))
-        chosen = ages.argsort(stable=True)
-        chosen = chosen[plda.counts[columns[chosen]] > 1][:wanted].sort(descending=True).values
-        points = plda.project(ledger.features(len(columns) - 1 - chosen))
-        return cls(points, columns[chosen], ages[chosen], plda.scores_left_out(points, columns[chosen]))
+    def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor) -> "Recent":
+        wanted = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, _MOST_SCORES // max(len(class_ids), 1)))
+        has_others = ledger.total.counts[ledger.column(lambda page: page.class_ids)] > 1
+        features, ids, ages = ledger.latest(wanted, has_others)
+        points, columns = plda.project(features), torch.searchsorted(class_ids, ids)
+        return cls(points, columns, ages, plda.scores_left_out(points, columns))
 
 
 @dataclass(frozen=True)

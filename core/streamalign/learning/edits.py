@@ -51,6 +51,10 @@ def retract(state: State, version: int, cap: int) -> State:
         raise RefusedError(f"version {version} is not among the {state.version} applied before this one")
     if version < state.barrier:
         raise RefusedError(f"version {version} lies before the restore or delete at version {state.barrier}")
+    if version in state.correcting:
+        raise RefusedError(
+            f"version {version} replaced earlier samples; send them again under the right labels instead"
+        )
     versions = state.ledger.column(lambda page: page.versions)
     if state.ledger.settled.seen.any() and (not len(versions) or version < versions[0]):
         raise RefusedError(f"version {version} has left the retract window; restore a snapshot instead")

@@ -86,6 +86,9 @@ class Engine:
             raise UpdateError("the encoder gave non-finite features")
         accuracy, loss, disputed = judge(before, encoded, labels, rows) if before else (None, None, ())
         new, warnings = self._erase(state, [keys[row] for row in corrected]) if corrected else (state, ())
+        if corrected:
+            oldest = int(state.ledger.pages[0].versions[0]) if state.ledger.pages else 0
+            new = replace(new, correcting=(*(each for each in new.correcting if each >= oldest), report.version))
         new = self._add(new, encoded, labels, [keys[row] for row in rows], frugal)
         if (step := new.adaptation) and step.steps > (state.adaptation.steps if state.adaptation else 0):
             loss = (step.classification_loss or 0) + self.config.contrastive_weight * (step.contrastive_loss or 0)

@@ -1,16 +1,20 @@
-"""The guard: hold samples out, and give the adapted view only the weight that it earns on them."""
+"""The guard: hold samples out, and give each score beside the memory's only the weight that it earns on them."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from streamalign.bundle import Prior
 from streamalign.learning.calibration import contenders, robust_loss, traffic_weights
 from streamalign.learning.carry import Carry
 from streamalign.learning.memory import Memory
-from streamalign.learning.state import Audit, Sample, State
+from streamalign.learning.neighbours import Neighbours
+from streamalign.learning.plda import Plda
+from streamalign.learning.state import Audit, Sample, State, Weighting
 from streamalign.learning.trainer import Trainer
 
 HOLD_EVERY = 5
@@ -18,7 +22,9 @@ _FIRST_AUDIT = 128
 _FEWEST_AUDITED = 30
 _FOLDS = 5
 _SIGMAS = 2.0
-_ADAPTED_WEIGHTS = torch.tensor([0, 0.125, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3])
+_ADDED_WEIGHTS = torch.tensor([0.125, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3])
+_NEIGHBOUR_SHARES = torch.tensor([0.15, 0.45, 1])  # of the added weight; the adapted view has the rest
+_USUAL_SHARE, _UNUSUAL_COST = 0.45, 2.0  # another share must lower the summed log loss by this much
 _MEMORY_SHARES = torch.tensor([0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.6])  # of the memory's own scale
 
 
@@ -49,61 +55,76 @@ def audit_is_due(state: State, every: int) -> bool:
 
 
 def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:
-    """Score the held-out samples in both views, each time by a model that has not seen the sample."""
+    """Score the held-out samples, each time by a model that has not seen the sample, and weigh the scores."""
     if len(state.held_out) < _FOLDS:
         return None
-    frozen, statistics, prior = (
-        torch.stack([each.features for each in state.held_out]),
-        state.ledger.total,
-        trainer.cpu_prior,
-    )
-    ids, weights = torch.tensor([each.class_id for each in state.held_out]), trainer.adapter_weights(state)
-    adapted = trainer.backbone.run(trainer.adapter.freeze(weights), trainer.hidden(state.held_out), frozen).cpu()
+    frozen, adapter = torch.stack([each.features for each in state.held_out]), trainer.adapter_weights(state)
+    adapted = trainer.backbone.run(trainer.adapter.freeze(adapter), trainer.hidden(state.held_out), frozen).cpu()
+    ids, statistics = torch.tensor([each.class_id for each in state.held_out]), state.ledger.total
     columns = torch.searchsorted(memory.class_ids, ids)
-    scores = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]
-    head, folds = torch.empty_like(scores), ids.argsort(stable=True).argsort() % _FOLDS
-    for fold in range(_FOLDS):
-        out = folds == fold
-        rest = statistics.leaving_out(frozen[out], ids[out])
-        carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], rest, prior)
-        head[out] = carry.head(rest, memory.class_ids)(adapted[out])
+    own = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]
+    scores = torch.stack([own, *_cross_validated(state, memory, frozen, adapted, ids, trainer.cpu_prior)], dim=-1)
+    weights = fit_mix(memory, scores, columns)
 
-    memory_weight, adapted_weight = fit_mix(memory, scores, head, columns)
+    def right(weighting: Weighting) -> Tensor:
+        return (scores @ torch.tensor(astuple(weighting)) + memory.log_prior).argmax(1) == columns
 
-    def right(logits: Tensor) -> Tensor:
-        return (logits + memory.log_prior).argmax(1) == columns
-
-    mixed, classes = right(memory_weight * scores + adapted_weight * head), len(statistics.seen)
     return Audit(
         serial=state.serial,
         samples=len(ids),
-        memory_accuracy=float(right(memory.calibration.scale * scores).float().mean()),
-        adapted_accuracy=float(right(head).float().mean()),
-        mix_accuracy=float(mixed.float().mean()),
-        recalls=ids[mixed].bincount(minlength=classes) / ids.bincount(minlength=classes),
-        memory_weight=memory_weight,
-        adapted_weight=adapted_weight,
-        weights=weights if adapted_weight else {},
-        carry=Carry.fit(frozen, adapted, ids, statistics, prior) if adapted_weight else None,
+        memory_accuracy=float(right(Weighting(memory.calibration.scale)).float().mean()),
+        adapted_accuracy=float(right(Weighting(0.0, adapted=1.0)).float().mean()),
+        mix_accuracy=float(right(weights).float().mean()),
+        recalls=ids[right(weights)].bincount(minlength=len(statistics.seen))
+        / ids.bincount(minlength=len(statistics.seen)),
+        weights=weights,
+        adapter=adapter if weights.adapted else {},
+        carry=Carry.fit(frozen, adapted, ids, statistics, trainer.cpu_prior) if weights.adapted else None,
     )
 
 
-def fit_mix(memory: Memory, scores: Tensor, head: Tensor, columns: Tensor) -> tuple[float, float]:
-    """The w₁ and w₂ with the least log loss, if their gain over the memory alone is clear of its noise."""
+def _cross_validated(
+    state: State, memory: Memory, frozen: Tensor, adapted: Tensor, ids: Tensor, prior: Prior
+) -> Tensor:
+    """[2, N, C]: the scores of the adapted view's head and of the neighbours."""
+    scores, folds = torch.empty(2, len(ids), len(memory.class_ids)), ids.argsort(stable=True).argsort() % _FOLDS
+    serials = torch.tensor([each.serial for each in state.held_out])
+    for fold in range(_FOLDS):
+        out = folds == fold
+        rest = state.ledger.total.leaving_out(frozen[out], ids[out])
+        carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], rest, prior)
+        scores[0, out] = carry.head(rest, memory.class_ids)(adapted[out])
+        plda = Plda.solve(rest, memory.class_ids, prior)
+        scores[1, out] = Neighbours.of(state.ledger, plda, memory.class_ids, serials[out]).scores(
+            plda.project(frozen[out])
+        )
+    return scores
+
+
+def fit_mix(memory: Memory, scores: Tensor, columns: Tensor) -> Weighting:
+    """The weights for scores [N, C, 3] with the least log loss, if their gain over the memory is clear of its noise."""
     scale = memory.calibration.scale
     if len(columns) < _FEWEST_AUDITED or len(columns.unique()) < 2:
-        return scale, 0.0
-    weights, field = traffic_weights(columns, memory.log_prior), contenders(scale * scores + head, columns)
-    grid = torch.cartesian_prod(_ADAPTED_WEIGHTS, scale * _MEMORY_SHARES)
-    logits = grid[:, 1, None, None] * scores.gather(1, field) + grid[:, 0, None, None] * head.gather(1, field)
-    logits += memory.log_prior[field]
+        return Weighting(scale)
+    own, added, share = torch.cartesian_prod(scale * _MEMORY_SHARES, _ADDED_WEIGHTS, _NEIGHBOUR_SHARES).T
+    rivals = len(_MEMORY_SHARES)  # the first rows are the memory alone, at each scale
+    alone_rows = functional.pad(scale * _MEMORY_SHARES[:, None], (0, 2))
+    grid = torch.cat([alone_rows, torch.stack([own, added * (1 - share), added * share], dim=1)])
+    field = contenders(scores @ torch.tensor([scale, 0.5, 0.5]), columns)
+    logits = (
+        torch.einsum("nkv,gv->gnk", scores[torch.arange(len(field))[:, None], field], grid) + memory.log_prior[field]
+    )
+    weights = traffic_weights(columns, memory.log_prior)
     losses = robust_loss(logits, weights, len(memory.log_prior))
-    alone, best = int((losses[: len(_MEMORY_SHARES)] @ weights).argmin()), int((losses @ weights).argmin())
+    totals = losses @ weights
+    alone, best = (
+        int(totals[:rivals].argmin()),
+        rivals + int((totals[rivals:] + _UNUSUAL_COST * (share != _USUAL_SHARE)).argmin()),
+    )
 
     gains = losses[alone] - losses[best]
     gain = gains @ weights / weights.sum()
     noise = ((gains - gain) * weights).norm() / weights.sum()
-    is_less_accurate = (logits[best].argmax(1) == 0).float() @ weights < (
-        logits[alone].argmax(1) == 0
-    ).float() @ weights
-    return (scale, 0.0) if gain <= _SIGMAS * noise or is_less_accurate else (float(grid[best, 1]), float(grid[best, 0]))
+    accuracy = (logits[[alone, best], :, :].argmax(-1) == 0).float() @ weights
+    is_better = gain > _SIGMAS * noise and accuracy[1] >= accuracy[0]
+    return Weighting(*grid[best].tolist()) if is_better else Weighting(scale)

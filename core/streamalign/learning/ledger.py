@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from streamalign.learning.statistics import Statistics
+from streamalign.learning.tensors import rank_in_class
 
 _PAGE_ROWS = 256  # an update copies one page, not the whole window
 
@@ -60,12 +61,19 @@ class Ledger:
     def column(self, pick: Callable[[Page], Tensor]) -> Tensor:
         return torch.cat([torch.zeros(0, dtype=torch.int64), *map(pick, self.pages)])
 
-    def features(self, rows: Tensor) -> Tensor:
-        """Features of these rows of the window, which must be ascending."""
-        starts = torch.tensor([0, *map(len, self.pages)]).cumsum(0)
+    def latest(self, count: int, allowed: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Up to `count` of the allowed rows, the classes taking turns with their latest.
+
+        Returns features, class ids, and for each row how many later ones its class has.
+        """
+        class_ids = self.column(lambda page: page.class_ids)
+        newest_first = (torch.arange(len(class_ids)) if allowed is None else allowed.nonzero()[:, 0]).flip(0)
+        ages = rank_in_class(class_ids[newest_first])
+        chosen = ages.argsort(stable=True)[:count].sort(descending=True).values
+        rows, starts = newest_first[chosen], torch.tensor([0, *map(len, self.pages)]).cumsum(0)
         parts = rows.tensor_split(torch.searchsorted(rows, starts[1:-1]))
         picked = [page.features[part - start] for page, part, start in zip(self.pages, parts, starts, strict=False)]
-        return torch.cat([self.total.means[:0].float(), *picked])
+        return torch.cat([self.total.means[:0].float(), *picked]), class_ids[rows], ages[chosen]
 
     def backdated(self, versions: int) -> "Ledger":
         return replace(self, pages=tuple(replace(page, versions=page.versions - versions) for page in self.pages))

@@ -26,13 +26,12 @@ class Memory:
 
     @classmethod
     def solve(cls, ledger: Ledger, prior: Prior, config: LearningConfig) -> "Memory":
-        active = ledger.total.seen > 0
-        class_ids = active.nonzero()[:, 0]
+        class_ids = ledger.total.seen.nonzero()[:, 0]
         seen = ledger.total.seen[class_ids]
         shares = seen.float() if config.class_prior == "observed" else torch.ones(len(seen))
         log_prior = (shares / shares.sum()).log()
         plda = Plda.solve(ledger.total, class_ids, prior)
-        recent = Recent.of(ledger, plda, active.cumsum(0) - 1)
+        recent = Recent.of(ledger, plda, class_ids)
         calibration = Calibration.fit(recent, log_prior)
         return cls(class_ids, seen, log_prior, plda, calibration, DriftReference.fit(recent, plda, calibration))
 

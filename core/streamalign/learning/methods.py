@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from streamalign.learning import guard
 from streamalign.learning.memory import Memory
+from streamalign.learning.neighbours import Neighbours
 from streamalign.learning.snapshot import Mix
-from streamalign.learning.state import Sample, State
+from streamalign.learning.state import Sample, State, Weighting
 from streamalign.learning.trainer import Trainer
 
 
@@ -35,11 +36,13 @@ class StreamAlign(MemoryAlone):
         return self.trainer.train(state, list(samples), frugal)
 
     def serve(self, state: State, memory: Memory) -> Mix | None:
-        return Mix(0.0, 1.0, self.trainer.adapter_weights(state), self.trainer.head(state, memory.class_ids))
+        return Mix(
+            Weighting(0.0, adapted=1.0), self.trainer.adapter_weights(state), self.trainer.head(state, memory.class_ids)
+        )
 
 
 class Guarded(MemoryAlone):
-    """`guarded`: the current memory, mixed with the last audited adapter."""
+    """`guarded`: the current memory, mixed with the last audited adapter and a vote of neighbours."""
 
     def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
         state, released = guard.hold_out(state, list(samples), self.trainer.config.held_out)
@@ -50,10 +53,10 @@ class Guarded(MemoryAlone):
         return replace(state, audit=guard.audit(state, self.solve(state), self.trainer))
 
     def serve(self, state: State, memory: Memory) -> Mix | None:
-        if not (audit := state.audit) or not audit.carry:
+        if not (audit := state.audit) or not audit.weights.neighbours:
             return None
-        head = audit.carry.head(state.ledger.total, memory.class_ids)
-        return Mix(audit.memory_weight, audit.adapted_weight, audit.weights, head)
+        head = audit.carry.head(state.ledger.total, memory.class_ids) if audit.carry else None
+        return Mix(audit.weights, audit.adapter, head, Neighbours.of(state.ledger, memory.plda, memory.class_ids))
 
 
 METHODS = {"memory": MemoryAlone, "streamalign": StreamAlign, "guarded": Guarded}

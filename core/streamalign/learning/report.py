@@ -46,7 +46,7 @@ def judge(
         snapshot.memory.class_ids, torch.tensor([snapshot.classes.ids[labels[row]] for row in known])
     )
     # Where the memory has a say it judges alone, which saves a pass through the adapter.
-    probabilities, _ = predictor.probabilities(encoded[known], adapted=not snapshot.weights[0])
+    probabilities, _ = predictor.probabilities(encoded[known], memory_alone=snapshot.weights.memory > 0)
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
     limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(snapshot.labels) - 1, 1))

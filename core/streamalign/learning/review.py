@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from sklearn.cluster import AgglomerativeClustering
 from torch import Tensor
 
 from streamalign.learning.snapshot import Snapshot
@@ -42,8 +41,9 @@ def review(snapshot: Snapshot, features: Tensor, confidence: Tensor, novelty: Te
 def _clusters(rows: Tensor, points: Tensor) -> list[Tensor]:
     if len(rows) < 2:
         return list(rows[:, None])
-    clustering = AgglomerativeClustering(
-        None, metric="precomputed", linkage="average", distance_threshold=_GROUP_DISTANCE
+    from scipy.cluster import hierarchy  # slow to import, and a server may never need it
+
+    members = hierarchy.fcluster(
+        hierarchy.linkage(points[rows].numpy(), "average", "cosine"), _GROUP_DISTANCE, "distance"
     )
-    members = clustering.fit_predict((1 - points[rows] @ points[rows].T).clamp_min(0).numpy())
     return [rows[torch.from_numpy(members == group)] for group in np.unique(members)]

@@ -13,6 +13,8 @@ from streamalign.learning.carry import Head
 from streamalign.learning.classes import Classes
 from streamalign.learning.config import LearningConfig
 from streamalign.learning.memory import Memory
+from streamalign.learning.neighbours import Neighbours
+from streamalign.learning.state import Weighting
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Mix:
-    """score = w₁ · memory score + w₂ · head(adapted features)"""
+    """What is added to the memory's score. A part with no weight is absent."""
 
-    memory_weight: float
-    adapted_weight: float
-    weights: dict[str, Tensor]  # the adapter's
-    head: Head
+    weights: Weighting
+    adapter: dict[str, Tensor]
+    head: Head | None
+    neighbours: Neighbours | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,8 @@ class Snapshot:
         return [self.classes.label(id_) for id_ in self.memory.class_ids.tolist()]
 
     @property
-    def weights(self) -> tuple[float, float]:
-        return (self.mix.memory_weight, self.mix.adapted_weight) if self.mix else (self.memory.calibration.scale, 0.0)
+    def weights(self) -> Weighting:
+        return self.mix.weights if self.mix else Weighting(self.memory.calibration.scale)
 
 
 class Predictor:
@@ -79,18 +81,24 @@ class Predictor:
     def __init__(self, snapshot: Snapshot, backbone: Backbone, adapter: Adapter, config: LearningConfig) -> None:
         self.snapshot, self._backbone, self._adapter, self._config = snapshot, backbone, adapter, config
 
-    def probabilities(self, encoded: Encoded, adapted: bool = True) -> tuple[Tensor, Tensor]:
+    def probabilities(self, encoded: Encoded, memory_alone: bool = False) -> tuple[Tensor, Tensor]:
         """Class probabilities [N, C] and novelty [N]."""
         memory, mix = self.snapshot.memory, self.snapshot.mix
         if not self.snapshot.labels:
             raise NoClassesError("the model has no classes yet; teach it labeled images first")
-        scores = memory.plda.scores(memory.plda.project(encoded.features))
+        points = memory.plda.project(encoded.features)
+        scores = memory.plda.scores(points)
         novelty = memory.calibration.novelty(scores)
-        if mix and adapted:
-            head = mix.head(self._backbone.run(self._view, encoded.hidden, encoded.features).cpu())
-            logits = mix.memory_weight * scores[:, :-1] + mix.adapted_weight * head
-            return (logits + memory.log_prior).softmax(1), novelty
-        return memory.probabilities(scores), novelty
+        if memory_alone or not mix:
+            return memory.probabilities(scores), novelty
+        logits = mix.weights.memory * scores[:, :-1] + memory.log_prior
+        if mix.head:
+            logits += mix.weights.adapted * mix.head(
+                self._backbone.run(self._view, encoded.hidden, encoded.features).cpu()
+            )
+        if mix.neighbours:
+            logits += mix.weights.neighbours * mix.neighbours.scores(points)
+        return logits.softmax(1), novelty
 
     def predict(self, encoded: Encoded, top_k: int) -> list[Prediction]:
         probabilities, novelties = self.probabilities(encoded)
@@ -105,4 +113,4 @@ class Predictor:
     @cached_property
     def _view(self) -> View:
         assert self.snapshot.mix
-        return self._adapter.freeze(storage.to_device(self.snapshot.mix.weights, self._backbone.device))
+        return self._adapter.freeze(storage.to_device(self.snapshot.mix.adapter, self._backbone.device))

@@ -38,6 +38,15 @@ class Adaptation:
 
 
 @dataclass(frozen=True)
+class Weighting:
+    """The weight of each score in an answer."""
+
+    memory: float
+    adapted: float = 0.0
+    neighbours: float = 0.0
+
+
+@dataclass(frozen=True)
 class Audit:
     """The guard's last look at the held-out samples, and the adapter that it looked at."""
 
@@ -47,9 +56,8 @@ class Audit:
     adapted_accuracy: float
     mix_accuracy: float
     recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
-    memory_weight: float
-    adapted_weight: float
-    weights: dict[str, Tensor]  # empty while the adapted view has no weight
+    weights: Weighting
+    adapter: dict[str, Tensor]  # empty while the adapted view has no weight
     carry: Carry | None
 
 
@@ -60,6 +68,7 @@ class State:
     version: int = 0
     serial: int = 0  # samples so far, including those taken back
     barrier: int = 0  # the last restore or delete, which a retract cannot cross
+    correcting: tuple[int, ...] = ()  # versions in the retract window that replaced earlier samples
     sample_ids: SampleIds = field(default_factory=SampleIds)
     adaptation: Adaptation | None = None
     waiting: tuple[Sample, ...] = ()

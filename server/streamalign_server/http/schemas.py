@@ -107,6 +107,7 @@ class Predictions(BaseModel):
 class Mix(BaseModel):
     memory: float
     adapted: float
+    neighbours: float
 
 
 class Audit(BaseModel):

@@ -1,6 +1,8 @@
 """Applies one entry whole or not at all, and decides when it has failed for good."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 import sqlite3
 from collections.abc import Callable
@@ -11,7 +13,7 @@ import torch
 
 from streamalign import storage
 from streamalign.errors import RefusedError, StreamAlignError
-from streamalign_server.errors import LeaseLostError, LogError
+from streamalign_server.errors import LeaseLostError, LogError, UnfitError
 from streamalign_server.learning.applier import Applier
 from streamalign_server.learning.checkpoints import Checkpoint
 from streamalign_server.log.consumer import Consumer, Delivery, Outcome
@@ -22,7 +24,7 @@ from streamalign_server.model import Model
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
-PASSING = (redis.RedisError, OSError, sqlite3.OperationalError)
+PASSING = (redis.RedisError, OSError, sqlite3.OperationalError, UnfitError)
 
 
 class Attempts:
@@ -58,15 +60,13 @@ class Attempts:
         return result
 
     def _first(self, current: Checkpoint, delivery: Delivery) -> tuple[Checkpoint | None, Record]:
-        """An attempt is counted in Redis before it starts, since it may kill the process."""
         version, out_of_memory = delivery.version, False
         before = self._patiently(lambda: self._consumer.attempts(version))
         for attempt in range((before or 0) + 1, MAX_ATTEMPTS + 1):
-            if before is not None:
-                self._patiently(lambda count=attempt: self._consumer.note(attempt=f"{version}:{count}"))  # type: ignore[misc]
             # One crash is seldom the batch's fault, and smaller chunks would round differently.
             frugal = out_of_memory or attempt == MAX_ATTEMPTS
-            outcome = self._patiently(lambda frugal=frugal: self._guarded(current, delivery, frugal))  # type: ignore[misc]
+            count = None if before is None else attempt
+            outcome = self._patiently(functools.partial(self._attempt, current, delivery, frugal, count))
             if not isinstance(outcome, Exception):
                 return outcome[0], outcome[1]
             if not _is_out_of_memory(outcome):
@@ -77,14 +77,36 @@ class Attempts:
         logger.error("Version %d is given up after %d attempts", version, MAX_ATTEMPTS)
         return None, {"error": f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"}
 
-    def _guarded(self, current: Checkpoint, delivery: Delivery, frugal: bool) -> tuple[Checkpoint, Record] | Exception:
-        """Returns the errors that are the entry's, and raises those that are not."""
+    def _attempt(
+        self, current: Checkpoint, delivery: Delivery, frugal: bool, count: int | None
+    ) -> tuple[Checkpoint, Record] | Exception:
+        """Returns the errors that are the entry's, and raises those that are not.
+
+        An attempt is counted in Redis before it starts, since it may kill the process.
+        """
+        if count:
+            self._consumer.note(attempt=f"{delivery.version}:{count}")
+        try:
+            return self._blaming(current, delivery, frugal)
+        except (*PASSING, LogError):
+            if count:
+                with contextlib.suppress(redis.RedisError):
+                    self._consumer.note(attempt=f"{delivery.version}:{count - 1}")
+            raise
+
+    def _blaming(self, current: Checkpoint, delivery: Delivery, frugal: bool) -> tuple[Checkpoint, Record] | Exception:
         try:
             return self._run(current, delivery, frugal)
         except (*PASSING, LogError, LeaseLostError):
             raise
         except Exception as error:
-            return error.with_traceback(None)  # the traceback holds the activations
+            failure = error.with_traceback(None)  # the traceback holds the activations
+        engine = self._model.engine
+        try:
+            engine.encode(engine.backbone.blank(1))
+        except Exception as error:
+            raise UnfitError(repr(error)) from error
+        return failure
 
     def _run(self, current: Checkpoint, delivery: Delivery, frugal: bool) -> tuple[Checkpoint, Record]:
         if delivery.kind not in KINDS:

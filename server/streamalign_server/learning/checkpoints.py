@@ -39,12 +39,13 @@ class Checkpoint:
 
 def seed(shelf: Shelf, identity: Identity, state: State) -> None:
     """Make a learned state version 0 of a new model."""
-    state = replace(state, version=0, barrier=0, ledger=state.ledger.backdated(state.version + 1))
+    state = replace(state, version=0, barrier=0, correcting=(), ledger=state.ledger.backdated(state.version + 1))
     shelf.write("checkpoints", 0, storage.dumps(Checkpoint(identity.model_id, state)))
 
 
-def load_newest(shelf: Shelf, identity: Identity, engine: Engine) -> Checkpoint:
-    for version in reversed(shelf.versions("checkpoints")):
+def load_newest(shelf: Shelf, identity: Identity, engine: Engine, reported: int) -> Checkpoint:
+    """One that was rescued ahead of the reports is passed over, so that its last entries get theirs."""
+    for version in reversed([each for each in shelf.versions("checkpoints") if each <= reported]):
         name = shelf.name("checkpoints", version)
         try:
             checkpoint = storage.loads(Checkpoint, shelf.read("checkpoints", version), name)

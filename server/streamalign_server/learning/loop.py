@@ -11,7 +11,7 @@ import redis
 from streamalign import storage
 from streamalign.backbones.pacing import give_way
 from streamalign_server.board import Published
-from streamalign_server.errors import LeaseLostError, LogError
+from streamalign_server.errors import LeaseLostError, LogError, UnfitError
 from streamalign_server.follower import POLL_SECONDS, Follower
 from streamalign_server.learning import checkpoints, shelves
 from streamalign_server.learning.attempts import PASSING, Attempts
@@ -67,10 +67,13 @@ class LearnerLoop:
 
     def _lead(self) -> None:
         model = self._model
+        self._board.report("follower", None)
         self._patiently(lambda: shelves.catch_up(model.shelf, model.other_shelf))
-        self._current = self._patiently(lambda: checkpoints.load_newest(model.shelf, model.identity, model.engine))
-        self._saved, self._saved_at, self.leading = self._current.version, time.monotonic(), True
         reported = self._patiently(lambda: model.log.position().done)
+        self._current = self._patiently(
+            lambda: checkpoints.load_newest(model.shelf, model.identity, model.engine, reported)
+        )
+        self._saved, self._saved_at, self.leading = self._current.version, time.monotonic(), True
         logger.info("Learning from version %d", self._current.version)
         if self._current.version >= reported:
             self._publish(self._current)
@@ -93,7 +96,8 @@ class LearnerLoop:
             self._work += time.monotonic() - started
             self._unsaved_bytes += outcome.size
             # Under a backlog, several updates share one solve and one snapshot.
-            urgent = delivery.is_last or delivery.version == reported or outcome.record["status"] == "failed"
+            is_verdict = outcome.record["status"] == "failed" or "frugal" in outcome.record  # a replay must know these
+            urgent = delivery.is_last or delivery.version == reported or is_verdict
             if delivery.version >= reported and (urgent or time.monotonic() > self._publish_due):
                 self._publish(current)
         if self._checkpoint_is_due(current.version - self._saved):
@@ -151,7 +155,14 @@ class LearnerLoop:
                 self._board.report("learner", f"Learning has stopped: {error}. See docs/durability.md")
                 self._share(fault=str(error))
             except PASSING as error:
-                where = "Redis" if isinstance(error, redis.RedisError) else f"the disk of {self._settings.data_dir}"
+                disk = f"the disk of {self._settings.data_dir}"
+                where = (
+                    "Redis"
+                    if isinstance(error, redis.RedisError)
+                    else "its device"
+                    if isinstance(error, UnfitError)
+                    else disk
+                )
                 problem = f"Learning is paused by {where}, and will go on by itself: {error}"
                 self._board.report("learner", problem)
                 self._share(trouble=problem)

@@ -33,10 +33,21 @@ def connect(url: str) -> Redis:
             time.sleep(0.2)
 
 
-def check_durability(client: Redis) -> list[str]:
-    """Refuse a Redis that may evict the log. Returns warnings about what a crash can lose."""
-    if (policy := client.info("memory").get("maxmemory_policy", "")).startswith("allkeys"):
+def check_durability(client: Redis, log_bytes: int) -> list[str]:
+    """Refuse a Redis that may evict the log. Returns warnings about lesser risks."""
+    memory = client.info("memory")
+    if (policy := memory.get("maxmemory_policy", "")).startswith("allkeys"):
         raise ConfigError(f"Redis has maxmemory-policy {policy}, which evicts the log silently; set it to noeviction")
+    warnings = _fsync_warnings(client)
+    if 0 < memory.get("maxmemory", 0) < log_bytes:
+        warnings.append(
+            f"the log can grow to {log_bytes:,} bytes, past Redis's maxmemory, and learning would then pause until "
+            "there is room; raise maxmemory or lower max_queued_bytes"
+        )
+    return warnings
+
+
+def _fsync_warnings(client: Redis) -> list[str]:
     fix = "set `appendonly yes` and `appendfsync always`"
     if not client.info("persistence").get("aof_enabled"):
         return [f"Redis has no append-only file: a crash loses every batch acknowledged since its last save; {fix}"]

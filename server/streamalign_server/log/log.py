@@ -84,6 +84,12 @@ class Keyspace:
         stored = self.client.hget(self.key("meta"), "identity")
         return Identity.model_validate_json(stored) if stored else None
 
+    def needs_another_disk(self) -> bool:
+        """Whether a learner is at work here, or has trimmed the log behind checkpoints that Redis does not hold."""
+        head = int(self.client.hget(self.key("meta"), "head") or 0)
+        trimmed = self.client.xlen(self.key("log")) < head and not self.client.exists(self.key("checkpoints"))
+        return bool(trimmed or self.client.exists(self.key("lease")))
+
     def create(self, identity: Identity, version: int = 0) -> Identity:
         """Start a log after `version`, unless one exists. Returns the identity of the one that does now."""
         fields = {"identity": identity.model_dump_json(), "model_id": identity.model_id, "queued_bytes": 0}
@@ -111,7 +117,8 @@ class Log:
             raise LogError(f"the log {self.name!r} in Redis belongs to model {meta['model_id']}, not {self.model_id}")
         if int(meta["head"]) < floor:
             raise LogError(
-                f"the log ends at version {meta['head']} but had reached {floor}: Redis lost acknowledged writes"
+                f"the log ends at version {meta['head']} but had reached {floor}: Redis lost acknowledged writes. "
+                "Restore it, or go on from the last checkpoint with --new-log and a new --name"
             )
         self.reached(int(meta["head"]))
         return Position(

@@ -65,7 +65,7 @@ def review(service: Teacher, limit: Annotated[int, Query(ge=1, le=1000, descript
     if not held or not snapshot.labels:
         return Review(held=len(held), groups=[])
     ids, features = list(held), torch.stack([*held.values()])
-    probabilities, novelty = current.predictor.probabilities(Encoded(torch.empty(0), features), adapted=False)
+    probabilities, novelty = current.predictor.probabilities(Encoded(torch.empty(0), features), memory_alone=True)
     confidence, columns = probabilities.max(1)
     limit_of_known = 1 - service.model.engine.config.unknown_rate
 

@@ -62,7 +62,7 @@ def model(service: Reader) -> schemas.Model:
         samples=int(snapshot.memory.seen.sum()),
         class_count=len(snapshot.labels),
         method=engine.config.method,
-        mix=schemas.Mix(memory=snapshot.weights[0], adapted=snapshot.weights[1]),
+        mix=schemas.Mix(**vars(snapshot.weights)),
         device=str(engine.backbone.device),
         bundle={
             "id": manifest.id,

@@ -1,0 +1,39 @@
+"""A vote of recent samples in the frozen view, for classes that are not one Gaussian blob."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from streamalign.learning.ledger import Ledger
+from streamalign.learning.plda import Plda
+
+_MOST_VOTERS = 10_000
+_SHARPNESS = 30
+_SCALE = 10  # that of the adapted view's head
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    directions: Tensor  # [K, d] of unit length, in the memory's basis; fp16, since they travel with each snapshot
+    columns: Tensor  # [K]
+
+    @classmethod
+    def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor, without: Tensor | None = None) -> "Neighbours":
+        """`without` holds serials. Each class's mean votes too, so a class that has left the ledger has a voter."""
+        allowed = None if without is None else ~torch.isin(ledger.column(lambda page: page.serials), without)
+        features, ids, _ = ledger.latest(_MOST_VOTERS, allowed)
+        points = torch.cat([plda.project(features), plda.means])
+        return cls(functional.normalize(points).half(), torch.searchsorted(class_ids, torch.cat([ids, class_ids])))
+
+    def scores(self, points: Tensor) -> Tensor:
+        """[N, C]: a soft maximum of the cosines to each class's voters, whatever their number."""
+        votes, sizes = (_SHARPNESS * functional.normalize(points) @ self._directions.T).exp(), self.columns.bincount()
+        totals = torch.zeros(len(points), len(sizes)).index_add(1, self.columns, votes)
+        return (totals / sizes).log() * (_SCALE / _SHARPNESS)
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        return self.directions.float()

@@ -1,0 +1,40 @@
+"""What earlier releases stored opens, whole."""
+
+import contextlib
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from streamalign import Bundle, Learner, storage
+from tests.support.processes import Server, command
+
+
+def assert_answers(found, expected):
+    assert [each.label for each in found] == [each["label"] for each in expected["predictions"]]
+    confidences = [each["confidence"] for each in expected["predictions"]]
+    assert [each.confidence for each in found] == pytest.approx(confidences, abs=5e-3)
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT + 1))
+def test_a_stored_format_opens(version, tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected, images = json.loads((tmp_path / "expected.json").read_bytes()), sorted((tmp_path / "probes").iterdir())
+    probes, last_batch, labels = images[:12], images[12:], ["k0", "k1", "k2", "k3"] * 4
+
+    assert len(Learner(Bundle.load(tmp_path / "bundle")).learn(last_batch, labels).new_classes) == 4
+    assert_answers(Learner.load(tmp_path / "export.safetensors", device="cpu").predict(probes), expected["exported"])
+    rebuilt = command("rebuild", "--from", tmp_path / "data", "--data-dir", tmp_path / "rebuilt")
+    assert f"Relearned {sum(each['samples'] for each in expected['classes'])} samples" in rebuilt.stdout, rebuilt.stderr
+    with contextlib.closing(Server(tmp_path, device="cpu")) as server:
+        client = server.start().client
+        assert_answers(client.predict(probes).predictions, expected["served"])
+        assert [each.model_dump(include={"label", "samples", "aliases"}) for each in client.classes()] == expected[
+            "classes"
+        ]
+        repeat = client.learn(last_batch, labels, idempotency_key="last")
+        assert (repeat.duplicate, repeat.version) == (True, expected["served"]["version"])
+        client.restore("kept", wait=True)
+        assert_answers(client.predict(probes).predictions, expected["exported"])

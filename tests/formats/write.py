@@ -1,0 +1,78 @@
+"""Writes what a user of this release would have on disk to tests/formats/FORMAT.tar.xz."""
+
+import contextlib
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+import timm
+import torch
+
+from streamalign import storage
+from streamalign.backbones.encoder import Encoder, EncoderSpec
+from streamalign.bundle import new_bundle
+from streamalign.images import decode
+from streamalign_prep.clusters import prior
+from tests.support import tiny
+from tests.support.processes import Server, until
+
+PROBES = tiny.batch(999, range(6), 12, noise=150)[0]
+
+
+def write_bundle(folder):
+    torch.manual_seed(0)
+    arguments = {"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 3, "num_heads": 2}
+    spec = EncoderSpec(
+        source="tiny", architecture="test_vit", arguments=arguments, image_size=16, mean=[0.5] * 3, std=[0.5] * 3
+    )
+    model = timm.create_model("test_vit", num_classes=0, **arguments).eval().requires_grad_(False)
+    pixels = torch.stack([torch.from_numpy(decode(image, 16)) for image in tiny.batch(0, range(20), 100)[0]])
+    features = model(pixels.permute(0, 3, 1, 2) / 127.5 - 1)
+    new_bundle(Encoder(spec, dict(model.state_dict())), prior(features, torch.arange(100) % 20), {}).save(folder)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_bundle(folder / "bundle")
+        server = Server(
+            folder, tiny.LEARNING | {"held_out": 64}, bundle=folder / "bundle", archive=True, checkpoint_updates=21
+        )
+        with contextlib.closing(server):
+            client = server.start().client
+            for number in range(20):
+                client.learn(*tiny.batch(number, range(8), 16, noise=150), range(16 * number, 16 * number + 16))
+            client.snapshot("kept", wait=True)
+            until(lambda: list((server.data_dir / "checkpoints").glob("*.safetensors")))
+            client.export("kept", folder / "export.safetensors")
+            exported = client.predict(PROBES).model_dump()
+            # Every kind of entry lies after the checkpoint, so that opening the directory replays each.
+            client.reset_adapter()
+            client.snapshot("dropped")
+            client.delete_snapshot("dropped")
+            client.restore("kept")
+            client.retract(client.learn(*tiny.batch(20)).version)
+            client.erase([3])
+            client.merge("k7", "k6")
+            client.delete("k5")
+            client.rename("k0", "zéro")
+            client.learn(*tiny.batch(21), idempotency_key="last", wait=True)
+            expected = {
+                "exported": exported,
+                "served": client.predict(PROBES).model_dump(),
+                "classes": [each.model_dump() for each in client.classes()],
+                "mix": client.model().mix,
+            }
+        (folder / "expected.json").write_text(json.dumps(expected))
+        until(lambda: not (server.data_dir / "redis/redis.sock").exists())
+        (folder / "probes").mkdir()
+        for number, image in enumerate([*PROBES, *tiny.batch(21)[0]]):
+            (folder / f"probes/{number:02}.png").write_bytes(image)
+        with tarfile.open(Path(__file__).with_name(f"{storage.FORMAT}.tar.xz"), "x:xz") as archive:
+            for name in ("bundle", "data", "export.safetensors", "expected.json", "probes"):
+                archive.add(folder / name, name)
+
+
+if __name__ == "__main__":
+    main()

@@ -24,7 +24,7 @@ def faults(count: int = 100, seed: int = 1) -> None:
     """Raises unless the final state equals that of an undisturbed run, bit for bit."""
     for layout, share in ((fault_run.Single, 2 * count // 5), (fault_run.Cluster, count - 2 * count // 5)):
         with tempfile.TemporaryDirectory() as folder:
-            done = fault_run.run(layout, Path(folder), tiny.write_bundle(Path(folder, "tiny")), share, seed)
+            done = fault_run.run(layout, Path(folder), tiny.write_bundle(Path(folder, "tiny")), share, seed, pause=0.5)
             emit(layout=layout.__name__, threads=torch.get_num_threads(), **done)
 
 

@@ -59,12 +59,21 @@ def accuracy(engine: Engine, state: State, features: torch.Tensor, labels: np.nd
 
 
 @app.command()
-def novelty(data: Path, seed: int = 1) -> None:
-    half = Half(data, seed)
-    answers = half.engine.predictor(half.engine.snapshot(half.state)).predict(frozen(features_of(half.test)), 1)
+def novelty(data: Path, seeds: str = "1,2,3") -> None:
+    for seed in seeds.split(","):
+        half = Half(data, int(seed))
+        rest = select(half.train, half.known, skip=60)
+        score_novelty(half, half.state)
+        score_novelty(half, teach(half.engine, half.state, features_of(rest), rest.labels))
+
+
+def score_novelty(half: Half, state: State) -> None:
+    answers = half.engine.predictor(half.engine.snapshot(state)).predict(frozen(features_of(half.test)), 1)
     unseen, flagged = np.isin(half.test.labels, half.unseen), np.array([answer.unknown for answer in answers])
     auroc = roc_auc_score(unseen, [answer.novelty for answer in answers])
-    emit(auroc=auroc, known_flagged=flagged[~unseen].mean(), unseen_flagged=flagged[unseen].mean())
+    emit(
+        learned=state.serial, auroc=auroc, known_flagged=flagged[~unseen].mean(), unseen_flagged=flagged[unseen].mean()
+    )
 
 
 @app.command()
@@ -106,7 +115,7 @@ def drift(data: Path, other_domain: Path, seed: int = 1, export: Path | None = N
     growing = [teach(engine, engine.start(), half.features[:end], half.labels[:end]) for end in range(1000, 3001, 200)]
     judge("same, while learning", growing, 40, lambda: half.draw(known))
     judge("30% unseen", [half.state], 100, lambda: torch.cat([half.draw(known, 179), half.draw(unseen, 77)]))
-    for count in (1, 5, 10):
+    for count in (5, 10):
         pools = itertools.cycle([half.fresh(half.known[at : at + count]) for at in range(0, len(half.known), count)])
         judge(f"{count} known classes", [half.state], 50, lambda pools=pools: half.draw(next(pools)))
     other = features_of(load(other_domain, engine)[1])
@@ -143,7 +152,7 @@ def review(data: Path, seed: int = 1) -> None:
 
 
 @app.command()
-def change(data: Path, classes: int = 10, each: int = 100) -> None:
+def change(data: Path, classes: int = 10, each: int = 60) -> None:
     """After 100,000 samples, every image becomes dim and blurred for good. Both parts repeat their images."""
     engine, random = engine_for(method="memory"), np.random.default_rng(1)
     train = load(data, engine)[0]

@@ -1,14 +1,20 @@
 """`guarded` against `memory` on hard streams of 3,000 images."""
 
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 import typer
 
 from bench.common import emit, engine_for, load, select, some_classes
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import EngineContestant, ordered, replay
 from streamalign.evaluation.scores import Point
+from streamalign.learning.engine import Batch, Engine
+from streamalign.learning.state import Adaptation, Sample, State
+from streamalign.learning.trainer import Trainer
 
 app = typer.Typer()
 STREAM = 3000
@@ -23,10 +29,23 @@ def with_wrong_labels(stream: Dataset, share: float) -> Dataset:
     return Dataset(stream.cache, stream.keys, labels)
 
 
+def share_steps(trainer: Trainer) -> None:
+    """One stream gives the same gradient steps at every batch size, so each is computed once."""
+    done: dict[tuple[int, ...], Adaptation] = {}
+
+    def step(old: Adaptation, samples: Sequence[Sample], frugal: bool) -> Adaptation:
+        key = (old.steps, *(sample.serial for sample in samples))
+        if key not in done:
+            done[key] = Trainer.step(trainer, old, samples, frugal)
+        return done[key]
+
+    trainer.step = step
+
+
 @app.command()
 def orders(
     data: Path,
-    classes: int = 50,
+    classes: int = 30,
     orders: str = "si-blurry,sorted,shuffled",
     batch_sizes: str = "1,8,64",
     wrong: float = 0,
@@ -37,6 +56,7 @@ def orders(
     chosen = some_classes(train, classes)
     for order in orders.split(","):
         stream = with_wrong_labels(ordered(select(train, chosen, STREAM // len(chosen)), order, 1), wrong)
+        share_steps(engines[1].trainer)
         for size in map(int, batch_sizes.split(",")):
             memory, guarded = (replay(EngineContestant(engine), stream, test, size) for engine in engines)
             leads = [ours.accuracy - theirs.accuracy for ours, theirs in zip(guarded, memory, strict=True)]
@@ -72,6 +92,37 @@ def imbalance(data: Path, common: str = "t-shirt", rare: str = "shirt", method: 
             false_alarms=100 - point.recall[common],
             calibration_error=point.calibration_error,
             mix=vars(engine.snapshot(contestant.state).weights),
+        )
+
+
+@app.command()
+def retract(data: Path, classes: int = 30, each: int = 50) -> None:
+    """A batch of shuffled labels comes two thirds of the way through a stream, and is retracted at its end."""
+    for method in ("memory", "guarded"):
+        engine = engine_for(method=method)
+        train, test = load(data, engine)
+        chosen, test = some_classes(train, classes), select(test, some_classes(train, classes))
+        batches = [Batch(*batch) for batch in ordered(select(train, chosen, each), "shuffled", 1).batches(64)]
+        encoded, labels = next(ordered(select(train, chosen, skip=each), "shuffled", 1).batches(64))
+        wrong, cut = Batch(encoded, np.random.default_rng(1).permutation(labels).tolist()), 2 * len(batches) // 3
+
+        def learned(state: State, more: list[Batch], engine: Engine = engine) -> State:
+            return functools.reduce(lambda old, batch: engine.learn(old, batch)[0], more, state)
+
+        start = learned(engine.start(), batches[:cut])
+        repaired, _ = engine.retract(learned(start, [wrong, *batches[cut:]]), cut + 1)
+        images = next(test.batches(len(test)))[0]
+        truth = torch.tensor([start.classes.ids[label] for label in test.labels])
+        ours, clean = (
+            engine.predictor(engine.snapshot(state)).probabilities(images)[0]
+            for state in (repaired, learned(start, batches[cut:]))
+        )
+        scores = [100 * float((shares.argmax(1) == truth).float().mean()) for shares in (ours, clean)]
+        emit(
+            method=method,
+            retracted=scores[0],
+            never_seen=scores[1],
+            largest_difference=f"{(ours - clean).abs().max():.1e}",
         )
 
 

@@ -1,6 +1,7 @@
 """The command tree. Each command imports what it needs when it runs, so that help is instant."""
 
 import gc
+import io
 import logging
 import sys
 
@@ -23,6 +24,8 @@ def main() -> None:
     from streamalign_cli.terminal import LogHandler
 
     gc.set_threshold(50_000)  # importing torch makes millions of objects that the collector would walk again and again
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash a terminal that cannot show it
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[LogHandler()])
     for package in ("streamalign", "streamalign_prep", "streamalign_server"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -110,7 +110,7 @@ def _scaled(values: NDArray[np.float32], whites: list[float]) -> Pixels:
     """White is the sensor's top value, not the image's own, so that a dark frame stays dark."""
     peak = float(values.max())
     white = next((top for top in whites if peak <= top), peak)
-    return np.rint(values.clip(0) * (255 / white)).astype(np.uint8)
+    return np.asarray(np.rint(values.clip(0) * (255 / white)), dtype=np.uint8)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

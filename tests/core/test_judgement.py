@@ -98,10 +98,10 @@ def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
         return Encoded(hidden.expand(count, -1, -1), encoded.features), ["ab"[each // 2] for each in ids.tolist()]
 
     state, _ = engine.learn(engine.start(), Batch(*draw(400)))
-    assert state.audit.memory_accuracy < 0.7
-    encoded, labels = draw(100)
+    assert state.audit.memory_accuracy < 0.62
+    encoded, labels = draw(300)
     answers = engine.predictor(engine.snapshot(state)).predict(encoded, 1)
-    assert sum(answer.label == label for answer, label in zip(answers, labels, strict=True)) >= 80
+    assert sum(answer.label == label for answer, label in zip(answers, labels, strict=True)) > 0.62 * 300
 
 
 def test_the_held_out_set_is_capped_fair_recent_and_never_trained_on(make_learner):

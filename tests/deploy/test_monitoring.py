@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
 from tests.support import tiny
@@ -17,6 +18,7 @@ RULES = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["gr
 KEY = "scraper-0123456789abcdef"
 
 
+@pytest.mark.filterwarnings("ignore:Prefer using")  # the SDK would rather write its second schema
 def test_the_dashboard_is_what_its_generator_writes():
     assert runpy.run_path(str(ROOT / "deploy/grafana/generate.py"))["render"]() == DASHBOARD.read_text(encoding="utf-8")
 

@@ -26,6 +26,7 @@ def test_a_stored_format_opens(version, tmp_path):
 
     assert len(Learner(Bundle.load(tmp_path / "bundle")).learn(last_batch, labels).new_classes) == 4
     assert_answers(Learner.load(tmp_path / "export.safetensors", device="cpu").predict(probes), expected["exported"])
+    assert_answers(Learner.load(tmp_path / "mixed.safetensors", device="cpu").predict(probes), expected["mixed"])
     rebuilt = command("rebuild", "--from", tmp_path / "data", "--data-dir", tmp_path / "rebuilt")
     assert f"Relearned {sum(each['samples'] for each in expected['classes'])} samples" in rebuilt.stdout, rebuilt.stderr
     with contextlib.closing(Server(tmp_path, device="cpu")) as server:

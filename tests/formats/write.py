@@ -4,15 +4,19 @@ import contextlib
 import json
 import tarfile
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
+from unittest import mock
 
 import timm
 import torch
 
-from streamalign import storage
+from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign.backbones.encoder import Encoder, EncoderSpec
 from streamalign.bundle import new_bundle
 from streamalign.images import decode
+from streamalign.learning import guard
+from streamalign.learning.state import Weighting
 from streamalign_prep.clusters import prior
 from tests.support import tiny
 from tests.support.processes import Server, until
@@ -30,6 +34,16 @@ def write_bundle(folder):
     pixels = torch.stack([torch.from_numpy(decode(image, 16)) for image in tiny.batch(0, range(20), 100)[0]])
     features = model(pixels.permute(0, 3, 1, 2) / 127.5 - 1)
     new_bundle(Encoder(spec, dict(model.state_dict())), prior(features, torch.arange(100) % 20), {}).save(folder)
+
+
+def write_mixed(folder):
+    """A learner that serves all three scores, which the guard would not grant to so small a model."""
+    learner = Learner(Bundle.load(folder / "bundle"), LearningConfig(**tiny.LEARNING), device="cpu")
+    with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.1, 1.0, 0.5)):
+        for number in range(6):
+            learner.learn(*tiny.batch(number, range(8), noise=150))
+    learner.save(folder / "mixed.safetensors")
+    return {"predictions": [asdict(each) for each in learner.predict(PROBES)]}
 
 
 def main():
@@ -62,7 +76,7 @@ def main():
                 "exported": exported,
                 "served": client.predict(PROBES).model_dump(),
                 "classes": [each.model_dump() for each in client.classes()],
-                "mix": client.model().mix,
+                "mixed": write_mixed(folder),
             }
         (folder / "expected.json").write_text(json.dumps(expected))
         until(lambda: not (server.data_dir / "redis/redis.sock").exists())
@@ -70,7 +84,7 @@ def main():
         for number, image in enumerate([*PROBES, *tiny.batch(21)[0]]):
             (folder / f"probes/{number:02}.png").write_bytes(image)
         with tarfile.open(Path(__file__).with_name(f"{storage.FORMAT}.tar.xz"), "x:xz") as archive:
-            for name in ("bundle", "data", "export.safetensors", "expected.json", "probes"):
+            for name in ("bundle", "data", "export.safetensors", "mixed.safetensors", "expected.json", "probes"):
                 archive.add(folder / name, name)
 
 

@@ -13,7 +13,9 @@ from streamalign.learning.plda import Plda
 
 _NOVELTY_SIGMAS = 3.5
 _SHIFT_OVER_NOISE = 2.5
-_UNIFORM_VARIANCE = 1 / 12  # novelty is a rank
+_NOVELTY_OF_A_SHIFT = 0.06  # a mix of hard classes has more misread images, and those look strange
+# Novelty is a rank. Its fourth power stresses the strangest images, and has this mean and variance.
+_POWER, _USUAL_MEAN, _USUAL_VARIANCE = 4, 1 / 5, 16 / 225
 _FEWEST_REFERENCES = 30
 
 
@@ -24,31 +26,34 @@ class DriftReference:
     samples: int
     sizes: Tensor  # [C] effective samples
     points: Tensor  # [C, d]
-    novelty: Tensor  # [C]
+    novelty: Tensor  # [C] the mean of its power
     spread: float  # mean squared distance of an image from its class's point
 
     @classmethod
     def fit(cls, recent: Recent, plda: Plda, calibration: Calibration) -> "DriftReference":
         classes = len(plda.counts)
         if not len(recent.columns):
-            return cls(0, torch.ones(classes), plda.means, torch.full((classes,), 0.5), 1.0)
+            return cls(0, torch.ones(classes), plda.means, torch.full((classes,), _USUAL_MEAN), 1.0)
         predicted = recent.scores[:, :-1].argmax(1)
         weights = (-recent.ages / max(15, 250 / classes)).exp()
         # Each class starts with one typical image, so that one with no recent samples has a reference too.
         total = torch.ones(classes).index_add(0, predicted, weights)
         sizes = total**2 / torch.ones(classes).index_add(0, predicted, weights**2)
         points = plda.means.index_add(0, predicted, weights[:, None] * recent.points) / total[:, None]
-        novelty = torch.full((classes,), 0.5).index_add(0, predicted, weights * calibration.novelty(recent.scores))
+        novelty = torch.full((classes,), _USUAL_MEAN).index_add(
+            0, predicted, weights * calibration.novelty(recent.scores) ** _POWER
+        )
         spread = ((recent.points - points[predicted]) ** 2).sum(1) @ weights / weights.sum()
         return cls(len(predicted), sizes, points, novelty / total, float(spread))
 
-    def score(self, points: Tensor, predicted: Tensor, novelty: Tensor) -> float:
+    def score(self, points: Tensor, predicted: Tensor, novelty: Tensor, shift: float) -> float:
         """Above 1 is drift: the images are stranger than they should be, or all moved one way."""
         if self.samples < _FEWEST_REFERENCES:
             return 0.0
         shares = predicted.bincount(minlength=len(self.sizes)) / len(predicted)
         noise = 1 / len(predicted) + (shares**2 / self.sizes).sum()
-        stranger = (novelty - self.novelty[predicted]).mean() / (_UNIFORM_VARIANCE * noise).sqrt()
+        excess = (novelty**_POWER - self.novelty[predicted]).mean() - _NOVELTY_OF_A_SHIFT * shift**2
+        stranger = excess / (_USUAL_VARIANCE * noise).sqrt()
         residuals = points - self.points[predicted]
         spread = max(self.spread, float((residuals**2).sum(1).mean()), 1e-9)
         moved = (residuals.mean(0) ** 2).sum() / (spread * noise)

@@ -43,5 +43,5 @@ class Memory:
         points = self.plda.project(features)
         scores = self.plda.scores(points)
         predicted = scores[:, :-1].argmax(1)
-        score = self.reference.score(points, predicted, self.calibration.novelty(scores))
-        return score, class_shift(predicted, self.seen)
+        shift = class_shift(predicted, self.seen)
+        return self.reference.score(points, predicted, self.calibration.novelty(scores), shift), shift

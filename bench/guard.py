@@ -107,7 +107,7 @@ def retract(data: Path, classes: int = 30, each: int = 50) -> None:
         wrong, cut = Batch(encoded, np.random.default_rng(1).permutation(labels).tolist()), 2 * len(batches) // 3
 
         def learned(state: State, more: list[Batch], engine: Engine = engine) -> State:
-            return functools.reduce(lambda old, batch: engine.learn(old, batch)[0], more, state)
+            return functools.reduce(lambda old, new: engine.learn(old, new)[0], more, state)
 
         start = learned(engine.start(), batches[:cut])
         repaired, _ = engine.retract(learned(start, [wrong, *batches[cut:]]), cut + 1)

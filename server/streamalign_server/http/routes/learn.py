@@ -39,11 +39,14 @@ async def learn(service: Teacher, change: Change, request: Request) -> Update:
         if repeat := await change.repeat(ticket):
             return repeat
         warnings = _check_classes(service, labels)
-        if (await run_in_threadpool(service.log.position)).queued_bytes >= settings.max_queued_bytes:
+        size = service.model.engine.backbone.image_size
+        queued = (await run_in_threadpool(service.log.position)).queued_bytes
+        if queued and queued + 3 * size**2 * count > settings.max_queued_bytes:  # the append would refuse it
             raise queue_full(settings.max_queued_bytes)
-        pixels = await upload.pixels(service.model.engine.backbone.image_size, settings, service.learn_decoders)
+        pixels = await upload.pixels(size, settings, service.learn_decoders)
+    update = await change.submit(Learn(pixels, labels, sample_ids, settings.max_classes), ticket, warnings)
     service.metrics.batch_size.labels("learn").observe(count)
-    return await change.submit(Learn(pixels, labels, sample_ids, settings.max_classes), ticket, warnings)
+    return update
 
 
 @router.post("/feedback", **changes.ROUTE)

@@ -1,14 +1,11 @@
 """Opens Redis, and checks that it can be trusted with a log."""
 
-import logging
 import time
 from typing import Any
 
 import redis
 
 from streamalign.errors import ConfigError
-
-logger = logging.getLogger(__name__)
 
 # redis-py types each reply as "a value or an awaitable", which no caller can use.
 Redis = Any

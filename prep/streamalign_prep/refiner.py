@@ -37,9 +37,12 @@ class Refiner:
         self._head = torch.empty(0)
         self._optimizer: torch.optim.SGD
 
+    def inputs(self, pixels: Tensor) -> Tensor:
+        """What the trainable layers take. Training does not change it."""
+        return pixels if self.whole else self.backbone.hidden(pixels)
+
     def embed(self, inputs: Tensor) -> Tensor:
-        with torch.no_grad():
-            return self.backbone.run(self._layers, inputs)
+        return self.backbone.infer(self._layers, inputs)
 
     def theta(self) -> dict[str, Tensor]:
         return {name: value.detach().cpu().clone() for name, value in self._weights.items()}
@@ -75,7 +78,7 @@ class Refiner:
         chunk = self.backbone.chunk
         for inputs, labels in batches:
             for start in range(0, len(labels), chunk):
-                logits = self.backbone.run(self._layers, inputs[start : start + chunk]) @ self._head.T
+                logits = self.backbone.trace(self._layers, inputs[start : start + chunk]) @ self._head.T
                 targets = labels[start : start + chunk].to(logits.device)
                 (functional.cross_entropy(logits, targets, reduction="sum") / images).backward()
         gradients = [weight.grad for weight in weights if weight.grad is not None]

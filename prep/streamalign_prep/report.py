@@ -1,7 +1,5 @@
 """Before and after, on images that took no part in training. None of it needs labels."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,15 +7,17 @@ from torch.nn import functional
 _NEIGHBOURS = 5
 
 
-def observe(pixels: Tensor, embed: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """Unit features of the images, and of a mirrored crop of each."""
+def with_crops(pixels: Tensor) -> Tensor:
+    """The images, and then a mirrored crop of each."""
     size = pixels.shape[1]
     crops = pixels[:, size // 4 : -size // 4, size // 4 : -size // 4].flip(2).permute(0, 3, 1, 2)
     crops = functional.interpolate(crops.float(), size=(size, size), mode="bilinear").byte().permute(0, 2, 3, 1)
-    return functional.normalize(embed(pixels).cpu()), functional.normalize(embed(crops).cpu())
+    return torch.cat([pixels, crops])
 
 
-def compare(before: tuple[Tensor, Tensor], after: tuple[Tensor, Tensor]) -> dict[str, float]:
+def compare(old: Tensor, new: Tensor) -> dict[str, float]:
+    """Both are the features of `with_crops`."""
+    before, after = (functional.normalize(features.cpu()).chunk(2) for features in (old, new))
     kept = _neighbours(before[0]) & _neighbours(after[0])
     return {
         "held_out": len(kept),

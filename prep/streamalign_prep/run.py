@@ -45,17 +45,17 @@ def prepare(
         encoder = load_pretrained(config.backbone, config.image_size)
         refiner = Refiner(encoder, config, team)
         paths, held_out = _hold_out([Path(image) for image in images], config)
-        before = _observe(held_out, refiner)
+        probes = _probes(held_out, refiner)
+        before = None if probes is None else refiner.embed(probes)
         with tempfile.TemporaryFile(dir=folder.parent) as cache:
             limit = config.cache_bytes if config.meta_epochs else 0
             feed = Feed(paths, refiner.backbone, refiner.whole, cache, limit)
             run = _Run(config, team, refiner, feed, ProgressFile(folder), on_progress or (lambda *_: None))
             features, labels = run.refine()
-        after = _observe(held_out, refiner)
         record = run.config.model_dump(exclude={"backbone", "image_size", "cache_bytes"})
         record["images"] = len(labels)
-        if before and after:
-            record["report"] = figures = report.compare(before, after)
+        if probes is not None and before is not None:
+            record["report"] = figures = report.compare(before, refiner.embed(probes))
             run.tell(report.describe(figures))
         refined = Encoder(encoder.spec, encoder.weights | refiner.theta())
         bundle = new_bundle(refined, clusters.prior(features, labels), record)
@@ -73,13 +73,10 @@ def _hold_out(paths: list[Path], config: PrepConfig) -> tuple[list[Path], list[P
     return [path for index, path in enumerate(paths) if index not in held], [paths[index] for index in sorted(held)]
 
 
-def _observe(paths: list[Path], refiner: Refiner) -> tuple[Tensor, Tensor] | None:
-    backbone = refiner.backbone
-    pixels, unreadable = ImageBatches(paths, [list(range(len(paths)))], backbone.image_size)[0]
+def _probes(paths: list[Path], refiner: Refiner) -> Tensor | None:
+    pixels, unreadable = ImageBatches(paths, [list(range(len(paths)))], refiner.backbone.image_size)[0]
     pixels = pixels[[index for index in range(len(paths)) if index not in unreadable]]
-    if len(pixels) < _HELD_OUT_MIN:
-        return None
-    return report.observe(pixels, lambda batch: backbone.features(backbone.hidden(batch)))
+    return refiner.inputs(report.with_crops(pixels)) if len(pixels) >= _HELD_OUT_MIN else None
 
 
 class _Run:

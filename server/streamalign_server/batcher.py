@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from streamalign.backbones import cores
 from streamalign.learning.engine import Engine
 from streamalign.learning.lane import PredictionLane
 from streamalign.learning.snapshot import Prediction, Predictor
@@ -36,7 +37,7 @@ class Batcher:
         self.ready: Future[None] = Future()
         self._engine, self._max_queued, self._on_batch = engine, max_queued, on_batch
         self._on_gpu = engine.backbone.device.type == "cuda"
-        self._size = 64 if self._on_gpu else engine.backbone.chunk
+        self._size = 64 if self._on_gpu else engine.backbone.chunk * cores.workers()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._admitted = 0
         self._idle = threading.Event()

@@ -1,19 +1,23 @@
 """Runs an encoder's halves on a device: number type, chunk size and transfers."""
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from streamalign.backbones import hardware
+from streamalign.backbones import cores, hardware, int8
 from streamalign.backbones.encoder import Encoder
-from streamalign.backbones.stages import split
+from streamalign.backbones.stages import Trunk, split
 
 _FP16_MAX = torch.finfo(torch.float16).max
 # A CPU is fastest while a chunk's activations stay in its cache.
 _CPU_CHUNK_PIXELS = 4 * 168 * 168
 _GPU_CHUNK = 256
+_LEAST_INT8_COSINE = 0.98
 
 
 class Backbone:
@@ -22,7 +26,8 @@ class Backbone:
         self.trunk, self.tail = trunk.to(device), tail.to(device)
         self.device, self.image_size = device, encoder.spec.image_size
         self.bf16 = precision == "bf16" or (precision == "auto" and hardware.has_native_bf16(device))
-        self.precision = "bf16" if self.bf16 else "fp32"
+        self._int8_trunk = self._faithful_int8() if precision == "auto" and device.type == "cpu" else None
+        self.precision = ("int8+" if self._int8_trunk else "") + ("bf16" if self.bf16 else "fp32")
         cpu_chunk = max(1, _CPU_CHUNK_PIXELS * (2 if self.bf16 else 1) // self.image_size**2)
         self.chunk = _GPU_CHUNK if device.type == "cuda" else cpu_chunk
         self.width = self.features(self.hidden(self.blank(1))).shape[1]
@@ -34,20 +39,48 @@ class Backbone:
         """The trunk's output. It is fp16 whether fresh or cached, so both give one result."""
         if self.device.type == "cuda" and not pixels.is_cuda:
             pixels = pixels.pin_memory()
-        with torch.no_grad():
-            return self.run(lambda part: self.trunk(part).clamp(-_FP16_MAX, _FP16_MAX).half(), pixels, frugal=frugal)
+        return self.infer(self._hidden, pixels, frugal=frugal)
 
     def features(self, hidden: Tensor, frugal: bool = False) -> Tensor:
         """The frozen view, [N, d]."""
-        with torch.no_grad():
-            return self.run(self.tail, hidden, frugal=frugal)
+        return self.infer(self.tail, hidden, frugal=frugal)
 
-    def run(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
-        """Apply `function` chunk by chunk. `frugal` holds the activations of one image at a time."""
-        results = []
-        for chunk in zip(*(batch.split(1 if frugal else self.chunk) for batch in batches), strict=True):
-            inputs = [part.to(self.device, non_blocking=True) for part in chunk]
-            with hardware.autocast(self.device, self.bf16):
-                recompute = frugal and torch.is_grad_enabled()
-                results.append(checkpoint(function, *inputs, use_reentrant=False) if recompute else function(*inputs))
-        return torch.cat(results)
+    def infer(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
+        """Apply `function` chunk by chunk, with no gradient. `frugal` holds the activations of one image at a time."""
+        workers = cores.workers() if self.device.type == "cpu" and not frugal else 1
+        apply = torch.no_grad()(self._apply)
+        jobs = [functools.partial(apply, function, *chunk) for chunk in self._chunks(batches, frugal, workers)]
+        return torch.cat(cores.spread(jobs) if workers > 1 else [job() for job in jobs])
+
+    def trace(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
+        """The same for a backward pass. One thread does it all, or autograd would order its sums by chance."""
+        traced = functools.partial(checkpoint, function, use_reentrant=False) if frugal else function
+        return torch.cat([self._apply(traced, *chunk) for chunk in self._chunks(batches, frugal, 1)])
+
+    def _chunks(self, batches: Sequence[Tensor], frugal: bool, workers: int) -> Iterator[tuple[Tensor, ...]]:
+        """As many chunks for each worker, of nearly one size."""
+        count = len(batches[0])
+        chunks = count if frugal else min(count, workers * math.ceil(count / (workers * self.chunk)))
+        return zip(*(batch.tensor_split(max(chunks, 1)) for batch in batches), strict=True)
+
+    def _apply(self, function: Callable[..., Tensor], *chunk: Tensor) -> Tensor:
+        with hardware.autocast(self.device, self.bf16):
+            return function(*(part.to(self.device, non_blocking=True) for part in chunk))
+
+    def _hidden(self, pixels: Tensor) -> Tensor:
+        if self._int8_trunk:
+            with torch.autocast("cpu", enabled=False):
+                hidden: Tensor = self._int8_trunk(pixels)
+        else:
+            hidden = self.trunk(pixels)
+        return hidden.clamp(-_FP16_MAX, _FP16_MAX).half()
+
+    def _faithful_int8(self) -> Trunk | None:
+        """Some encoders have outliers that 8 bits cannot hold. A picture of soft blobs shows that."""
+        if not int8.suits(self.trunk):
+            return None
+        blobs = 255 * torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+        pixels = functional.interpolate(blobs, size=self.image_size, mode="bilinear").permute(0, 2, 3, 1).byte()
+        fast = int8.quantized(self.trunk)
+        cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
+        return fast if cosine >= _LEAST_INT8_COSINE else None

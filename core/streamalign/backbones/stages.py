@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import timm
 import torch
@@ -11,6 +12,8 @@ from streamalign.backbones import convnet, vit
 from streamalign.backbones.encoder import Encoder, EncoderSpec
 from streamalign.backbones.pacing import pace
 from streamalign.errors import ConfigError
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class Trunk(nn.Module):
@@ -43,9 +46,10 @@ class Tail(nn.Module):
         features: Tensor = self.pool(hidden)
         return features.float()
 
-    def sharing_copy(self) -> "Tail":
-        """New modules around the same tensors, so that layers can be swapped without touching this tail."""
-        return copy.deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
+
+def sharing_copy(module: M) -> M:
+    """New modules around the same tensors, so that layers can be swapped without touching the original."""
+    return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
 
 
 def split(encoder: Encoder, adapt_blocks: int) -> tuple[nn.Module, Trunk, Tail]:

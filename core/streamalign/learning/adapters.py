@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamalign.backbones.stages import Tail
+from streamalign.backbones.stages import Tail, sharing_copy
 from streamalign.backbones.vit import AttentionBlock
 from streamalign.errors import ConfigError
 from streamalign.learning.config import LearningConfig
@@ -40,7 +40,7 @@ class Adapter(ABC):
         return 0.0
 
     def _with(self, parameters: Weights) -> Tail:
-        tail = self.tail.sharing_copy()
+        tail = sharing_copy(self.tail)
         for name, value in parameters.items():
             owner, _, attribute = name.rpartition(".")
             delattr(tail.get_submodule(owner), attribute)

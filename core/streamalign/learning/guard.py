@@ -59,7 +59,7 @@ def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:
     if len(state.held_out) < _FOLDS:
         return None
     frozen, adapter = torch.stack([each.features for each in state.held_out]), trainer.adapter_weights(state)
-    adapted = trainer.backbone.run(trainer.adapter.freeze(adapter), trainer.hidden(state.held_out), frozen).cpu()
+    adapted = trainer.backbone.infer(trainer.adapter.freeze(adapter), trainer.hidden(state.held_out), frozen).cpu()
     ids, statistics = torch.tensor([each.class_id for each in state.held_out]), state.ledger.total
     columns = torch.searchsorted(memory.class_ids, ids)
     own = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]

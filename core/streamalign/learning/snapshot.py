@@ -94,7 +94,7 @@ class Predictor:
         logits = mix.weights.memory * scores[:, :-1] + memory.log_prior
         if mix.head:
             logits += mix.weights.adapted * mix.head(
-                self._backbone.run(self._view, encoded.hidden, encoded.features).cpu()
+                self._backbone.infer(self._view, encoded.hidden, encoded.features).cpu()
             )
         if mix.neighbours:
             logits += mix.weights.neighbours * mix.neighbours.scores(points)

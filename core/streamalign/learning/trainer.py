@@ -60,7 +60,7 @@ class Trainer:
         own = {name: value.requires_grad_() for name, value in weights.items() if name != HEAD}
 
         with torch.enable_grad():
-            features = self.backbone.run(self.adapter.bind(own), self.hidden(samples), frozen, frugal=frugal)
+            features = self.backbone.trace(self.adapter.bind(own), self.hidden(samples), frozen, frugal=frugal)
             geometry = old.geometry.toward(features, self._share(old.steps))
             used = geometry if config.geometry == "running" else geometry.toward(features, 1.0)
             transport = Transport.between(used, self.prior)

@@ -41,7 +41,8 @@ class LearnerLoop:
         self._attempts = Attempts(model, self._consumer, self._patiently)
         self._current: Checkpoint | None = None
         self._unreported: list[Outcome] = []
-        self._saved = self._rescued = self._unsaved_bytes = 0
+        self._rescued: int | None = None
+        self._saved = self._unsaved_bytes = 0
         self._work = self._save_cost = self._saved_at = self._publish_due = 0.0
 
     def run(self) -> None:
@@ -127,7 +128,7 @@ class LearnerLoop:
         )
 
     def _save(self, current: Checkpoint) -> None:
-        if any(outcome.version > self._patiently(self._model.log.position).done for outcome in self._unreported[-1:]):
+        if self._unreported and self._unreported[-1].version > self._patiently(self._model.log.position).done:
             self._publish(current)  # what a checkpoint covers is not replayed, so it must be reported first
 
         def write() -> tuple[Checkpoint, int]:
@@ -155,20 +156,17 @@ class LearnerLoop:
                 self._board.report("learner", f"Learning has stopped: {error}. See docs/durability.md")
                 self._share(fault=str(error))
             except PASSING as error:
-                disk = f"the disk of {self._settings.data_dir}"
-                where = (
-                    "Redis"
-                    if isinstance(error, redis.RedisError)
-                    else "its device"
-                    if isinstance(error, UnfitError)
-                    else disk
-                )
-                problem = f"Learning is paused by {where}, and will go on by itself: {error}"
+                problem = f"Learning is paused by {self._source_of(error)}, and will go on by itself: {error}"
                 self._board.report("learner", problem)
                 self._share(trouble=problem)
             if self._stopping.wait(delay):
                 raise _StoppedError
             delay, troubled = min(2 * delay, 1), True
+
+    def _source_of(self, error: Exception) -> str:
+        if isinstance(error, redis.RedisError):
+            return "Redis"
+        return "its device" if isinstance(error, UnfitError) else f"the disk of {self._settings.data_dir}"
 
     def _share(self, **notes: str) -> None:
         """Tell the replicas, if Redis lets us."""
@@ -180,11 +178,11 @@ class LearnerLoop:
     def _rescue(self) -> None:
         """Without its log, the model in memory is the only copy of the latest updates."""
         current = self._current
-        if current is None or current.version < self._board.version or current.version + 1 == self._rescued:
+        if current is None or current.version < self._board.version or current.version == self._rescued:
             return
         self._board.install(self._published(current))
         try:
             self._model.disk.write("checkpoints", current.version, storage.dumps(current))
-            self._rescued = current.version + 1
+            self._rescued = current.version
         except OSError as error:
             logger.error("The model could not be saved to %s: %s", self._settings.data_dir, error)

@@ -1,0 +1,42 @@
+"""A thread for each core. Cores that each take a whole chunk of images never wait for each other inside a layer."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+MOST_WORKERS = 8  # more would queue for the interpreter, so on larger machines each takes several cores
+
+_own = threading.local()
+
+
+def workers() -> int:
+    return min(torch.get_num_threads(), MOST_WORKERS)
+
+
+def spread(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """Each calling thread has its own workers, so that predictions never queue behind a paused learner."""
+    if len(jobs) < workers() or workers() == 1:
+        return [job() for job in jobs]
+    if not hasattr(_own, "pool"):
+        _own.pool = _start(workers(), torch.get_num_threads())
+    futures = [_own.pool.submit(contextvars.copy_context().run, job) for job in jobs]
+    wait(futures)
+    return [future.result() for future in futures]
+
+
+def _start(count: int, cores: int) -> ThreadPoolExecutor:
+    pool, all_started = ThreadPoolExecutor(count, "core"), threading.Barrier(count)
+
+    def confine() -> None:
+        torch.get_num_threads()  # a thread's first call takes the process's setting, and would undo the next line
+        torch.set_num_threads(cores // count)
+        all_started.wait()
+
+    wait([pool.submit(confine) for _ in range(count)])
+    torch.set_num_threads(cores)  # PyTorch gives the latest setting to every thread that starts later
+    return pool

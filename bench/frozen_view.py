@@ -173,5 +173,21 @@ def change(data: Path, classes: int = 10, each: int = 60) -> None:
         )
 
 
+@app.command()
+def precision(data: Path) -> None:
+    """Final accuracy where a model learns on one numeric path, or half on each, and predicts on either."""
+    engines = [engine_for(method="memory", precision=name) for name in ("fp32", "auto")]
+    splits = {engine.backbone.precision: load(data, engine) for engine in engines}
+    learned = {name: features_of(train) for name, (train, _) in splits.items()}
+    labels, alternate = splits["fp32"][0].labels, torch.arange(len(learned["fp32"]))[:, None] % 2 == 0
+    learned["both"] = torch.where(alternate, *learned.values())
+    for name, features in learned.items():
+        state = teach(engines[0], engines[0].start(), features, labels)
+        for path, (_, test) in splits.items():
+            answers = engines[0].predictor(engines[0].snapshot(state)).predict(frozen(features_of(test)), 1)
+            right = np.mean([answer.label == label for answer, label in zip(answers, test.labels, strict=True)])
+            emit(learned=name, predicted=path, accuracy=100 * right, unknown=np.mean([one.unknown for one in answers]))
+
+
 if __name__ == "__main__":
     app()

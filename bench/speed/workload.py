@@ -1,0 +1,51 @@
+"""What the speed benchmarks run on. Speed does not depend on what the pictures show, so they are made up."""
+
+import io
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import torch
+from PIL import Image
+
+from bench.common import frozen
+from streamalign.learning import guard
+from streamalign.learning.engine import Batch, Engine
+from streamalign.learning.state import Sample, State, Weighting
+
+
+def photo(seed: int, size: tuple[int, int] = (640, 480)) -> bytes:
+    """A JPEG with the bulk of a real one: about 80 kB at 640×480."""
+    random, file = np.random.default_rng(seed), io.BytesIO()
+    blobs = Image.fromarray(random.integers(32, 224, (12, 16, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
+    grain = random.normal(0, 6, (size[1], size[0], 1))
+    Image.fromarray((np.asarray(blobs) + grain).clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=88)
+    return file.getvalue()
+
+
+def pixels(engine: Engine, count: int) -> torch.Tensor:
+    return engine.backbone.blank(count).random_(256, generator=torch.Generator().manual_seed(count))
+
+
+def labels(count: int, classes: int, start: int = 0) -> list[str]:
+    return [str((start + row) % classes) for row in range(count)]
+
+
+def mature(engine: Engine, classes: int = 100) -> State:
+    """A model at its slowest: a full retract window and, if guarded, a full held-out set and both views on."""
+    config, prior = engine.config, engine.bundle.prior
+    memory = Engine(engine.bundle, config.model_copy(update={"method": "memory"}), torch.device("cpu"))
+    noise = torch.randn(config.retract_window, len(prior.mean), generator=torch.Generator().manual_seed(0))
+    state, features = engine.start(), prior.mean + noise * prior.within.diagonal().sqrt()
+    for part in features.split(250):
+        state, _ = memory.learn(state, Batch(frozen(part), labels(len(part), classes, state.serial)))
+    if config.method == "memory":
+        return state
+    encoded = engine.encode(pixels(engine, 8))
+    held = (
+        Sample(row, row % classes, 0, encoded.hidden[row % 8].clone(), features[row].clone())
+        for row in range(config.held_out)
+    )
+    state = replace(state, held_out=tuple(held))
+    with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.1, adapted=0.5, neighbours=0.5)):
+        return replace(state, audit=guard.audit(state, engine.snapshot(state).memory, engine.trainer))

@@ -21,7 +21,7 @@ def copy_some(source: Path, target: Path, count: int) -> None:
         shutil.copy(path, target)
 
 
-def main(data: Path, unlabeled: Path, classes: int = 16, train: int = 16, test: int = 8, prep: int = 48) -> None:
+def main(data: Path, unlabeled: Path, classes: int = 16, train: int = 12, test: int = 6, prep: int = 32) -> None:
     """`train` and `test` count the images of a class, and `prep` the unlabeled ones."""
     with tempfile.TemporaryDirectory() as name:
         images, short, bundle = (Path(name, part) for part in ("images", "data", "bundle"))

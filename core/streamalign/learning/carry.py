@@ -5,6 +5,7 @@ move, are carried into the adapted view by a linear map fitted on held-out sampl
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -49,10 +50,14 @@ class Carry:
 
     def head(self, statistics: Statistics, class_ids: Tensor) -> "Head":
         """Any statistics will do, so classes learned since the fit get a row too."""
-        means = statistics.means[class_ids].float() @ self.matrix + self.offset
-        means += grown(self.residuals, len(statistics.means))[class_ids]
+        matrix, offset, residuals = self._whitened
+        means = grown(residuals, len(statistics.means)).addmm_(statistics.means.float(), matrix)[class_ids]
         centre = means.mean(0)
-        return Head(self.whiten, -centre @ self.whiten, _SCALE * functional.normalize((means - centre) @ self.whiten))
+        return Head(self.whiten, -centre - offset, functional.normalize(means.sub_(centre)).mul_(_SCALE))
+
+    @cached_property
+    def _whitened(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.matrix @ self.whiten, self.offset @ self.whiten, self.residuals @ self.whiten
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ class Neighbours:
         """`without` holds serials. Each class's mean votes too, so a class that has left the ledger has a voter."""
         allowed = None if without is None else ~torch.isin(ledger.column(lambda page: page.serials), without)
         features, ids, _ = ledger.latest(_MOST_VOTERS, allowed)
-        points = torch.cat([plda.project(features), plda.means])
-        return cls(functional.normalize(points).half(), torch.searchsorted(class_ids, torch.cat([ids, class_ids])))
+        directions = torch.cat([functional.normalize(each).half() for each in (plda.project(features), plda.means)])
+        return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])))
 
     def scores(self, points: Tensor) -> Tensor:
         """[N, C]: a soft maximum of the cosines to each class's voters, whatever their number."""

@@ -7,6 +7,7 @@ N images, C classes, d features.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,16 @@ from streamalign.learning.tensors import grown, shrink
 PSEUDO_SAMPLES = 100
 WITHIN_SHRINKAGE = 0.1
 BETWEEN_SHRINKAGE = 0.3
+
+
+class _Terms(NamedTuple):
+    """Classes with the same count share a variance, and many classes have only U counts between them."""
+
+    counts: Tensor  # [U, 1]
+    rows: Tensor  # [C + 1] each class's place among those
+    precision: Tensor  # [U, d]
+    weighted: Tensor  # [C + 1, d] mean · precision
+    offset: Tensor  # [C + 1]
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Plda:
         whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(within), identity, upper=False).T
         psi, rotation = torch.linalg.eigh(whiten.T @ shrink(prior.between.double(), BETWEEN_SHRINKAGE) @ whiten)
         basis, centre = (whiten @ rotation).float(), means.mean(0) if len(means) else prior.mean.double()
-        projected = (means - centre).float() @ basis
+        projected = means.sub_(centre).float() @ basis
         leverage = (1 - WITHIN_SHRINKAGE) / _freedom(statistics)
         return cls(centre.float(), basis, psi.float(), counts.float(), projected, leverage)
 
@@ -46,8 +57,8 @@ class Plda:
 
     def scores(self, points: Tensor) -> Tensor:
         """Log densities [N, C + 1], up to a constant. The last column is the class never seen."""
-        precision, weighted, offset = self._terms
-        return points @ weighted.T - 0.5 * (points**2) @ precision.T + offset
+        terms = self._terms
+        return points @ terms.weighted.T - 0.5 * (points**2 @ terms.precision.T)[:, terms.rows] + terms.offset
 
     def scores_left_out(self, points: Tensor, columns: Tensor) -> Tensor:
         """The scores that learned samples would get from a memory that lacked each in turn.
@@ -59,12 +70,11 @@ class Plda:
         others = (count - 1).clamp_min(1)
         stretch, mean_of_others = count / others, mean - (points - mean) / others
         removed = (points - mean) * (self.leverage * stretch).sqrt()
-        precision, weighted, _ = self._terms
+        counts, rows, precision, weighted, _ = self._terms
         # For the other classes it is nearly exact: W also enters through the doubt about their means.
-        counts = grown(self.counts, len(precision))[:, None]
         reach = (1 + counts * (self.psi / (counts * self.psi + 1)) ** 2).sqrt()
-        along = (points * removed) @ (reach * precision).T - removed @ (reach * weighted).T
-        scores = self.scores(points) - _downdate(along, removed**2 @ (reach**2 * precision).T)
+        along = ((points * removed) @ (reach * precision).T)[:, rows] - removed @ reach[rows].mul_(weighted).T
+        scores = self.scores(points) - _downdate(along, (removed**2 @ (reach**2 * precision).T)[:, rows])
 
         def log_density(offset: Tensor, between: Tensor, share_of_within: Tensor) -> Tensor:
             variance, part = between + share_of_within, removed * share_of_within.sqrt()
@@ -76,11 +86,14 @@ class Plda:
         return scores.scatter(1, columns[:, None], torch.where(count > 1, own[:, None], scores[:, -1:]))
 
     @cached_property
-    def _terms(self) -> tuple[Tensor, Tensor, Tensor]:
-        rows = len(self.counts) + 1
-        doubt = 1 / (grown(self.counts, rows)[:, None] * self.psi + 1)
-        mean, precision = (1 - doubt) * grown(self.means, rows), 1 / (1 + self.psi * doubt)
-        return precision, mean * precision, 0.5 * (precision.log() - precision * mean**2).sum(1)
+    def _terms(self) -> _Terms:
+        means = grown(self.means, len(self.means) + 1)
+        counts, rows = grown(self.counts, len(means)).unique(return_inverse=True)
+        doubt = 1 / (counts[:, None] * self.psi + 1)
+        precision = 1 / (1 + self.psi * doubt)
+        weighted = precision[rows].mul_(means.mul_((1 - doubt)[rows]))
+        offset = 0.5 * (precision.log().sum(1)[rows] - means.mul_(weighted).sum(1))
+        return _Terms(counts[:, None], rows, precision, weighted, offset)
 
 
 def within_covariance(statistics: Statistics, prior: Prior) -> Tensor:

@@ -35,9 +35,10 @@ def mature(engine: Engine, classes: int = 100) -> State:
     """A model at its slowest: a full retract window and, if guarded, a full held-out set and both views on."""
     config, prior = engine.config, engine.bundle.prior
     memory = Engine(engine.bundle, config.model_copy(update={"method": "memory"}), torch.device("cpu"))
-    noise = torch.randn(config.retract_window, len(prior.mean), generator=torch.Generator().manual_seed(0))
+    count = max(config.retract_window, guard.HOLD_EVERY * classes)
+    noise = torch.randn(count, len(prior.mean), generator=torch.Generator().manual_seed(0))
     state, features = engine.start(), prior.mean + noise * prior.within.diagonal().sqrt()
-    for part in features.split(250):
+    for part in features.split(1000):
         state, _ = memory.learn(state, Batch(frozen(part), labels(len(part), classes, state.serial)))
     if config.method == "memory":
         return state

@@ -40,7 +40,7 @@ def decode(source: ImageSource, size: int, max_pixels: int = MAX_PIXELS) -> Pixe
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = open_image(file, max_pixels)
             # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the work.
-            image.draft(None, (2 * size, 2 * size))
+            image.draft(None, (5 * size // 4, 5 * size // 4))
             return _render(_brighten_deep_colour(image, file), size)
     except InputError:
         raise

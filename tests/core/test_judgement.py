@@ -104,6 +104,24 @@ def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
     assert sum(answer.label == label for answer, label in zip(answers, labels, strict=True)) > 0.62 * 300
 
 
+@pytest.mark.parametrize(("class_prior", "mixed"), [("uniform", False), ("observed", True)])
+def test_the_memory_answers_alone_while_most_classes_are_too_small_to_audit(
+    make_learner, monkeypatch, class_prior, mixed
+):
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.05, 1.0, 0.5))
+    learner = make_learner(class_prior=class_prior)
+
+    def is_mixed():
+        return learner._engine.snapshot(learner._state).mix is not None
+
+    learner.learn(*tiny.batch(0, range(2), size=64))
+    assert is_mixed()
+    learner.learn(*tiny.batch(1, range(2, 6), size=16))
+    assert is_mixed() == mixed
+    learner.learn(*tiny.batch(2, range(2, 6), size=4))
+    assert is_mixed()
+
+
 def test_the_held_out_set_is_capped_fair_recent_and_never_trained_on(make_learner):
     learner = make_learner(held_out=12)
     for number in range(20):

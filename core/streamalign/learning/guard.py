@@ -54,6 +54,11 @@ def audit_is_due(state: State, every: int) -> bool:
     return state.serial - last >= min(every, max(_FIRST_AUDIT, last // 2))
 
 
+def can_vouch(memory: Memory) -> bool:
+    """An audit says nothing of classes too small to have a held-out sample, so most traffic must be of others."""
+    return bool(memory.log_prior[memory.seen >= HOLD_EVERY].exp().sum() > 0.499)
+
+
 def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:
     """Score the held-out samples, each time by a model that has not seen the sample, and weigh the scores."""
     if len(state.held_out) < _FOLDS:

@@ -53,7 +53,7 @@ class Guarded(MemoryAlone):
         return replace(state, audit=guard.audit(state, self.solve(state), self.trainer))
 
     def serve(self, state: State, memory: Memory) -> Mix | None:
-        if not (audit := state.audit) or not audit.weights.neighbours:
+        if not (audit := state.audit) or not audit.weights.neighbours or not guard.can_vouch(memory):
             return None
         head = audit.carry.head(state.ledger.total, memory.class_ids) if audit.carry else None
         return Mix(audit.weights, audit.adapter, head, Neighbours.of(state.ledger, memory.plda, memory.class_ids))

@@ -26,9 +26,8 @@ def main(data: Path, unlabeled: Path, classes: int = 16, train: int = 12, test: 
     with tempfile.TemporaryDirectory() as name:
         images, short, bundle = (Path(name, part) for part in ("images", "data", "bundle"))
         copy_some(unlabeled, images, prep)
-        for label in np.random.default_rng(1).permutation(sorted(each.name for each in (data / "train").iterdir()))[
-            :classes
-        ]:
+        labels = np.random.default_rng(1).permutation(sorted(each.name for each in (data / "train").iterdir()))
+        for label in labels[:classes]:
             copy_some(data / "train" / label, short / "train" / label, train)
             copy_some(data / "test" / label, short / "test" / label, test)
         subprocess.run([*COMMAND, "prep", images, "--out", bundle, "--config", CONFIG, "--meta-epochs=1"], check=True)

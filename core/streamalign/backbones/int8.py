@@ -12,7 +12,7 @@ from streamalign.backbones.vit import AttentionBlock
 
 _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
-_NARROWEST = 256  # in narrower layers, rounding costs more time than it saves
+_NARROWEST = 256  # narrower products are too cheap to be worth int8's error
 _EXACT_LAYER = "blocks.0.block.mlp.fc2"  # its input has outliers: it alone would add as much error as all the others
 
 

@@ -56,7 +56,7 @@ def audit_is_due(state: State, every: int) -> bool:
 
 def can_vouch(memory: Memory) -> bool:
     """An audit says nothing of classes too small to have a held-out sample, so most traffic must be of others."""
-    return bool(memory.log_prior[memory.seen >= HOLD_EVERY].exp().sum() > 0.499)
+    return bool(memory.log_prior[memory.seen >= HOLD_EVERY].exp().sum() > 0.499)  # a half, less rounding
 
 
 def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:

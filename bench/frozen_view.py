@@ -184,9 +184,8 @@ def precision(data: Path) -> None:
     for name, features in learned.items():
         state = teach(engines[0], engines[0].start(), features, labels)
         for path, (_, test) in splits.items():
-            answers = engines[0].predictor(engines[0].snapshot(state)).predict(frozen(features_of(test)), 1)
-            right = np.mean([answer.label == label for answer, label in zip(answers, test.labels, strict=True)])
-            emit(learned=name, predicted=path, accuracy=100 * right, unknown=np.mean([one.unknown for one in answers]))
+            score = accuracy(engines[0], state, features_of(test), np.array(test.labels))
+            emit(learned=name, predicted=path, accuracy=score)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """The int8 trunk on the real default backbone, and the threads that share a batch."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
+import timm
 import torch
 from sklearn.datasets import load_sample_images
 from torch.nn import functional
@@ -11,14 +14,12 @@ from torch.nn import functional
 from streamalign import Bundle
 from streamalign.backbones import cores, int8
 from streamalign.backbones.backbone import Backbone
-from streamalign.backbones.encoder import Encoder
+from streamalign.backbones.encoder import Encoder, EncoderSpec
 from streamalign.backbones.pacing import give_way
 from streamalign.images import decode
 
-CPU = torch.device("cpu")
-on_x86 = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="int8 needs an x86 processor with AVX2"
-)
+CPU, HALF = torch.device("cpu"), (0.5, 0.5, 0.5)
+on_x86 = pytest.mark.skipif(not int8.is_available(), reason="int8 needs Linux on an x86 processor with AVX2")
 
 
 @pytest.fixture(scope="module")
@@ -54,11 +55,46 @@ def test_int8_stays_close_to_fp32(encoder, fast, pixels):
 
 
 @on_x86
-def test_int8_gives_an_image_the_same_bits_in_any_batch(fast, pixels, request):
+def test_int8_gives_an_image_the_same_bits_in_any_batch_and_on_any_number_of_cores(encoder, fast, pixels, request):
     alone = fast.hidden(pixels, frugal=True)
     assert torch.equal(fast.hidden(pixels), alone)
     request.getfixturevalue("two_cores")
-    assert torch.equal(fast.hidden(pixels[1:]), alone[1:])
+    wider = Backbone(encoder, 2, CPU)
+    assert torch.equal(wider.hidden(pixels[1:]), alone[1:])
+    assert torch.equal(wider.hidden(pixels[:1]), alone[:1])
+
+
+def small_vit(**arguments):
+    """Its norms, scales and biases are far from their starting values, so that leaving one out shows."""
+    arguments |= {"img_size": 32, "patch_size": 8, "embed_dim": 256, "num_heads": 4, "depth": 3}
+    generator = torch.Generator().manual_seed(0)
+    weights = timm.create_model("vit_base_patch16_224", num_classes=0, **arguments).state_dict()
+    for value in weights.values():
+        value.normal_(0, 1 if value.dim() == 1 else 0.05, generator=generator)
+    spec = EncoderSpec(
+        source="test", architecture="vit_base_patch16_224", arguments=arguments, image_size=32, mean=HALF, std=HALF
+    )
+    return Encoder(spec, weights)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"init_values": 1.0, "reg_tokens": 2, "no_embed_class": True},
+        {"qkv_bias": False, "qk_norm": True, "pre_norm": True},
+        {"scale_attn_norm": True, "scale_mlp_norm": True, "act_layer": "gelu_tanh", "global_pool": "avg"},
+    ],
+)
+def test_int8_computes_each_kind_of_block(arguments):
+    backbone = Backbone(small_vit(**arguments), 1, CPU)
+    pixels = backbone.blank(3).random_(256, generator=torch.Generator().manual_seed(0))
+    exact = backbone.trunk(pixels)
+    assert 1e-3 < (backbone.hidden(pixels) - exact).norm() / exact.norm() < 0.04
+
+
+def test_a_block_that_the_graph_cannot_compute_keeps_floating_point():
+    assert "int8" not in Backbone(small_vit(act_layer="quick_gelu"), 1, CPU).precision
 
 
 @on_x86
@@ -74,10 +110,27 @@ def test_an_encoder_that_int8_would_spoil_keeps_floating_point(encoder):
 
 @on_x86
 def test_extreme_inputs_do_not_overflow_an_int8_layer():
+    from streamalign.backbones import int8_graph
+
     layer = torch.nn.Linear(256, 4, bias=False).requires_grad_(False)
     layer.weight.fill_(1)
-    tokens = torch.tensor([[0.0] + [255.0] * 255, [3.0] * 256, [0.0] * 256, [-5.0, 5.0] * 128])
-    assert torch.allclose(int8.Int8Linear(layer)(tokens), layer(tokens), rtol=1e-4, atol=1e-2)
+    tokens = torch.tensor([[[0.0] + [255.0] * 255, [3.0] * 256, [0.0] * 256, [-5.0, 5.0] * 128]])
+    start = int8_graph.ops.parameter(list(tokens.shape), np.float32)
+    model = int8_graph.compiled(int8_graph.openvino.Model([int8_graph.linear(start, layer)], [start]), 1, 1)
+    assert torch.allclose(torch.from_numpy(model(tokens.numpy())[0]), layer(tokens), rtol=1e-4, atol=1e-2)
+    kinds = {node.get_rt_info()["runtimePrecision"].value for node in model.get_runtime_model().get_ops()}
+    assert "u8" in kinds
+
+
+@on_x86
+def test_openvino_does_not_load_its_telemetry(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was loaded')")
+
+    def complaints(module):
+        return subprocess.run([sys.executable, "-c", f"import {module}"], cwd=tmp_path, capture_output=True).stderr
+
+    assert b"telemetry was loaded" in complaints("openvino")
+    assert complaints("streamalign.backbones.int8_graph") == b""
 
 
 def test_workers_take_a_core_each_and_leave_other_threads_all_cores(two_cores):

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from streamalign.backbones import cores, hardware, int8
 from streamalign.backbones.encoder import Encoder
-from streamalign.backbones.stages import Trunk, split
+from streamalign.backbones.stages import split
 
 _FP16_MAX = torch.finfo(torch.float16).max
 # A CPU is fastest while a chunk's activations stay in its cache.
@@ -68,19 +68,15 @@ class Backbone:
             return function(*(part.to(self.device, non_blocking=True) for part in chunk))
 
     def _hidden(self, pixels: Tensor) -> Tensor:
-        if self._int8_trunk:
-            with torch.autocast("cpu", enabled=False):
-                hidden: Tensor = self._int8_trunk(pixels)
-        else:
-            hidden = self.trunk(pixels)
+        hidden = (self._int8_trunk or self.trunk)(pixels)
         return hidden.clamp(-_FP16_MAX, _FP16_MAX).half()
 
-    def _faithful_int8(self) -> Trunk | None:
+    def _faithful_int8(self) -> int8.Int8Trunk | None:
         """Some encoders have outliers that 8 bits cannot hold. A picture of soft blobs shows that."""
-        if not int8.suits(self.trunk):
+        if not (int8.is_available() and int8.suits(self.trunk)):
             return None
         blobs = 255 * torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         pixels = functional.interpolate(blobs, size=self.image_size, mode="bilinear").permute(0, 2, 3, 1).byte()
-        fast = int8.quantized(self.trunk)
+        fast = int8.Int8Trunk(self.trunk, self.blank(1))
         cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
         return fast if cosine >= _LEAST_INT8_COSINE else None

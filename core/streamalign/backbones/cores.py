@@ -20,7 +20,7 @@ def workers() -> int:
 
 def spread(jobs: Sequence[Callable[[], T]]) -> list[T]:
     """Each calling thread has its own workers, so that predictions never queue behind a paused learner."""
-    if len(jobs) < workers() or workers() == 1:
+    if len(jobs) < workers():
         return [job() for job in jobs]
     if not hasattr(_own, "pool"):
         _own.pool = _start(workers(), torch.get_num_threads())

@@ -25,8 +25,13 @@ class Trunk(nn.Module):
         self.mean = nn.Buffer(255 * torch.tensor(spec.mean).view(3, 1, 1), persistent=False)
         self.std = nn.Buffer(255 * torch.tensor(spec.std).view(3, 1, 1), persistent=False)
 
+    def embed(self, pixels: Tensor) -> Tensor:
+        """The first block's input."""
+        embedded: Tensor = self.stem((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)
+        return embedded
+
     def forward(self, pixels: Tensor) -> Tensor:
-        hidden: Tensor = self.stem((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)
+        hidden = self.embed(pixels)
         for block in self.blocks:
             hidden = block(pace(hidden))
         return hidden

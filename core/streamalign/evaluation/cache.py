@@ -15,7 +15,7 @@ from streamalign.images import decode
 from streamalign.learning.snapshot import Encoded
 
 _BATCH = 64
-_SCHEME = b"2"  # change it when the decoder or the encoder would give other numbers
+_SCHEME = b"3"  # change it when the decoder or the encoder would give other numbers
 
 
 class EncodingCache:

@@ -1,0 +1,88 @@
+"""ViT blocks as an OpenVINO graph with 8-bit matrix products. It takes one image: T tokens of d channels."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+# Importing OpenVINO sends a usage report to Intel, unless it finds its telemetry package missing.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+from openvino import opset13 as ops  # noqa: E402
+
+Node = Any
+_WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
+_INPUT_STEPS = 255
+
+
+def graph(blocks: Sequence[Any], shape: Sequence[int]) -> Any:
+    """timm's blocks on tokens of `shape`, [1, T, d]."""
+    tokens = start = ops.parameter(list(shape), np.float32)
+    for block in blocks:
+        attention, mlp = block.attn, block.mlp
+        mixed = _norm(_attend(linear(_norm(tokens, block.norm1), attention.qkv), attention), attention.norm)
+        tokens = tokens + _scale(linear(mixed, attention.proj), block.ls1)
+        wide = _norm(ops.gelu(linear(_norm(tokens, block.norm2), mlp.fc1), "erf"), mlp.norm)
+        # In the first block this input has outliers, and would add as much error as all the other layers.
+        tokens = tokens + _scale((_exact if block is blocks[0] else linear)(wide, mlp.fc2), block.ls2)
+    return openvino.Model([tokens], [start])
+
+
+def compiled(model: Any, cores: int, streams: int) -> Any:
+    """Ready to run `streams` images at once."""
+    settings = {
+        "INFERENCE_NUM_THREADS": cores,
+        "NUM_STREAMS": streams,
+        "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 on some machines, which would give other features
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,  # two processes would pin themselves to the same cores
+    }
+    return openvino.Core().compile_model(model, "CPU", settings)
+
+
+def linear(tokens: Node, layer: nn.Linear) -> Node:
+    """Each token is scaled by its own range. With x = step · levels + low, x Wᵀ = step · levels Wᵀ + low · Σ W."""
+    scales = layer.weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / _WEIGHT_STEPS
+    rounded = (layer.weight / scales).round_()
+    weight = ops.convert(ops.constant(rounded.to(torch.int8).numpy()), np.float32) * _constant(scales)
+    low = ops.reduce_min(tokens, [-1], True)
+    step = ops.maximum(ops.reduce_max(tokens, [-1], True) - low, _constant(1e-6)) * _constant(1 / _INPUT_STEPS)
+    # OpenVINO turns a product of a fake-quantized input and converted weights into an integer one.
+    limits = [_constant(limit) for limit in (0, _INPUT_STEPS) * 2]
+    levels = ops.fake_quantize((tokens - low) * ops.power(step, _constant(-1)), *limits, _INPUT_STEPS + 1)
+    products = ops.matmul(levels, weight, False, True) * step + low * _constant(rounded.sum(1) * scales[:, 0])
+    return _biased(products, layer)
+
+
+def _exact(tokens: Node, layer: nn.Linear) -> Node:
+    return _biased(ops.matmul(tokens, _constant(layer.weight), False, True), layer)
+
+
+def _attend(qkv: Node, attention: Any) -> Node:
+    query, key, value = (
+        ops.transpose(ops.reshape(part, [0, 0, attention.num_heads, attention.head_dim], True), [0, 2, 1, 3])
+        for part in ops.split(qkv, -1, 3).outputs()
+    )
+    mixed = ops.scaled_dot_product_attention(_norm(query, attention.q_norm), _norm(key, attention.k_norm), value)
+    return ops.reshape(ops.transpose(mixed, [0, 2, 1, 3]), [0, 0, -1], True)
+
+
+def _norm(tokens: Node, layer: Any) -> Node:
+    if isinstance(layer, nn.Identity):
+        return tokens
+    return _biased(ops.mvn(tokens, [-1], True, layer.eps, "inside_sqrt") * _constant(layer.weight), layer)
+
+
+def _scale(tokens: Node, layer: Any) -> Node:
+    return tokens if isinstance(layer, nn.Identity) else tokens * _constant(layer.gamma)
+
+
+def _biased(tokens: Node, layer: Any) -> Node:
+    return tokens if layer.bias is None else tokens + _constant(layer.bias)
+
+
+def _constant(value: Tensor | float) -> Node:
+    return ops.constant(torch.as_tensor(value).detach().float().numpy())

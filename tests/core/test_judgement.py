@@ -49,6 +49,14 @@ def test_confidence_is_calibrated_and_a_twentieth_of_known_images_is_unknown(bun
     assert 0.03 < point.unknown_rate < 0.08
 
 
+@pytest.mark.parametrize("classes", [1, 2])
+def test_with_few_classes_strangers_are_unknown_and_few_known_images_are(bundle, classes):
+    world = World(bundle, 1.5)
+    world.learn([1] * classes, 400)
+    assert 0.02 < world.score([1] * classes).unknown_rate < 0.09
+    assert world.score([0] * classes + [1] * 10).unknown_rate > 0.9
+
+
 def test_the_observed_prior_trades_recall_of_a_rare_class_for_fewer_false_alarms(bundle):
     worlds = [World(bundle, 0.2, class_prior=prior) for prior in ("uniform", "observed")]
     for world in worlds:

@@ -165,6 +165,25 @@ def test_left_out_scores_match_a_memory_that_never_saw_the_sample():
     assert error(plda.scores_left_out(points, torch.tensor(ids[:10]))) < 0.15 * error(plda.scores(points))
 
 
+@pytest.mark.parametrize("classes", [1, 2, 8])
+def test_left_out_cosines_match_a_memory_that_never_saw_the_sample(classes):
+    random = np.random.default_rng(0)
+    prior, (features, ids) = make_prior(random), labeled(random, 24, classes=classes)
+    samples, columns = torch.tensor(features).float(), torch.tensor(ids)
+    partners = torch.where(torch.arange(24) % 2 == 0, columns, 0)
+
+    def solved(rows):
+        return Plda.solve(streamed(features[rows], ids[rows]), torch.arange(classes), prior)
+
+    expected = []
+    for at in range(24):
+        rest = solved(np.arange(24) != at)
+        expected.append(torch.cosine_similarity(rest.project(samples[at]), rest.means[partners[at]], dim=0))
+    plda = solved(np.arange(24))
+    found = torch.cosine_similarity(*plda.pairs_left_out(plda.project(samples), columns, partners))
+    assert torch.allclose(found, torch.stack(expected), atol=2e-3)
+
+
 def test_the_memory_is_carried_through_a_change_of_the_features():
     random = np.random.default_rng(0)
     prior, (frozen, ids) = make_prior(random), labeled(random, 6000, classes=12)

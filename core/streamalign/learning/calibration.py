@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from streamalign.learning.ledger import Ledger
+from streamalign.learning.novelty import strangeness
 from streamalign.learning.plda import Plda
 
 USUAL_SCALE = 0.2
@@ -25,6 +26,7 @@ class Recent:
     columns: Tensor  # [K]
     ages: Tensor  # [K] later samples of the same class
     scores: Tensor  # [K, C + 1]
+    strangeness: Tensor  # [K]
 
     @classmethod
     def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor) -> "Recent":
@@ -32,7 +34,8 @@ class Recent:
         has_others = ledger.total.counts[ledger.column(lambda page: page.class_ids)] > 1
         features, ids, ages = ledger.latest(wanted, has_others)
         points, columns = plda.project(features), torch.searchsorted(class_ids, ids)
-        return cls(points, columns, ages, plda.scores_left_out(points, columns))
+        scores = plda.scores_left_out(points, columns)
+        return cls(points, columns, ages, scores, strangeness(plda, points, scores, left_out=columns))
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Calibration:
     @classmethod
     def fit(cls, recent: Recent, log_prior: Tensor) -> "Calibration":
         weights = traffic_weights(recent.columns, log_prior)
-        ordered, order = strangeness(recent.scores).sort()
+        ordered, order = recent.strangeness.sort()
         shares = torch.cat([torch.zeros(1), weights[order].cumsum(0) / (weights.sum() + 1)])
         if not len(weights):
             return cls(USUAL_SCALE, ordered, shares)
@@ -55,14 +58,9 @@ class Calibration:
         loss += 0.5 * ((SCALES / USUAL_SCALE).log() / _SCALE_DOUBT) ** 2
         return cls(float(SCALES[loss.argmin()]), ordered, shares)
 
-    def novelty(self, scores: Tensor) -> Tensor:
+    def novelty(self, strangeness: Tensor) -> Tensor:
         """The share of known-class images that look more familiar."""
-        return self.shares[torch.searchsorted(self.strangeness, strangeness(scores))]
-
-
-def strangeness(scores: Tensor) -> Tensor:
-    """Log density under a class never seen, less that under the best known class."""
-    return scores[:, -1] - scores[:, :-1].amax(1) if len(scores) else torch.zeros(0)
+        return self.shares[torch.searchsorted(self.strangeness, strangeness)]
 
 
 def traffic_weights(columns: Tensor, log_prior: Tensor) -> Tensor:

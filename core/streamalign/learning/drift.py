@@ -41,7 +41,7 @@ class DriftReference:
         sizes = total**2 / torch.ones(classes).index_add(0, predicted, weights**2)
         points = plda.means.index_add(0, predicted, weights[:, None] * recent.points) / total[:, None]
         novelty = torch.full((classes,), _USUAL_MEAN).index_add(
-            0, predicted, weights * calibration.novelty(recent.scores) ** _POWER
+            0, predicted, weights * calibration.novelty(recent.strangeness) ** _POWER
         )
         spread = ((recent.points - points[predicted]) ** 2).sum(1) @ weights / weights.sum()
         return cls(len(predicted), sizes, points, novelty / total, float(spread))

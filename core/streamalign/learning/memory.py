@@ -10,6 +10,7 @@ from streamalign.learning.calibration import Calibration, Recent
 from streamalign.learning.config import LearningConfig
 from streamalign.learning.drift import DriftReference, class_shift
 from streamalign.learning.ledger import Ledger
+from streamalign.learning.novelty import strangeness
 from streamalign.learning.plda import Plda
 
 
@@ -38,10 +39,13 @@ class Memory:
     def probabilities(self, scores: Tensor) -> Tensor:
         return (self.calibration.scale * scores[:, :-1] + self.log_prior).softmax(1)
 
+    def novelty(self, points: Tensor, scores: Tensor) -> Tensor:
+        return self.calibration.novelty(strangeness(self.plda, points, scores))
+
     def drift(self, features: Tensor) -> tuple[float, float]:
         """The drift score and the class shift of a window of frozen features [N, d]."""
         points = self.plda.project(features)
         scores = self.plda.scores(points)
         predicted = scores[:, :-1].argmax(1)
         shift = class_shift(predicted, self.seen)
-        return self.reference.score(points, predicted, self.calibration.novelty(scores), shift), shift
+        return self.reference.score(points, predicted, self.novelty(points, scores), shift), shift

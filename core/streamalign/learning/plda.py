@@ -67,9 +67,8 @@ class Plda:
         p(x | others) = N(x − x̄ₙ; W(n+1)/n) · N(x̄ₙ₊₁; B + W/(n+1)) / N(x̄ₙ; B + W/n).
         """
         count, mean = self.counts[columns, None], self.means[columns]
-        others = (count - 1).clamp_min(1)
-        stretch, mean_of_others = count / others, mean - (points - mean) / others
-        removed = (points - mean) * (self.leverage * stretch).sqrt()
+        others, (change, removed) = (count - 1).clamp_min(1), self._leaving(points, columns)
+        stretch, mean_of_others = count / others, mean + change
         counts, rows, precision, weighted, _ = self._terms
         # For the other classes it is nearly exact: W also enters through the doubt about their means.
         reach = (1 + counts * (self.psi / (counts * self.psi + 1)) ** 2).sqrt()
@@ -84,6 +83,21 @@ class Plda:
         own = log_density(points - mean_of_others, 0 * self.psi, stretch) + log_density(mean, self.psi, 1 / count)
         own -= log_density(mean_of_others, self.psi, 1 / others)
         return scores.scatter(1, columns[:, None], torch.where(count > 1, own[:, None], scores[:, -1:]))
+
+    def pairs_left_out(self, points: Tensor, columns: Tensor, partners: Tensor) -> tuple[Tensor, Tensor]:
+        """Learned samples and the means of the classes `partners`, centred and whitened without each sample."""
+        change, removed = self._leaving(points, columns)
+        means = self.means[partners] + change * (partners == columns)[:, None]
+        pairs = torch.stack([points, means]) - change / len(self.means)
+        rest = _rest((removed**2).sum(1, keepdim=True)).sqrt()
+        pairs += removed * (pairs * removed).sum(-1, keepdim=True) / (rest + rest**2)  # times (I − vᵀv)^−½
+        return pairs[0], pairs[1]
+
+    def _leaving(self, points: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """When a sample leaves: the change of its class's mean, and the v that leaves the within-class covariance."""
+        count, residuals = self.counts[columns, None], points - self.means[columns]
+        others = (count - 1).clamp_min(1)
+        return -residuals / others, residuals * (self.leverage * count / others).sqrt()
 
     @cached_property
     def _terms(self) -> _Terms:
@@ -109,5 +123,9 @@ def _freedom(statistics: Statistics) -> float:
 
 def _downdate(along: Tensor, leverage: Tensor) -> Tensor:
     """What a log density loses when vᵀv leaves its covariance D, from xD⁻¹vᵀ and vD⁻¹vᵀ (Sherman–Morrison)."""
-    rest = (1 - leverage).clamp_min(0.02)  # a faded sample has less weight than is taken out here
+    rest = _rest(leverage)
     return 0.5 * (along**2 / rest + rest.log())
+
+
+def _rest(leverage: Tensor) -> Tensor:
+    return (1 - leverage).clamp_min(0.02)  # a faded sample has less weight than is taken out here

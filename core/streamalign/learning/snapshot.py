@@ -88,7 +88,7 @@ class Predictor:
             raise NoClassesError("the model has no classes yet; teach it labeled images first")
         points = memory.plda.project(encoded.features)
         scores = memory.plda.scores(points)
-        novelty = memory.calibration.novelty(scores)
+        novelty = memory.novelty(points, scores)
         if memory_alone or not mix:
             return memory.probabilities(scores), novelty
         logits = mix.weights.memory * scores[:, :-1] + memory.log_prior

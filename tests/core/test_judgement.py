@@ -95,6 +95,15 @@ def test_the_adapted_view_gets_weight_only_where_it_helps(bundle, signal, truste
     assert weights.adapted > 0 if trusted else weights == Weighting(memory.calibration.scale)
 
 
+def test_a_few_held_out_samples_that_are_all_right_do_not_make_the_mix_overconfident(bundle):
+    world = World(bundle, 0.3)
+    memory = world.learn([1] * 10, 1000)
+    columns = torch.arange(30) % 10
+    head = 5.0 * torch.nn.functional.one_hot(columns)
+    weights = guard.fit_mix(memory, torch.stack([0 * head, head, head], dim=-1), columns)
+    assert 1 < weights.adapted + weights.neighbours <= 2
+
+
 def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
     world = World(bundle, 1.5)
     world.means[1], world.means[3] = -world.means[0], -world.means[2]

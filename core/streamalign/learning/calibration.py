@@ -13,7 +13,7 @@ from streamalign.learning.plda import Plda
 USUAL_SCALE = 0.2
 SCALES = USUAL_SCALE * 2 ** (torch.arange(-48, 33) / 12)
 _WRONG_LABEL_RATES = torch.tensor([1e-4, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3])
-_SCALE_DOUBT = 0.35  # standard deviation of log(scale) before any evidence
+SCALE_DOUBT = 0.35  # standard deviation of log(scale) before any evidence
 _RIVALS = 24
 _MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_SCORES = 2000, 200, 1_000_000
 
@@ -55,12 +55,17 @@ class Calibration:
         field = contenders(scores, recent.columns)
         logits = SCALES[:, None, None] * scores.gather(1, field) + log_prior[field]
         loss = (robust_loss(logits, weights, len(log_prior)) * weights).sum(1)
-        loss += 0.5 * ((SCALES / USUAL_SCALE).log() / _SCALE_DOUBT) ** 2
+        loss += surprise(SCALES, USUAL_SCALE, SCALE_DOUBT)
         return cls(float(SCALES[loss.argmin()]), ordered, shares)
 
     def novelty(self, strangeness: Tensor) -> Tensor:
         """The share of known-class images that look more familiar."""
         return self.shares[torch.searchsorted(self.strangeness, strangeness)]
+
+
+def surprise(values: Tensor, usual: float, doubt: float) -> Tensor:
+    """The log loss of a log-normal prior, up to a constant."""
+    return 0.5 * ((values / usual).log() / doubt) ** 2
 
 
 def traffic_weights(columns: Tensor, log_prior: Tensor) -> Tensor:

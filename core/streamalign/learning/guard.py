@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamalign.bundle import Prior
-from streamalign.learning.calibration import contenders, robust_loss, traffic_weights
+from streamalign.learning.calibration import SCALE_DOUBT, contenders, robust_loss, surprise, traffic_weights
 from streamalign.learning.carry import Carry
 from streamalign.learning.memory import Memory
 from streamalign.learning.neighbours import Neighbours
@@ -21,11 +21,12 @@ HOLD_EVERY = 5
 _FIRST_AUDIT = 128
 _FEWEST_AUDITED = 30
 _FOLDS = 5
-_SIGMAS = 1.0
 _ADDED_WEIGHTS = torch.tensor([0.125, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3])
 _NEIGHBOUR_SHARES = torch.tensor([0.15, 0.45, 1])  # of the added weight; the adapted view has the rest
 _USUAL_SHARE, _UNUSUAL_COST = 0.45, 2.0  # another share must lower the summed log loss by this much
 _MEMORY_SHARES = torch.tensor([0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.6])  # of the memory's own scale
+# Usual values and their doubt. Without these, a few dozen samples that are all right ask for the sharpest mix.
+_USUAL_MEMORY_SHARE, _USUAL_ADDED_WEIGHT = (0.6, 0.5), (1.0, 0.7)
 
 
 def hold_out(state: State, samples: Sequence[Sample], capacity: int) -> tuple[State, list[Sample]]:
@@ -111,25 +112,27 @@ def fit_mix(memory: Memory, scores: Tensor, columns: Tensor) -> Weighting:
     scale = memory.calibration.scale
     if len(columns) < _FEWEST_AUDITED or len(columns.unique()) < 2:
         return Weighting(scale)
-    own, added, share = torch.cartesian_prod(scale * _MEMORY_SHARES, _ADDED_WEIGHTS, _NEIGHBOUR_SHARES).T
+    own, added, share = torch.cartesian_prod(_MEMORY_SHARES, _ADDED_WEIGHTS, _NEIGHBOUR_SHARES).T
     rivals = len(_MEMORY_SHARES)  # the first rows are the memory alone, at each scale
     alone_rows = functional.pad(scale * _MEMORY_SHARES[:, None], (0, 2))
-    grid = torch.cat([alone_rows, torch.stack([own, added * (1 - share), added * share], dim=1)])
+    grid = torch.cat([alone_rows, torch.stack([scale * own, added * (1 - share), added * share], dim=1)])
     field = contenders(scores @ torch.tensor([scale, 0.5, 0.5]), columns)
     logits = (
         torch.einsum("nkv,gv->gnk", scores[torch.arange(len(field))[:, None], field], grid) + memory.log_prior[field]
     )
     weights = traffic_weights(columns, memory.log_prior)
     losses = robust_loss(logits, weights, len(memory.log_prior))
-    totals = losses @ weights
-    alone, best = (
-        int(totals[:rivals].argmin()),
-        rivals + int((totals[rivals:] + _UNUSUAL_COST * (share != _USUAL_SHARE)).argmin()),
-    )
+    alone = int((losses[:rivals] @ weights + surprise(_MEMORY_SHARES, 1, SCALE_DOUBT)).argmin())
+    unusual = surprise(own, *_USUAL_MEMORY_SHARE) + surprise(added, *_USUAL_ADDED_WEIGHT)
+    best = rivals + int((losses[rivals:] @ weights + unusual + _UNUSUAL_COST * (share != _USUAL_SHARE)).argmin())
 
-    gains = losses[alone] - losses[best]
-    gain = gains @ weights / weights.sum()
-    noise = ((gains - gain) * weights).norm() / weights.sum()
-    accuracy = (logits[[alone, best], :, :].argmax(-1) == 0).float() @ weights
-    is_better = gain > _SIGMAS * noise and accuracy[1] >= accuracy[0]
-    return Weighting(*grid[best].tolist()) if is_better else Weighting(scale)
+    right_alone, right_mixed = (logits[[alone, best]].argmax(-1) == 0).float()
+    lowers_loss = _is_clearly_positive(losses[alone] - losses[best], weights)
+    lowers_accuracy = _is_clearly_positive(right_alone - right_mixed, weights)
+    return Weighting(*grid[best].tolist()) if lowers_loss and not lowers_accuracy else Weighting(scale)
+
+
+def _is_clearly_positive(values: Tensor, weights: Tensor) -> bool:
+    """Is their weighted mean above its standard error?"""
+    mean = values @ weights / weights.sum()
+    return bool(mean > ((values - mean) * weights).norm() / weights.sum())

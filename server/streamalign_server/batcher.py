@@ -20,8 +20,8 @@ from streamalign_server.errors import OverloadedError
 
 Answers = tuple[list[Prediction], Tensor]  # with the frozen features [N, d]
 
-# The learner waits this long between blocks while predictions run, which leaves it about a tenth of the time.
-_LEARNER_PAUSE_SECONDS = 0.15
+# The learner waits this long between blocks or images while predictions run, which leaves it a small share of the time.
+_LEARNER_PAUSE_SECONDS = 0.3
 
 
 @dataclass(frozen=True)

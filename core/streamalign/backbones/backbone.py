@@ -47,21 +47,19 @@ class Backbone:
 
     def infer(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
         """Apply `function` chunk by chunk, with no gradient. `frugal` holds the activations of one image at a time."""
-        workers = cores.workers() if self.device.type == "cpu" and not frugal else 1
-        apply = torch.no_grad()(self._apply)
-        jobs = [functools.partial(apply, function, *chunk) for chunk in self._chunks(batches, frugal, workers)]
+        workers = 1 if frugal else self._workers()
+        chunks = _chunks(batches, 1 if frugal else self.chunk, workers)
+        jobs = [functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks]
         return torch.cat(cores.spread(jobs) if workers > 1 else [job() for job in jobs])
 
     def trace(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
-        """The same for a backward pass. One thread does it all, or autograd would order its sums by chance."""
+        """The same for a backward pass. The cores share each chunk, or autograd would order its sums by chance."""
         traced = functools.partial(checkpoint, function, use_reentrant=False) if frugal else function
-        return torch.cat([self._apply(traced, *chunk) for chunk in self._chunks(batches, frugal, 1)])
+        chunks = _chunks(batches, 1 if frugal else self.chunk * self._workers(), 1)
+        return torch.cat([self._apply(traced, *chunk) for chunk in chunks])
 
-    def _chunks(self, batches: Sequence[Tensor], frugal: bool, workers: int) -> Iterator[tuple[Tensor, ...]]:
-        """As many chunks for each worker, of nearly one size."""
-        count = len(batches[0])
-        chunks = count if frugal else min(count, workers * math.ceil(count / (workers * self.chunk)))
-        return zip(*(batch.tensor_split(max(chunks, 1)) for batch in batches), strict=True)
+    def _workers(self) -> int:
+        return cores.workers() if self.device.type == "cpu" else 1
 
     def _apply(self, function: Callable[..., Tensor], *chunk: Tensor) -> Tensor:
         with hardware.autocast(self.device, self.bf16):
@@ -80,3 +78,10 @@ class Backbone:
         fast = int8.Int8Trunk(self.trunk, self.blank(1))
         cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
         return fast if cosine >= _LEAST_INT8_COSINE else None
+
+
+def _chunks(batches: Sequence[Tensor], largest: int, workers: int) -> Iterator[tuple[Tensor, ...]]:
+    """As many chunks for each worker, of nearly one size."""
+    count = len(batches[0])
+    chunks = min(count, workers * math.ceil(count / (workers * largest)))
+    return zip(*(batch.tensor_split(max(chunks, 1)) for batch in batches), strict=True)

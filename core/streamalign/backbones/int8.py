@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from timm.layers import GELU, Attention, GELUTanh, LayerNorm, LayerScale, Mlp
-from timm.models.vision_transformer import Block
+from timm.layers import GELU, Attention, GELUTanh, LayerNorm, Mlp
+from timm.models.vision_transformer import Block, LayerScale
 from torch import Tensor, nn
 
 from streamalign.backbones import cores

@@ -15,8 +15,8 @@ from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import Answer, EngineContestant, ordered, replay
 from streamalign.evaluation.scores import Point, summarize
-from streamalign.learning.engine import Engine
-from streamalign.learning.state import State
+from streamalign.model.engine import Engine
+from streamalign.model.state import State
 from streamalign_cli.evaluation import default_cache
 from streamalign_client import read_labeled
 from streamalign_prep import PrepConfig, prepare

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from streamalign import Bundle, Encoded, LearningConfig
-from streamalign.backbones.hardware import keep_freed_memory, pick_device
+from streamalign.encoder.hardware import keep_freed_memory, pick_device
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.state import State
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.state import State
 from streamalign_cli import evaluation, terminal
 
 

@@ -15,9 +15,9 @@ from streamalign import storage
 from streamalign.evaluation.replay import ordered
 from streamalign.export import Export
 from streamalign.images import decode
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.review import review as grouped
-from streamalign.learning.state import State
+from streamalign.memory.review import review as grouped
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.state import State
 from streamalign_client import read_labeled
 from streamalign_server.monitoring.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
 

@@ -9,12 +9,12 @@ import torch
 import typer
 
 from bench.common import emit, engine_for, load, select, some_classes
+from streamalign.adaptation.trainer import Trainer
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import EngineContestant, ordered, replay
 from streamalign.evaluation.scores import Point
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.state import Adaptation, Sample, State
-from streamalign.learning.trainer import Trainer
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.state import Adaptation, Sample, State
 
 app = typer.Typer()
 STREAM = 3000

@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from bench.speed.timing import rate
 from streamalign import LearningConfig
-from streamalign.backbones import hardware, vit
-from streamalign.backbones.encoder import Encoder
-from streamalign.backbones.stages import Tail
-from streamalign.learning.adapters import DualPrompt
+from streamalign.adaptation.adapters import DualPrompt
+from streamalign.encoder import hardware, vit
+from streamalign.encoder.halves import Tail
+from streamalign.encoder.load import Encoder
 
 
 def bare_pass(encoder: Encoder, device: torch.device, duration: float) -> Callable[[], float]:

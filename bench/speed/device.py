@@ -12,11 +12,11 @@ from bench.speed import workload
 from bench.speed.baselines import bare_pass, research_recipe
 from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
-from streamalign.backbones.encoder import Encoder, EncoderSpec
-from streamalign.backbones.hardware import keep_freed_memory, pick_device
 from streamalign.bundle import Prior, new_bundle
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.lane import PredictionLane
+from streamalign.encoder.hardware import keep_freed_memory, pick_device
+from streamalign.encoder.load import Encoder, EncoderSpec
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.lane import PredictionLane
 
 SHAPES = {
     "default": {"img_size": 168, "patch_size": 14, "embed_dim": 384, "num_heads": 6, "init_values": 1.0},

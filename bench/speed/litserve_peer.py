@@ -11,7 +11,7 @@ import typer
 from PIL import Image
 
 from streamalign import Bundle
-from streamalign.backbones import hardware
+from streamalign.encoder import hardware
 
 
 class Classifier(litserve.LitAPI):

@@ -12,9 +12,9 @@ import typer
 from bench.common import emit, engine_for
 from bench.speed import workload
 from bench.speed.timing import machine, medians, seconds
-from streamalign.learning import guard
-from streamalign.learning.engine import Batch
-from streamalign.learning.lane import PredictionLane
+from streamalign.adaptation import guard
+from streamalign.model.engine import Batch
+from streamalign.model.lane import PredictionLane
 from tests.support.processes import COMMAND
 
 app = typer.Typer(callback=lambda: emit(**machine()))

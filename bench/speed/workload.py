@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from bench.common import frozen
-from streamalign.learning import guard
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.state import Sample, State, Weighting
+from streamalign.adaptation import guard
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.state import Sample, State, Weighting
 
 
 def photo(seed: int, size: tuple[int, int] = (640, 480)) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from streamalign.config import LearningConfig
 from streamalign.errors import ConfigError
-from streamalign.learning.config import LearningConfig
 from streamalign_prep.config import PrepConfig
 from streamalign_server.settings import ServerSettings
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from streamalign import Bundle, ConfigError, LearningConfig
-from streamalign.backbones.hardware import keep_freed_memory, pick_device
+from streamalign.encoder.hardware import keep_freed_memory, pick_device
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import EngineContestant, ordered, replay
 from streamalign.evaluation.scores import summarize
 from streamalign.evaluation.streams import ORDERS
-from streamalign.learning.engine import Engine
+from streamalign.model.engine import Engine
 from streamalign_cli import terminal
 from streamalign_client import Item, read_labeled
 

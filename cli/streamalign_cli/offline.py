@@ -27,7 +27,7 @@ def prep(
     config: Config = None,
 ) -> None:
     """Refine an encoder on unlabeled images, and write a bundle."""
-    from streamalign.backbones.hardware import keep_freed_memory
+    from streamalign.encoder.hardware import keep_freed_memory
     from streamalign_cli.config import ConfigFile
     from streamalign_client import find_images
     from streamalign_prep import prepare
@@ -83,7 +83,7 @@ def rebuild(
 ) -> None:
     """Relearn an archived stream with another bundle or settings."""
     from streamalign import Bundle
-    from streamalign.backbones.hardware import keep_freed_memory
+    from streamalign.encoder.hardware import keep_freed_memory
     from streamalign_cli.config import ConfigFile
     from streamalign_server.rebuild import rebuild as run
 

@@ -33,7 +33,7 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the service. Each flag is also a STREAMALIGN_* variable."""
-    from streamalign.backbones.hardware import keep_freed_memory
+    from streamalign.encoder.hardware import keep_freed_memory
     from streamalign_cli.config import ConfigFile
     from streamalign_server.serve import serve as run
 

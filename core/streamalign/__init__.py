@@ -1,6 +1,7 @@
 """An image classifier that keeps learning. The names here are the public interface; submodules are internal."""
 
 from streamalign.bundle import Bundle
+from streamalign.config import LearningConfig
 from streamalign.errors import (
     ConfigError,
     InputError,
@@ -11,9 +12,8 @@ from streamalign.errors import (
     UpdateError,
 )
 from streamalign.learner import Learner
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.report import Dispute, Report
-from streamalign.learning.snapshot import Candidate, Encoded, Prediction
+from streamalign.model.predictor import Candidate, Encoded, Prediction
+from streamalign.model.report import Dispute, Report
 
 __all__ = [
     "Bundle",

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from streamalign import storage
-from streamalign.backbones.encoder import Encoder, EncoderSpec, load_pretrained
+from streamalign.encoder.load import Encoder, EncoderSpec, load_pretrained
 from streamalign.errors import StorageError
 
 DEFAULT_FOLDER = Path(__file__).with_name("default_bundle")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from streamalign import storage
 from streamalign.bundle import Bundle
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.state import State
+from streamalign.config import LearningConfig
+from streamalign.model.state import State
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ import torch
 from PIL import Image
 
 from streamalign import storage
-from streamalign.backbones.hardware import pick_device
 from streamalign.bundle import Bundle
+from streamalign.config import LearningConfig
+from streamalign.encoder.hardware import pick_device
 from streamalign.errors import InputError
 from streamalign.export import Export
 from streamalign.images import ImageSource, decode
 from streamalign.labels import normalize
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.engine import Batch, Change, Engine
-from streamalign.learning.report import Report
-from streamalign.learning.snapshot import Encoded, Prediction, Predictor
+from streamalign.model.engine import Batch, Change, Engine
+from streamalign.model.predictor import Encoded, Prediction, Predictor
+from streamalign.model.report import Report
 
 Images = Sequence[ImageSource] | Encoded
 Label = str | int

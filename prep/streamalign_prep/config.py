@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from streamalign.backbones.encoder import DEFAULT_BACKBONE
+from streamalign.encoder.load import DEFAULT_BACKBONE
 from streamalign.errors import InputError
 
 _IMAGES_PER_CLUSTER = 4

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from streamalign.backbones.backbone import Backbone
+from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError
 from streamalign.images import decode
 

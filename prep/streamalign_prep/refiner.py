@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamalign.backbones.backbone import Backbone
-from streamalign.backbones.encoder import Encoder
+from streamalign.encoder.load import Encoder
+from streamalign.encoder.run import Backbone
 from streamalign.errors import UpdateError
 from streamalign_prep.config import PrepConfig
 from streamalign_prep.team import Team

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from streamalign.backbones.encoder import Encoder, load_pretrained
 from streamalign.bundle import Bundle, check_free, new_bundle
+from streamalign.encoder.load import Encoder, load_pretrained
 from streamalign_prep import clusters, report
 from streamalign_prep.config import PrepConfig, fitted
 from streamalign_prep.feed import Feed, ImageBatches

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, distributed
 
-from streamalign.backbones.hardware import pick_device
+from streamalign.encoder.hardware import pick_device
 from streamalign.errors import StreamAlignError
 
 T = TypeVar("T")

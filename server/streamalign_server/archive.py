@@ -11,8 +11,8 @@ from pathlib import Path
 
 from streamalign import storage
 from streamalign.images import to_png
-from streamalign.learning.classes import Classes
-from streamalign.learning.report import Report
+from streamalign.memory.classes import Classes
+from streamalign.model.report import Report
 from streamalign_server.learning.applier import find_snapshot
 from streamalign_server.learning.checkpoints import Checkpoint
 from streamalign_server.log import entries

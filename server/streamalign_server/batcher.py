@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from streamalign.backbones import cores
-from streamalign.learning.engine import Engine
-from streamalign.learning.lane import PredictionLane
-from streamalign.learning.snapshot import Prediction, Predictor
+from streamalign.encoder import cores
+from streamalign.model.engine import Engine
+from streamalign.model.lane import PredictionLane
+from streamalign.model.predictor import Prediction, Predictor
 from streamalign_server.errors import OverloadedError
 
 Answers = tuple[list[Prediction], Tensor]  # with the frozen features [N, d]

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from streamalign.learning.engine import Engine
-from streamalign.learning.snapshot import Predictor, Snapshot
+from streamalign.model.engine import Engine
+from streamalign.model.predictor import Predictor, Snapshot
 from streamalign_server.learning.checkpoints import SavedSnapshot
 from streamalign_server.monitoring.health import Health
 

@@ -13,10 +13,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from streamalign import storage
+from streamalign.adaptation.adapters import ADAPTERS
 from streamalign.bundle import Bundle, read_manifest
+from streamalign.config import LearningConfig
 from streamalign.errors import ConfigError, StorageError
-from streamalign.learning.adapters import ADAPTERS
-from streamalign.learning.config import LearningConfig
 
 
 class Identity(BaseModel):

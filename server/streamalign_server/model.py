@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from streamalign.backbones.hardware import pick_device
 from streamalign.bundle import Bundle, read_manifest
+from streamalign.config import LearningConfig
+from streamalign.encoder.hardware import pick_device
 from streamalign.errors import ConfigError
 from streamalign.export import Export
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.engine import Engine
+from streamalign.model.engine import Engine
 from streamalign_server.archive import Archive
 from streamalign_server.board import Board
 from streamalign_server.datadir import DataDir, Identity

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamalign.backbones.hardware import pick_device
 from streamalign.bundle import Bundle, check_free
+from streamalign.config import LearningConfig
+from streamalign.encoder.hardware import pick_device
 from streamalign.errors import ConfigError
 from streamalign.images import decode
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.state import State
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.state import State
 from streamalign_server.archive import Archive
 from streamalign_server.datadir import DataDir, Identity
 from streamalign_server.learning import checkpoints

@@ -4,8 +4,8 @@ import torch
 import transformers
 
 from streamalign import Bundle, ConfigError, Learner, StorageError
-from streamalign.backbones.backbone import Backbone
-from streamalign.backbones.encoder import load_pretrained
+from streamalign.encoder.load import load_pretrained
+from streamalign.encoder.run import Backbone
 from streamalign_prep import PrepConfig, prepare
 from tests.support import tiny
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from streamalign import Bundle, InputError, Learner, LearningConfig, NoClassesError, UpdateError, storage
-from streamalign.learning import guard
-from streamalign.learning.state import Weighting
+from streamalign.adaptation import guard
+from streamalign.model.state import Weighting
 from tests.support import tiny
 
 VARIANTS = [

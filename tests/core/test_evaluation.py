@@ -10,7 +10,7 @@ from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import EngineContestant, ordered, replay
 from streamalign.evaluation.scores import Point, summarize
 from streamalign.evaluation.streams import ORDERS
-from streamalign.learning.engine import Engine
+from streamalign.model.engine import Engine
 from tests.support import tiny
 
 CLASSES = np.repeat(np.arange(20), 50)

@@ -12,10 +12,10 @@ from sklearn.datasets import load_sample_images
 from torch.nn import functional
 
 from streamalign import Bundle
-from streamalign.backbones import cores, int8
-from streamalign.backbones.backbone import Backbone
-from streamalign.backbones.encoder import Encoder, EncoderSpec
-from streamalign.backbones.pacing import give_way
+from streamalign.encoder import cores, int8
+from streamalign.encoder.load import Encoder, EncoderSpec
+from streamalign.encoder.pacing import give_way
+from streamalign.encoder.run import Backbone
 from streamalign.images import decode
 
 CPU, HALF = torch.device("cpu"), (0.5, 0.5, 0.5)
@@ -110,7 +110,7 @@ def test_an_encoder_that_int8_would_spoil_keeps_floating_point(encoder):
 
 @on_x86
 def test_extreme_inputs_do_not_overflow_an_int8_layer():
-    from streamalign.backbones import int8_graph
+    from streamalign.encoder import int8_graph
 
     layer = torch.nn.Linear(256, 4, bias=False).requires_grad_(False)
     layer.weight.fill_(1)
@@ -130,7 +130,7 @@ def test_openvino_does_not_load_its_telemetry(tmp_path):
         return subprocess.run([sys.executable, "-c", f"import {module}"], cwd=tmp_path, capture_output=True).stderr
 
     assert b"telemetry was loaded" in complaints("openvino")
-    assert complaints("streamalign.backbones.int8_graph") == b""
+    assert complaints("streamalign.encoder.int8_graph") == b""
 
 
 def test_workers_take_a_core_each_and_leave_other_threads_all_cores(two_cores):

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from streamalign import Encoded, LearningConfig
+from streamalign.adaptation import guard
 from streamalign.evaluation.scores import Point
-from streamalign.learning import guard
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.state import Weighting
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.state import Weighting
 from tests.support import tiny
 
 

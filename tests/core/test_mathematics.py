@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
+from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss, distances_from_prior
+from streamalign.adaptation.carry import Carry
 from streamalign.bundle import Prior
-from streamalign.learning.alignment import Geometry, Transport, contrastive_loss, distances_from_prior
-from streamalign.learning.carry import Carry
-from streamalign.learning.ledger import Ledger, Page
-from streamalign.learning.plda import Plda
-from streamalign.learning.statistics import Statistics
+from streamalign.memory.ledger import Ledger, Page
+from streamalign.memory.plda import Plda
+from streamalign.memory.statistics import Statistics
 
 WIDTH = 6
 NO_CAP = 10**9

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from streamalign import Learner, LearningConfig
-from streamalign.learning import trainer
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.lane import PredictionLane
-from streamalign.learning.state import Sample
+from streamalign.adaptation import trainer
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.lane import PredictionLane
+from streamalign.model.state import Sample
 from tests.support import tiny
 
 ADAPTERS = ["lora", "full", "dualprompt"]

@@ -12,11 +12,11 @@ import timm
 import torch
 
 from streamalign import Bundle, Learner, LearningConfig, storage
-from streamalign.backbones.encoder import Encoder, EncoderSpec
+from streamalign.adaptation import guard
 from streamalign.bundle import new_bundle
+from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.images import decode
-from streamalign.learning import guard
-from streamalign.learning.state import Weighting
+from streamalign.model.state import Weighting
 from streamalign_prep.clusters import prior
 from tests.support import tiny
 from tests.support.processes import Server, until

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from streamalign import Bundle, InputError, StorageError
-from streamalign.backbones.encoder import load_pretrained
+from streamalign.encoder.load import load_pretrained
 from streamalign.images import decode
 from streamalign_prep import PrepConfig, clusters, prepare, progress
 from tests.support import tiny

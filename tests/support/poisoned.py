@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from streamalign.learning.engine import Engine
+from streamalign.model.engine import Engine
 from streamalign_cli.main import main
 
 learn, encode = Engine.learn, Engine.encode

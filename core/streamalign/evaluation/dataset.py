@@ -10,7 +10,7 @@ import numpy as np
 from streamalign.errors import InputError
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.labels import normalize
-from streamalign.learning.snapshot import Encoded
+from streamalign.model.predictor import Encoded
 
 logger = logging.getLogger(__name__)
 TEST_EVERY = 5

@@ -10,8 +10,8 @@ from streamalign.errors import InputError
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.scores import Point
 from streamalign.evaluation.streams import ORDERS
-from streamalign.learning.engine import Batch, Engine
-from streamalign.learning.snapshot import Encoded
+from streamalign.model.engine import Batch, Engine
+from streamalign.model.predictor import Encoded
 
 POINTS = 10
 _TEST_BATCH = 256

@@ -5,10 +5,10 @@ from typing import assert_never
 
 from streamalign import storage
 from streamalign.errors import RefusedError
-from streamalign.learning.engine import Batch, Change, Engine, samples_in
-from streamalign.learning.report import Report
-from streamalign.learning.snapshot import Predictor
-from streamalign.learning.state import State
+from streamalign.model.engine import Batch, Change, Engine, samples_in
+from streamalign.model.predictor import Predictor
+from streamalign.model.report import Report
+from streamalign.model.state import State
 from streamalign_server.learning.checkpoints import Checkpoint, SavedSnapshot
 from streamalign_server.learning.shelves import Shelf
 from streamalign_server.log import entries

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from streamalign import storage
 from streamalign.errors import StorageError
-from streamalign.learning.engine import Engine
-from streamalign.learning.state import State
+from streamalign.model.engine import Engine
+from streamalign.model.state import State
 from streamalign_server.datadir import Identity
 from streamalign_server.errors import LogError
 from streamalign_server.learning.shelves import Shelf

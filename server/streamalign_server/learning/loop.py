@@ -9,7 +9,7 @@ from typing import TypeVar
 import redis
 
 from streamalign import storage
-from streamalign.backbones.pacing import give_way
+from streamalign.encoder.pacing import give_way
 from streamalign_server.board import Published
 from streamalign_server.errors import LeaseLostError, LogError, UnfitError
 from streamalign_server.follower import POLL_SECONDS, Follower

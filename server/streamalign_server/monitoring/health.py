@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from streamalign.learning.alignment import distances_from_prior
-from streamalign.learning.engine import Engine
+from streamalign.adaptation.alignment import distances_from_prior
+from streamalign.model.engine import Engine
 from streamalign_server.learning.checkpoints import Checkpoint
 
 WORST_CLASSES = 10

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from streamalign.learning.snapshot import Prediction, Snapshot
+from streamalign.model.predictor import Prediction, Snapshot
 from streamalign_server.http.schemas import Drift
 
 THRESHOLD = 1.0

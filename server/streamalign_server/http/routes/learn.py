@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from streamalign.images import to_png
 from streamalign.labels import normalize
-from streamalign.learning.classes import Classes
+from streamalign.memory.classes import Classes
 from streamalign_server.http import changes, uploads
 from streamalign_server.http.access import Admin, Teacher
 from streamalign_server.http.changes import Change

@@ -9,8 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from streamalign.errors import NoClassesError
 from streamalign.images import to_png
-from streamalign.learning import review as reviewing
-from streamalign.learning.snapshot import Encoded
+from streamalign.memory import review as reviewing
+from streamalign.model.predictor import Encoded
 from streamalign_server.http import uploads
 from streamalign_server.http.access import Reader, Teacher
 from streamalign_server.http.problems import ProblemError

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from streamalign.bundle import Prior
-from streamalign.learning.calibration import Calibration, Recent
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.drift import DriftReference, class_shift
-from streamalign.learning.ledger import Ledger
-from streamalign.learning.novelty import strangeness
-from streamalign.learning.plda import Plda
+from streamalign.config import LearningConfig
+from streamalign.memory.calibration import Calibration, Recent
+from streamalign.memory.drift import DriftReference, class_shift
+from streamalign.memory.ledger import Ledger
+from streamalign.memory.novelty import strangeness
+from streamalign.memory.plda import Plda
 
 
 @dataclass(frozen=True)

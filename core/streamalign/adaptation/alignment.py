@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamalign.bundle import Prior
-from streamalign.learning.tensors import shrink
+from streamalign.tensors import shrink
 
 SHRINKAGE = 0.1
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from streamalign.bundle import Prior
-from streamalign.learning.statistics import Statistics
-from streamalign.learning.tensors import grown, shrink
+from streamalign.memory.statistics import Statistics
+from streamalign.tensors import grown, shrink
 
 PSEUDO_SAMPLES = 100
 WITHIN_SHRINKAGE = 0.1

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streamalign.learning.ledger import Ledger
-from streamalign.learning.plda import Plda
+from streamalign.memory.ledger import Ledger
+from streamalign.memory.plda import Plda
 
 _MOST_VOTERS = 10_000
 _SHARPNESS = 30

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from streamalign.backbones import cores, hardware, int8
-from streamalign.backbones.encoder import Encoder
-from streamalign.backbones.stages import split
+from streamalign.encoder import cores, hardware, int8
+from streamalign.encoder.load import Encoder
+from streamalign.encoder.split import split
 
 _FP16_MAX = torch.finfo(torch.float16).max
 # A CPU is fastest while a chunk's activations stay in its cache.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from streamalign.backbones.backbone import Backbone
-from streamalign.learning.snapshot import Encoded, Prediction, Predictor
+from streamalign.encoder.run import Backbone
+from streamalign.model.predictor import Encoded, Prediction, Predictor
 
 logger = logging.getLogger(__name__)
 

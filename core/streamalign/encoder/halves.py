@@ -1,17 +1,14 @@
-"""Any supported encoder as a trunk and a tail."""
+"""The two halves of an encoder: a frozen trunk, and a tail that can adapt."""
 
 import copy
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-import timm
 import torch
 from torch import Tensor, nn
 
-from streamalign.backbones import convnet, vit
-from streamalign.backbones.encoder import Encoder, EncoderSpec
-from streamalign.backbones.pacing import pace
-from streamalign.errors import ConfigError
+from streamalign.encoder.load import EncoderSpec
+from streamalign.encoder.pacing import pace
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -55,21 +52,3 @@ class Tail(nn.Module):
 def sharing_copy(module: M) -> M:
     """New modules around the same tensors, so that layers can be swapped without touching the original."""
     return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
-
-
-def split(encoder: Encoder, adapt_blocks: int) -> tuple[nn.Module, Trunk, Tail]:
-    """The timm model, and its two halves, which share its parameters."""
-    model, size = encoder.build(), encoder.spec.image_size
-    pixels = torch.randint(256, (1, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    probe = Trunk(encoder.spec, nn.Identity(), [])(pixels)
-    try:
-        is_vit = isinstance(model, timm.models.VisionTransformer)
-        stem, blocks, pool = vit.cut(model) if is_vit else convnet.cut(model, probe)
-        frozen = max(len(blocks) - adapt_blocks, 0)
-        trunk, tail = Trunk(encoder.spec, stem, blocks[:frozen]).eval(), Tail(blocks[frozen:], pool).eval()
-        expected = model(probe)
-        if (tail(trunk(pixels)) - expected).norm() > 1e-3 * expected.norm():
-            raise ConfigError("its two halves do not give the whole model's features")
-    except Exception as error:  # an unknown architecture can fail in any way when its parts are called alone
-        raise ConfigError(f"{encoder.spec.source} is not supported: {error}; use a timm ViT or ConvNet") from error
-    return model, trunk, tail

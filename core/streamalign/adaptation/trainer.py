@@ -9,15 +9,15 @@ from torch.nn import functional
 from torch.optim.adam import adam
 
 from streamalign import storage
-from streamalign.backbones.backbone import Backbone
+from streamalign.adaptation.adapters import ADAPTERS, Weights
+from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss
+from streamalign.adaptation.carry import Head
 from streamalign.bundle import Prior
+from streamalign.config import LearningConfig
+from streamalign.encoder.run import Backbone
 from streamalign.errors import UpdateError
-from streamalign.learning.adapters import ADAPTERS, Weights
-from streamalign.learning.alignment import Geometry, Transport, contrastive_loss
-from streamalign.learning.carry import Head
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.state import Adaptation, Sample, State
-from streamalign.learning.tensors import grown, rank_in_class
+from streamalign.model.state import Adaptation, Sample, State
+from streamalign.tensors import grown, rank_in_class
 
 HEAD = "head"
 _WAITING_STEPS = 4  # of one class alone, only this many steps' worth of the latest samples wait

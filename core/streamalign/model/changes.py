@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from streamalign.errors import RefusedError
-from streamalign.learning.ledger import Page
-from streamalign.learning.state import Sample, State
+from streamalign.memory.ledger import Page
+from streamalign.model.state import Sample, State
 
 
 def rename(state: State, label: str, to: str) -> State:

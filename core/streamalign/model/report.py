@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from streamalign.learning.snapshot import Encoded, Predictor
+from streamalign.model.predictor import Encoded, Predictor
 
 _FEWEST_TO_DISPUTE = 5  # samples of a class, before the model may say that an image is not one
 _DISPUTE_ODDS, _DISPUTE_CEILING = 0.17, 0.03

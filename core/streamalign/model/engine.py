@@ -7,21 +7,21 @@ import torch
 from torch import Tensor
 
 from streamalign import storage
-from streamalign.backbones.backbone import Backbone
+from streamalign.adaptation.trainer import Trainer
 from streamalign.bundle import Bundle
+from streamalign.config import LearningConfig
+from streamalign.encoder.run import Backbone
 from streamalign.errors import RefusedError, UpdateError
-from streamalign.learning import edits
-from streamalign.learning.classes import Classes
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.ledger import Ledger, Page
-from streamalign.learning.memory import Memory
-from streamalign.learning.methods import METHODS
-from streamalign.learning.report import Report, judge
-from streamalign.learning.sample_ids import key_of
-from streamalign.learning.snapshot import Encoded, Predictor, Snapshot
-from streamalign.learning.state import Sample, State
-from streamalign.learning.statistics import Statistics
-from streamalign.learning.trainer import Trainer
+from streamalign.memory.classes import Classes
+from streamalign.memory.ledger import Ledger, Page
+from streamalign.memory.sample_ids import key_of
+from streamalign.memory.solved import Memory
+from streamalign.memory.statistics import Statistics
+from streamalign.model import changes as edits
+from streamalign.model.methods import METHODS
+from streamalign.model.predictor import Encoded, Predictor, Snapshot
+from streamalign.model.report import Report, judge
+from streamalign.model.state import Sample, State
 
 Change = tuple[State, Report]
 

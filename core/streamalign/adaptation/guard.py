@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from streamalign.adaptation.carry import Carry
+from streamalign.adaptation.trainer import Trainer
 from streamalign.bundle import Prior
-from streamalign.learning.calibration import SCALE_DOUBT, contenders, robust_loss, surprise, traffic_weights
-from streamalign.learning.carry import Carry
-from streamalign.learning.memory import Memory
-from streamalign.learning.neighbours import Neighbours
-from streamalign.learning.plda import Plda
-from streamalign.learning.state import Audit, Sample, State, Weighting
-from streamalign.learning.trainer import Trainer
+from streamalign.memory.calibration import SCALE_DOUBT, contenders, robust_loss, surprise, traffic_weights
+from streamalign.memory.neighbours import Neighbours
+from streamalign.memory.plda import Plda
+from streamalign.memory.solved import Memory
+from streamalign.model.state import Audit, Sample, State, Weighting
 
 HOLD_EVERY = 5
 _FIRST_AUDIT = 128

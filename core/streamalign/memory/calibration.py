@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from streamalign.learning.ledger import Ledger
-from streamalign.learning.novelty import strangeness
-from streamalign.learning.plda import Plda
+from streamalign.memory.ledger import Ledger
+from streamalign.memory.novelty import strangeness
+from streamalign.memory.plda import Plda
 
 USUAL_SCALE = 0.2
 SCALES = USUAL_SCALE * 2 ** (torch.arange(-48, 33) / 12)

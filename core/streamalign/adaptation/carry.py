@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamalign.bundle import Prior
-from streamalign.learning.plda import within_covariance
-from streamalign.learning.statistics import Statistics
-from streamalign.learning.tensors import grown, shrink
+from streamalign.memory.plda import within_covariance
+from streamalign.memory.statistics import Statistics
+from streamalign.tensors import grown, shrink
 
 _RIDGE = 400  # pseudo-samples that say the adapter only shifts the features
 _RESIDUAL_DOUBT = 20  # pseudo-samples that say the map fits a class

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streamalign.learning.plda import Plda
+from streamalign.memory.plda import Plda
 
 _COSINE_WEIGHT = 0.3  # for each dimension, since log densities spread with their number
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from streamalign.learning import guard
-from streamalign.learning.memory import Memory
-from streamalign.learning.neighbours import Neighbours
-from streamalign.learning.snapshot import Mix
-from streamalign.learning.state import Sample, State, Weighting
-from streamalign.learning.trainer import Trainer
+from streamalign.adaptation import guard
+from streamalign.adaptation.trainer import Trainer
+from streamalign.memory.neighbours import Neighbours
+from streamalign.memory.solved import Memory
+from streamalign.model.predictor import Mix
+from streamalign.model.state import Sample, State, Weighting
 
 
 class MemoryAlone:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from streamalign.backbones import transformers_layout
+from streamalign.encoder import transformers_layout
 from streamalign.errors import ConfigError
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from streamalign.learning.alignment import Geometry
-from streamalign.learning.carry import Carry
-from streamalign.learning.classes import Classes
-from streamalign.learning.ledger import Ledger
-from streamalign.learning.sample_ids import SampleIds
+from streamalign.adaptation.alignment import Geometry
+from streamalign.adaptation.carry import Carry
+from streamalign.memory.classes import Classes
+from streamalign.memory.ledger import Ledger
+from streamalign.memory.sample_ids import SampleIds
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from functools import cached_property
 from torch import Tensor
 
 from streamalign import storage
-from streamalign.backbones.backbone import Backbone
+from streamalign.adaptation.adapters import Adapter, View
+from streamalign.adaptation.carry import Head
+from streamalign.config import LearningConfig
+from streamalign.encoder.run import Backbone
 from streamalign.errors import NoClassesError
-from streamalign.learning.adapters import Adapter, View
-from streamalign.learning.carry import Head
-from streamalign.learning.classes import Classes
-from streamalign.learning.config import LearningConfig
-from streamalign.learning.memory import Memory
-from streamalign.learning.neighbours import Neighbours
-from streamalign.learning.state import Weighting
+from streamalign.memory.classes import Classes
+from streamalign.memory.neighbours import Neighbours
+from streamalign.memory.solved import Memory
+from streamalign.model.state import Weighting
 
 
 @dataclass(frozen=True)

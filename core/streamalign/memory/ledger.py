@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from streamalign.learning.statistics import Statistics
-from streamalign.learning.tensors import rank_in_class
+from streamalign.memory.statistics import Statistics
+from streamalign.tensors import rank_in_class
 
 _PAGE_ROWS = 256  # an update copies one page, not the whole window
 

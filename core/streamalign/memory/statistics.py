@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from streamalign.learning.tensors import grown
+from streamalign.tensors import grown
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamalign.learning.snapshot import Snapshot
+from streamalign.model.predictor import Snapshot
 
 _MOST_CANDIDATES = 1000
 _DOUBT_TO_REVIEW = 0.75

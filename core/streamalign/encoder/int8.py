@@ -13,10 +13,10 @@ from timm.layers import GELU, Attention, GELUTanh, LayerNorm, Mlp
 from timm.models.vision_transformer import Block, LayerScale
 from torch import Tensor, nn
 
-from streamalign.backbones import cores
-from streamalign.backbones.pacing import pace
-from streamalign.backbones.stages import Trunk
-from streamalign.backbones.vit import AttentionBlock
+from streamalign.encoder import cores
+from streamalign.encoder.halves import Trunk
+from streamalign.encoder.pacing import pace
+from streamalign.encoder.vit import AttentionBlock
 
 _NARROWEST = 256  # narrower products are too cheap to be worth int8's error
 _CONTAINERS = {AttentionBlock, Block, Attention, Mlp}
@@ -41,7 +41,7 @@ def suits(trunk: Trunk) -> bool:
 
 class Int8Trunk:
     def __init__(self, trunk: Trunk, blank: Tensor) -> None:
-        from streamalign.backbones import int8_graph  # imports OpenVINO, which other machines lack
+        from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
 
         self._trunk, self._cores = trunk, torch.get_num_threads()
         graph = int8_graph.graph([each.block for each in trunk.blocks], trunk.embed(blank).shape)

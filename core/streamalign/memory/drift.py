@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from streamalign.learning.calibration import Calibration, Recent
-from streamalign.learning.plda import Plda
+from streamalign.memory.calibration import Calibration, Recent
+from streamalign.memory.plda import Plda
 
 _NOVELTY_SIGMAS = 3.5
 _SHIFT_OVER_NOISE = 2.5

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamalign.backbones.stages import Tail, sharing_copy
-from streamalign.backbones.vit import AttentionBlock
+from streamalign.config import LearningConfig
+from streamalign.encoder.halves import Tail, sharing_copy
+from streamalign.encoder.vit import AttentionBlock
 from streamalign.errors import ConfigError
-from streamalign.learning.config import LearningConfig
 
 Weights = dict[str, Tensor]
 View = Callable[[Tensor, Tensor], Tensor]  # (trunk output, frozen features) to adapted features

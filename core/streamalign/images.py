@@ -2,18 +2,21 @@
 
 import contextlib
 import io
+import math
 import os
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from streamalign.errors import InputError
 
 Pixels = NDArray[np.uint8]
 ImageSource = bytes | str | os.PathLike[str] | Image.Image | NDArray[np.generic]
+Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the upright image
+WhiteLevel = float | Literal["peak"] | None
 
 MAX_PIXELS = 80_000_000
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF"]
@@ -30,18 +33,25 @@ _OTHER_BYTE: dict[object, str] = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "R
 _SRGB = ImageCms.createProfile("sRGB")
 
 
-def decode(source: ImageSource, size: int, max_pixels: int = MAX_PIXELS) -> Pixels:
-    """The whole image, upright, in sRGB over white, resized to [size, size, 3]."""
+def decode(
+    source: ImageSource,
+    size: int,
+    max_pixels: int = MAX_PIXELS,
+    *,
+    region: Region | None = None,
+    white_level: WhiteLevel = None,
+) -> Pixels:
+    """The image or its `region`, upright, in sRGB over white, resized to [size, size, 3]."""
     try:
         if isinstance(source, np.ndarray):
-            return _render(Image.fromarray(source), size)
+            return _render(Image.fromarray(source), size, region, white_level)
         if isinstance(source, Image.Image):
-            return _render(source, size)
+            return _render(source, size, region, white_level)
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = open_image(file, max_pixels)
             # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the work.
-            image.draft(None, (5 * size // 4, 5 * size // 4))
-            return _render(_brighten_deep_colour(image, file), size)
+            image.draft(None, _least_size(image, size, region))
+            return _render(_brighten_deep_colour(image, file, white_level), size, region, white_level)
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files
@@ -70,11 +80,26 @@ def open_image(file: IO[bytes], max_pixels: int) -> ImageFile.ImageFile:
     return image
 
 
-def _render(image: Image.Image, size: int) -> Pixels:
+def _least_size(image: Image.Image, size: int, region: Region | None) -> tuple[int, int]:
+    left, top, right, bottom = region or (0, 0, 1, 1)
+    width, height = (math.ceil(5 * size // 4 / share) for share in (right - left, bottom - top))
+    is_turned = image.format in ("JPEG", "MPO") and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (height, width) if is_turned else (width, height)
+
+
+def _cut(image: Image.Image, region: Region) -> Image.Image:
+    left, top, right, bottom = (round(share * side) for share, side in zip(region, 2 * image.size, strict=True))
+    left, top = min(left, image.width - 1), min(top, image.height - 1)
+    return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+
+
+def _render(image: Image.Image, size: int, region: Region | None, white_level: WhiteLevel) -> Pixels:
     profile = image.info.get("icc_profile")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
+        image = _eight_bit(image, white_level)
+    if region:
+        image = _cut(image, region)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode not in ("RGB", "L", "CMYK"):
@@ -87,7 +112,7 @@ def _render(image: Image.Image, size: int) -> Pixels:
     return np.array(image.convert("RGB"))
 
 
-def _brighten_deep_colour(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
+def _brighten_deep_colour(image: ImageFile.ImageFile, file: IO[bytes], white_level: WhiteLevel) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour, which is nearly black for a 12-bit camera. Fetch the low one too."""
     layouts = [tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args for tile in image.tile]
     if not layouts or not all(layout in _OTHER_BYTE for layout in layouts):
@@ -101,21 +126,23 @@ def _brighten_deep_colour(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.
         tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other) for tile in low.tile
     ]
     values = 256 * high.astype(np.float32) + np.asarray(low)
-    brightened = Image.fromarray(_scaled(values, _SENSOR_WHITES))
+    brightened = Image.fromarray(_scaled(values, _SENSOR_WHITES, white_level))
     brightened.info = image.info
     return brightened
 
 
-def _scaled(values: NDArray[np.float32], whites: list[float]) -> Pixels:
+def _scaled(values: NDArray[np.float32], whites: list[float], white_level: WhiteLevel) -> Pixels:
     """White is the sensor's top value, not the image's own, so that a dark frame stays dark."""
     peak = float(values.max())
     white = next((top for top in whites if peak <= top), peak)
-    return np.asarray(np.rint(values.clip(0) * (255 / white)), dtype=np.uint8)
+    if white_level is not None and white_level != "peak":
+        white = white_level
+    return np.asarray(np.rint(values.clip(0, white) * (255 / white)), dtype=np.uint8)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: Image.Image, white_level: WhiteLevel) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    grey = _scaled(values, [1.0, 255.0, *_SENSOR_WHITES] if image.mode == "F" else _SENSOR_WHITES)
+    grey = _scaled(values, [1.0, 255.0, *_SENSOR_WHITES] if image.mode == "F" else _SENSOR_WHITES, white_level)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)

@@ -103,3 +103,14 @@ def test_a_truncated_file_is_refused(form, share):
     data = encoded(UPRIGHT, form)
     with pytest.raises(InputError):
         decode(data[: int(share * len(data))], SIZE)
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_region_is_cut_from_the_upright_image_in_full_detail(orientation):
+    scene = np.zeros((16 * SIZE, 16 * SIZE), np.uint8)
+    scene[:, 4 * SIZE : 5 * SIZE] = stripes = np.where(COLUMNS[0] // 2 % 2, 200, 50)
+    turn = {2: [0], 3: [3], 4: [1], 5: [5], 6: [2], 7: [6], 8: [4]}.get(orientation, [])
+    image, exif = Image.fromarray(scene), Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(image.transpose(*turn) if turn else image, "JPEG", exif=exif, quality=95)
+    assert np.abs(decode(data, SIZE, region=(4 / 16, 0, 5 / 16, 1))[..., 0] - stripes).mean() < 4

@@ -15,8 +15,10 @@ from streamalign import storage
 from streamalign.encoder.load import Encoder, EncoderSpec, load_pretrained
 from streamalign.errors import StorageError
 
-DEFAULT_FOLDER = Path(__file__).with_name("default_bundle")
-_DEFAULT_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+DEFAULT_NAME = "small"
+# The package holds a named bundle's manifest and prior. Its weights are this revision of a hub repository.
+_NAMED_FOLDER = Path(__file__).with_name("bundles")
+_REVISIONS = {"small": "ed25f3a31f01632728cabb09d1542f84ab7b0056", "base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415"}
 MANIFEST, _ENCODER, _PRIOR = "bundle.json", "encoder.safetensors", "prior.safetensors"
 
 
@@ -44,16 +46,22 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Bundle":
+        """Open a folder from `prep`, or a bundle by its name, "small" or "base"."""
         folder = Path(folder)
-        manifest = read_manifest(folder)
-        return cls(manifest, _read(Encoder, folder / _ENCODER), _read(Prior, folder / _PRIOR))
+        if _is_name(folder):
+            return cls._named(folder.name)
+        return cls(read_manifest(folder), _read(Encoder, folder / _ENCODER), _read(Prior, folder / _PRIOR))
 
     @classmethod
     def default(cls) -> "Bundle":
         """DINOv2-small at 168 px. The weights come from the Hugging Face hub or its cache."""
-        manifest = read_manifest(DEFAULT_FOLDER)
-        encoder = load_pretrained(manifest.encoder.source, manifest.encoder.image_size, _DEFAULT_REVISION)
-        return cls(manifest, encoder, _read(Prior, DEFAULT_FOLDER / _PRIOR))
+        return cls._named(DEFAULT_NAME)
+
+    @classmethod
+    def _named(cls, name: str) -> "Bundle":
+        manifest = read_manifest(_NAMED_FOLDER / name)
+        encoder = load_pretrained(manifest.encoder.source, manifest.encoder.image_size, _REVISIONS[name])
+        return cls(manifest, encoder, _read(Prior, _NAMED_FOLDER / name / _PRIOR))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a new folder, which appears whole or not at all."""
@@ -89,14 +97,22 @@ def check_free(folder: Path) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    if _is_name(folder):
+        folder = _NAMED_FOLDER / folder
     if not (folder / MANIFEST).is_file():
-        raise StorageError(f"{folder} is no bundle: it has no {MANIFEST}; make one with `streamalign prep`")
+        advice = f"make one with `streamalign prep`, or name {' or '.join(_REVISIONS)}"
+        raise StorageError(f"{folder} is no bundle: it has no {MANIFEST}; {advice}")
     try:
         manifest = Manifest.model_validate_json(storage.read_bytes(folder / MANIFEST))
     except ValidationError as error:
         raise StorageError(f"{folder / MANIFEST} is damaged: {error.errors()[0]['msg']}") from error
     storage.check_format(manifest.format, str(folder))
     return manifest
+
+
+def _is_name(folder: Path) -> bool:
+    """A bundle of the user's own that has such a name comes first."""
+    return str(folder) in _REVISIONS and not (folder / MANIFEST).exists()
 
 
 def _read(kind: type[storage.T], path: Path) -> storage.T:

@@ -63,7 +63,7 @@ def test_the_dockerfiles_commands_install_and_serve_the_default_model(tmp_path):
         if " -m venv " in rest:
             next(prefix.glob("lib/*/site-packages")).joinpath("outer.pth").write_text(sysconfig.get_path("purelib"))
     shutil.rmtree(source)
-    assert list(prefix.glob("lib/*/site-packages/streamalign/default_bundle/prior.safetensors"))
+    assert list(prefix.glob("lib/*/site-packages/streamalign/bundles/small/prior.safetensors"))
 
     final = dict(lines)
     assert (json.loads(final["CMD"]), final["USER"]) == (["serve"], "10001")

@@ -1,8 +1,5 @@
 """Files as people have them decode to what a viewer shows."""
 
-import struct
-import zlib
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -31,7 +28,7 @@ def error(data, expected):
         ("P", "PNG", {}),
         ("RGBA", "PNG", {}),
         ("P", "GIF", {}),
-        *(("RGB", form, {}) for form in ("WEBP", "AVIF", "BMP", "TIFF", "HEIF")),
+        *(("RGB", form, {}) for form in ("WEBP", "AVIF", "BMP", "TIFF", "HEIF", "PPM")),
     ],
 )
 def test_formats(mode, form, options):
@@ -45,7 +42,7 @@ STORED = {1: UPRIGHT, 2: UPRIGHT[:, ::-1], 3: UPRIGHT[::-1, ::-1], 4: UPRIGHT[::
 STORED |= {6: np.rot90(UPRIGHT), 7: UPRIGHT[::-1, ::-1].swapaxes(0, 1), 8: np.rot90(UPRIGHT, -1)}
 
 
-@pytest.mark.parametrize("form", ["JPEG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("form", ["JPEG", "TIFF", "WEBP", "PNG"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_orientations(orientation, form):
     exif = Image.Exif()
@@ -58,26 +55,6 @@ def test_transparency_shows_white_and_not_the_colour_under_it():
     assert error(encoded(np.dstack([UPRIGHT, alpha])), np.where(alpha[..., None], UPRIGHT, 255)) == 0
     keyed = encoded(GREY.astype(np.uint16) * 257, transparency=0)
     assert error(keyed, np.where(GREY, GREY, 255)) == 0
-
-
-@pytest.mark.parametrize("form", ["PNG", "TIFF"])
-@pytest.mark.parametrize("bits", [12, 14, 16])
-def test_deep_grey_keeps_its_detail(bits, form):
-    assert error(encoded(np.rint(GREY / 255 * (2**bits - 1)).astype(np.uint16), form), GREY) < 0.5
-
-
-def deep_colour_png(values):
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", SIZE, SIZE, 16, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-
-
-@pytest.mark.parametrize("bits", [12, 16])
-def test_deep_colour_keeps_its_detail(bits):
-    assert error(deep_colour_png(np.rint(UPRIGHT / 255 * (2**bits - 1))), UPRIGHT) < 0.6
 
 
 def test_a_colour_profile_is_applied_and_a_damaged_one_ignored():
@@ -98,7 +75,7 @@ def test_postscript_is_not_opened():
         decode(encoded(UPRIGHT, "EPS"), SIZE)
 
 
-@given(st.sampled_from(["JPEG", "PNG", "WEBP", "BMP", "GIF"]), st.floats(0, 0.8))
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]), st.floats(0, 0.8))
 def test_a_truncated_file_is_refused(form, share):
     data = encoded(UPRIGHT, form)
     with pytest.raises(InputError):

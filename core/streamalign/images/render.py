@@ -1,0 +1,60 @@
+"""An 8-bit image to the encoder's pixels: turned upright, cut, laid over white, resized and converted to sRGB."""
+
+import contextlib
+import io
+
+import numpy as np
+from PIL import Image, ImageCms
+from PIL.Image import Transpose
+
+from streamalign.images.frame import Pixels, Region
+
+_UPRIGHT = {
+    2: Transpose.FLIP_LEFT_RIGHT,
+    3: Transpose.ROTATE_180,
+    4: Transpose.FLIP_TOP_BOTTOM,
+    5: Transpose.TRANSPOSE,
+    6: Transpose.ROTATE_270,
+    7: Transpose.TRANSVERSE,
+    8: Transpose.ROTATE_90,
+}
+_RESIZABLE = ("RGB", "L", "CMYK")
+_STRIP_PIXELS = 1 << 20
+_SRGB = ImageCms.createProfile("sRGB")
+
+
+def render(image: Image.Image, orientation: int, profile: bytes | None, size: int, region: Region | None) -> Pixels:
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    if region:
+        image = _cut(image, region)
+    if image.has_transparency_data or image.mode not in _RESIZABLE:
+        image = _narrow_rgb(image, min(size, image.width))
+    image = image.resize((size, size), Image.Resampling.BICUBIC)
+    if profile:
+        # Viewers ignore a profile that is damaged or does not fit the image.
+        with contextlib.suppress(ImageCms.PyCMSError, TypeError):
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), _SRGB, outputMode="RGB") or image
+    return np.array(image.convert("RGB"))
+
+
+def is_sideways(orientation: int) -> bool:
+    return orientation in (5, 6, 7, 8)
+
+
+def _cut(image: Image.Image, region: Region) -> Image.Image:
+    left, top, right, bottom = (round(share * side) for share, side in zip(region, 2 * image.size, strict=True))
+    left, top = min(left, image.width - 1), min(top, image.height - 1)
+    return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+
+
+def _narrow_rgb(image: Image.Image, width: int) -> Image.Image:
+    """Over white, in strips that are narrowed at once, so that no second copy of a large image is ever held."""
+    narrow, rows = Image.new("RGB", (width, image.height)), max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        if strip.has_transparency_data:
+            coloured = strip.convert("LA") if strip.mode == "La" else strip
+            strip = Image.alpha_composite(Image.new("RGBA", strip.size, "white"), coloured.convert("RGBA"))
+        narrow.paste(strip.convert("RGB").resize((width, strip.height), Image.Resampling.BICUBIC), (0, top))
+    return narrow

@@ -1,21 +1,130 @@
-"""Files in batches that fit the server's limits, going on past those that it cannot read."""
+"""Images in batches that fit the server's limits, several at a time, going on past those that cannot be read."""
 
+import gc
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.pool import AsyncResult, ThreadPool
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from streamalign_client import ServerError
+from streamalign_client import Item, ReadError, ServerError
 
 T = TypeVar("T")
 R = TypeVar("R")
-Skip = Callable[[Path, str], None]
+Skip = Callable[[Item, str], None]
 
-_COMFORTABLE_BYTES = 128 << 20
+IN_FLIGHT = 4
+_BATCH_BYTES, _FLIGHT_BYTES = 32 << 20, 64 << 20
+_COLLECT_BYTES = 8 << 20
 _PART_OVERHEAD = 2048
+_COMFORTABLE_BYTES = 128 << 20
+
+
+class Loaded(NamedTuple):
+    item: Item
+    content: bytes
+
+
+Batch = list[Loaded]
+
+
+def answered(
+    items: Iterable[Item], ask: Callable[[Batch], R], limits: dict[str, int], skip: Skip, size: int = 32
+) -> Iterator[tuple[Batch, R]]:
+    """Each batch with its answer, in order. Only `ask` runs in other threads."""
+    return send(group(load(items, limits, skip), size, limits), ask, skip)
+
+
+def load(items: Iterable[Item], limits: dict[str, int], skip: Skip) -> Iterator[Loaded]:
+    most = limits["max_body_bytes"] - _PART_OVERHEAD
+
+    def read(item: Item) -> tuple[Item, bytes | str]:
+        try:
+            if item.size() <= most and len(content := item.read()) <= most:
+                return item, content
+        except ReadError as error:
+            return item, str(error).removeprefix(f"cannot read {item.location}: ")
+        return item, f"it is over the server's limit of {limits['max_body_bytes']:,} bytes"
+
+    for item, content in in_flight(read, items):
+        if isinstance(content, str):
+            skip(item, content)
+        else:
+            yield Loaded(item, content)
+
+
+def group(images: Iterable[Loaded], size: int, limits: dict[str, int]) -> Iterator[Batch]:
+    size, room = min(size, limits["max_images"]), min(_BATCH_BYTES, limits["max_body_bytes"])
+    batch: Batch = []
+    used = 0
+    for image in images:
+        needed = _bytes([image])
+        if batch and (len(batch) == size or used + needed > room):
+            yield batch
+            batch, used = [], 0
+        batch.append(image)
+        used += needed
+    if batch:
+        yield batch
+
+
+def send(
+    batches: Iterable[Batch], ask: Callable[[Batch], R], skip: Skip, count: int = IN_FLIGHT
+) -> Iterator[tuple[Batch, R]]:
+    """The server refuses a batch whole and names its bad items, so it is sent again without them."""
+
+    def attempt(batch: Batch) -> tuple[list[tuple[Item, str]], tuple[Batch, R] | None]:
+        refused: list[tuple[Item, str]] = []
+        while batch:
+            try:
+                return refused, (batch, ask(batch))
+            except ServerError as error:
+                bad = {each.index: each.detail for each in error.errors if each.index is not None}
+                if not bad:
+                    raise
+                refused += [(batch[index].item, detail) for index, detail in bad.items()]
+                batch = [each for index, each in enumerate(batch) if index not in bad]
+        return refused, None
+
+    for refused, answer in in_flight(attempt, _collecting(batches), count, _bytes):
+        for item, reason in refused:
+            skip(item, reason)
+        if answer:
+            yield answer
+
+
+def in_flight(
+    work: Callable[[T], R], jobs: Iterable[T], count: int = IN_FLIGHT, weigh: Callable[[T], int] = lambda _: 0
+) -> Iterator[R]:
+    """The results in the order of the jobs. With a `count` of 1, the next job is made ready while one runs."""
+    running: deque[tuple[AsyncResult[R], int]] = deque()
+    with ThreadPool(count) as pool:  # unlike an executor's, its threads do not hold up Ctrl-C while they retry
+        for job in jobs:
+            weight = weigh(job)
+            while running and (len(running) == count or weight + sum(each for _, each in running) > _FLIGHT_BYTES):
+                yield running.popleft()[0].get()
+            running.append((pool.apply_async(work, (job,)), weight))
+        while running:
+            yield running.popleft()[0].get()
+
+
+def _collecting(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """httpx leaves each request's body in a reference cycle, and the collector counts objects, not bytes."""
+    waste = 0
+    for batch in batches:
+        if waste > _COLLECT_BYTES:
+            waste = 0
+            gc.collect()
+        waste += _bytes(batch)
+        yield batch
+
+
+def _bytes(batch: Batch) -> int:
+    return sum(len(each.content) + _PART_OVERHEAD for each in batch)
 
 
 def cut(
-    items: Iterable[T], path: Callable[[T], Path], size: int, limits: dict[str, int], skip: Skip
+    items: Iterable[T], path: Callable[[T], Path], size: int, limits: dict[str, int], skip: Callable[[Path, str], None]
 ) -> Iterator[list[T]]:
     size, room = min(size, limits["max_images"]), min(_COMFORTABLE_BYTES, limits["max_body_bytes"])
     batch: list[T] = []
@@ -40,7 +149,7 @@ def cut(
 
 
 def send_readable(
-    batch: Sequence[T], path: Callable[[T], Path], send: Callable[[Sequence[T]], R], skip: Skip
+    batch: Sequence[T], path: Callable[[T], Path], send: Callable[[Sequence[T]], R], skip: Callable[[Path, str], None]
 ) -> tuple[Sequence[T], R] | None:
     """The server refuses a batch whole and names its bad items, so send it again without them."""
     while batch:

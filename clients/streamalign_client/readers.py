@@ -1,28 +1,20 @@
-"""Finds images and their labels in folders and manifests."""
+"""Finds images and their labels."""
 
 import logging
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
-from streamalign_client import manifests
+from streamalign_client.data import names
+from streamalign_client.data.dataset import DataSet
+from streamalign_client.data.items import Item
+from streamalign_client.data.options import Reading
+from streamalign_client.data.trees import Folder
 from streamalign_client.errors import ReadError
 
+__all__ = ["Item", "find_images", "read_labeled"]
+
 logger = logging.getLogger("streamalign_client")
-
-IMAGE_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "avif", "bmp", "gif", "tif", "tiff", "heic", "heif")
-)
-_SYSTEM_NAMES = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"})
-
-
-@dataclass(frozen=True)
-class Item:
-    path: Path
-    label: str
-    sample_id: str | None = None
 
 
 def find_images(path: str | os.PathLike[str]) -> list[Path]:
@@ -32,44 +24,42 @@ def find_images(path: str | os.PathLike[str]) -> list[Path]:
         raise ReadError(f"{path} does not exist")
     if not path.is_dir():
         return [path]
-    files = list(_walk(path, ()))
-    if others := [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]:
+    files = sorted(path / name for name in Folder(path).walk())
+    if others := [file for file in files if not names.ends(file.name, names.IMAGES)]:
         logger.warning(
             "Passing over %d files in %s with no image extension, such as %s", len(others), path, others[0].name
         )
-    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    return [file for file in files if names.ends(file.name, names.IMAGES)]
 
 
-def read_labeled(path: str | os.PathLike[str]) -> list[Item]:
-    """A folder with one subfolder for each class, or a CSV or JSON Lines manifest."""
-    path = Path(path)
-    items = [Item(*row) for row in manifests.read(path)] if path.is_file() else _class_folders(path)
-    if not items:
-        raise ReadError(f"{path} has no labeled images; give a manifest, or a folder with a subfolder for each class")
-    return items
-
-
-def _class_folders(root: Path) -> list[Item]:
-    images = [(image, image.relative_to(root).parts) for image in find_images(root)]
-    nested = {parts[0].lower() for _, parts in images if len(parts) > 2}
-    if "train" in nested and nested <= {"train", "test", "val", "valid", "validation"}:
-        raise ReadError(f"{root} holds splits, not classes; give one of them, such as {root / 'train'}")
-    items = [Item(image, parts[0]) for image, parts in images if len(parts) > 1]
-    if items and len(items) < len(images):
-        logger.warning(
-            "Passing over %d images that lie in %s itself, outside any class folder", len(images) - len(items), root
-        )
-    return items
-
-
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in above:  # a link that leads back up
-        return
-    try:
-        children = sorted(folder.iterdir())
-    except OSError as error:
-        raise ReadError(f"cannot list {folder}: {error.strerror}") from error
-    for child in children:
-        if not child.name.startswith(".") and child.name.lower() not in _SYSTEM_NAMES:
-            yield from _walk(child, (*above, real)) if child.is_dir() else [child]
+def read_labeled(
+    path: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    label_level: int | None = None,
+    keep_masks: bool = False,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    images: str | os.PathLike[str] | None = None,
+    max_unpacked_gb: float | None = None,
+) -> list[Item]:
+    """Class folders, an archive, a manifest or a URL of one. The keywords are the flags of `streamalign learn`."""
+    reading = Reading(
+        split=split,
+        include=include,
+        exclude=exclude,
+        label_level=label_level,
+        keep_masks=keep_masks,
+        path_column=path_column,
+        label_column=label_column,
+        id_column=id_column,
+        images=os.fspath(images) if images else None,
+        max_unpacked_gb=max_unpacked_gb,
+    )
+    found = DataSet(path, reading)
+    if found.splits and not split and not found.is_manifest:
+        raise ReadError(f"{found.location} holds splits, not classes; give split= one of {names.some(found.splits)}")
+    return list(found.to_score() if split else found.everything())

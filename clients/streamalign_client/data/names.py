@@ -1,0 +1,57 @@
+"""What the name of a file says about it. A name is a path with `/`, relative to a tree of files."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+IMAGES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".heic", ".heif", ".hif", ".pgm", ".ppm", ".pbm", ".pnm"),
+)
+ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+JSON = (".json", ".jsonl", ".ndjson")
+MANIFESTS = (".csv", ".tsv", *JSON)
+
+_SYSTEM = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"})
+_URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_SHOWN = 3
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.match(name))
+
+
+def without_query(name: str) -> str:
+    """The query of a URL is no part of its file's name, and often holds a signature."""
+    return name.partition("?")[0] if name.startswith(("http://", "https://")) else name
+
+
+def ends(name: str, suffixes: tuple[str, ...]) -> bool:
+    return without_query(name).lower().endswith(suffixes)
+
+
+def is_hidden(part: str) -> bool:
+    return part.startswith(".") or part.lower() in _SYSTEM
+
+
+def stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def words(part: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+", part)]
+
+
+def to_blob(name: str) -> bytes:
+    """For SQLite, whose text cannot hold a name that is not UTF-8. Blobs sort folder by folder."""
+    return name.replace("/", "\1").encode(errors="surrogatepass")
+
+
+def from_blob(blob: bytes) -> str:
+    return blob.decode(errors="surrogatepass").replace("\1", "/")
+
+
+def some(names: Iterable[str]) -> str:
+    """A few of them, for a message."""
+    ordered = sorted(set(names))
+    return ", ".join(map(repr, ordered[:_SHOWN])) + (", …" if len(ordered) > _SHOWN else "")

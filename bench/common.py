@@ -11,7 +11,8 @@ from streamalign import Bundle, Encoded, LearningConfig
 from streamalign.encoder.hardware import keep_freed_memory, pick_device
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
-from streamalign.model.engine import Batch, Engine
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
 from streamalign.model.state import State
 from streamalign_cli import evaluation, terminal
 
@@ -49,7 +50,7 @@ def frozen(features: torch.Tensor) -> Encoded:
 def teach(engine: Engine, state: State, features: torch.Tensor, labels: Any) -> State:
     for start in range(0, len(labels), 64):
         rows = slice(start, start + 64)
-        state, _ = engine.learn(state, Batch(frozen(features[rows]), [str(label) for label in labels[rows]]))
+        state, _ = engine.apply(state, Learn(frozen(features[rows]), [str(label) for label in labels[rows]]))
     return state
 
 

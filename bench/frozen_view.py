@@ -16,7 +16,8 @@ from streamalign.evaluation.replay import ordered
 from streamalign.export import Export
 from streamalign.images import decode
 from streamalign.memory.review import review as grouped
-from streamalign.model.engine import Batch, Engine
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
 from streamalign.model.state import State
 from streamalign_client import read_labeled
 from streamalign_server.monitoring.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
@@ -54,7 +55,7 @@ def spoiled(engine: Engine, folder: Path, classes: list[str], each: int, dim: fl
 
 
 def accuracy(engine: Engine, state: State, features: torch.Tensor, labels: np.ndarray) -> float:
-    answers = engine.predictor(engine.snapshot(state)).predict(frozen(features), 1)
+    answers = engine.predictor(engine.solve(state)).predict(frozen(features), 1)
     return 100 * float(np.mean([answer.label for answer in answers] == labels))
 
 
@@ -68,7 +69,7 @@ def novelty(data: Path, seeds: str = "1,2,3") -> None:
 
 
 def score_novelty(half: Half, state: State) -> None:
-    answers = half.engine.predictor(half.engine.snapshot(state)).predict(frozen(features_of(half.test)), 1)
+    answers = half.engine.predictor(half.engine.solve(state)).predict(frozen(features_of(half.test)), 1)
     unseen, flagged = np.isin(half.test.labels, half.unseen), np.array([answer.unknown for answer in answers])
     auroc = roc_auc_score(unseen, [answer.novelty for answer in answers])
     emit(
@@ -86,8 +87,8 @@ def disputes(data: Path) -> None:
     labels[swapped] = [random.choice(sorted(set(stream.labels) - {label})) for label in labels[swapped]]
     state, flagged = teach(engine, engine.start(), features[:start], labels[:start]), []
     for at in range(start, len(labels), 64):
-        batch = Batch(frozen(features[at : at + 64]), labels[at : at + 64].tolist())
-        state, report = engine.learn(state, batch, engine.predictor(engine.snapshot(state)))
+        batch = Learn(frozen(features[at : at + 64]), labels[at : at + 64].tolist())
+        state, report = engine.apply(state, batch, engine.predictor(engine.solve(state)))
         flagged += [at + dispute.index for dispute in report.disputed]
     emit(swapped=int(swapped.sum()), recall=swapped[flagged].sum() / swapped.sum(), precision=swapped[flagged].mean())
 
@@ -100,7 +101,7 @@ def drift(data: Path, other_domain: Path, seed: int = 1, export: Path | None = N
     engine, known, unseen = half.engine, half.fresh(half.known), half.fresh(half.unseen)
 
     def judge(name: str, states: list[State], windows: int, draw: Callable[[], torch.Tensor]) -> None:
-        memories = [engine.snapshot(state).memory for state in states]
+        memories = [engine.solve(state).memory for state in states]
         scores, shifts = np.array([memory.drift(draw()) for memory in memories for _ in range(windows)]).T
         drifted, shifted = (scores > THRESHOLD).mean(), (shifts > CLASS_SHIFT_THRESHOLD).mean()
         emit(
@@ -139,9 +140,10 @@ def review(data: Path, seed: int = 1) -> None:
     strangers = select(half.test, half.unseen[:5])
     features = torch.cat([features_of(strangers), half.draw(half.fresh(half.known), 4 * len(strangers))])
     labels = np.array([*strangers.labels, *[""] * (4 * len(strangers))])
-    snapshot = half.engine.snapshot(half.state)
-    probabilities, strange = half.engine.predictor(snapshot).probabilities(frozen(features))
-    groups = grouped(snapshot, features, probabilities.amax(1), strange, probabilities.argmax(1))[:20]
+    snapshot = half.engine.solve(half.state)
+    scores = half.engine.predictor(snapshot).scores(frozen(features))
+    probabilities, strange = scores["probabilities"], scores["novelty"]
+    groups = grouped(snapshot.memory.plda, features, probabilities.amax(1), strange, probabilities.argmax(1))[:20]
     found = {
         label: (rank, len(group.rows))
         for rank, group in reversed(list(enumerate(groups, start=1)))

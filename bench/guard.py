@@ -9,12 +9,15 @@ import torch
 import typer
 
 from bench.common import emit, engine_for, load, select, some_classes
+from streamalign.adaptation.records import Adaptation, Sample
 from streamalign.adaptation.trainer import Trainer
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import EngineContestant, ordered, replay
 from streamalign.evaluation.scores import Point
-from streamalign.model.engine import Batch, Engine
-from streamalign.model.state import Adaptation, Sample, State
+from streamalign.model.changes import Retract
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
+from streamalign.model.state import State
 
 app = typer.Typer()
 STREAM = 3000
@@ -33,10 +36,10 @@ def share_steps(trainer: Trainer) -> None:
     """One stream gives the same gradient steps at every batch size, so each is computed once."""
     done: dict[tuple[int, ...], Adaptation] = {}
 
-    def step(old: Adaptation, samples: Sequence[Sample], frugal: bool) -> Adaptation:
+    def step(old: Adaptation, samples: Sequence[Sample]) -> Adaptation:
         key = (old.steps, *(sample.serial for sample in samples))
         if key not in done:
-            done[key] = Trainer.step(trainer, old, samples, frugal)
+            done[key] = Trainer.step(trainer, old, samples)
         return done[key]
 
     trainer.step = step
@@ -91,7 +94,7 @@ def imbalance(data: Path, common: str = "t-shirt", rare: str = "shirt", method: 
             balanced_accuracy=sum(point.recall.values()) / 2,
             false_alarms=100 - point.recall[common],
             calibration_error=point.calibration_error,
-            mix=vars(engine.snapshot(contestant.state).weights),
+            mix=vars(engine.solve(contestant.state).weights),
         )
 
 
@@ -102,19 +105,19 @@ def retract(data: Path, classes: int = 30, each: int = 50) -> None:
         engine = engine_for(method=method)
         train, test = load(data, engine)
         chosen, test = some_classes(train, classes), select(test, some_classes(train, classes))
-        batches = [Batch(*batch) for batch in ordered(select(train, chosen, each), "shuffled", 1).batches(64)]
+        batches = [Learn(*batch) for batch in ordered(select(train, chosen, each), "shuffled", 1).batches(64)]
         encoded, labels = next(ordered(select(train, chosen, skip=each), "shuffled", 1).batches(64))
-        wrong, cut = Batch(encoded, np.random.default_rng(1).permutation(labels).tolist()), 2 * len(batches) // 3
+        wrong, cut = Learn(encoded, np.random.default_rng(1).permutation(labels).tolist()), 2 * len(batches) // 3
 
-        def learned(state: State, more: list[Batch], engine: Engine = engine) -> State:
-            return functools.reduce(lambda old, new: engine.learn(old, new)[0], more, state)
+        def learned(state: State, more: list[Learn], engine: Engine = engine) -> State:
+            return functools.reduce(lambda old, new: engine.apply(old, new)[0], more, state)
 
         start = learned(engine.start(), batches[:cut])
-        repaired, _ = engine.retract(learned(start, [wrong, *batches[cut:]]), cut + 1)
+        repaired, _ = engine.apply(learned(start, [wrong, *batches[cut:]]), Retract(cut + 1))
         images = next(test.batches(len(test)))[0]
         truth = torch.tensor([start.classes.ids[label] for label in test.labels])
         ours, clean = (
-            engine.predictor(engine.snapshot(state)).probabilities(images)[0]
+            engine.predictor(engine.solve(state)).scores(images)["probabilities"]
             for state in (repaired, learned(start, batches[cut:]))
         )
         scores = [100 * float((shares.argmax(1) == truth).float().mean()) for shares in (ours, clean)]

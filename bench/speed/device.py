@@ -15,8 +15,9 @@ from streamalign import Bundle, LearningConfig
 from streamalign.bundle import Prior, new_bundle
 from streamalign.encoder.hardware import keep_freed_memory, pick_device
 from streamalign.encoder.load import Encoder, EncoderSpec
-from streamalign.model.engine import Batch, Engine
-from streamalign.model.lane import PredictionLane
+from streamalign.model.engine import Engine
+from streamalign.model.lane import Lane
+from streamalign.model.learn import Learn
 
 SHAPES = {
     "default": {"img_size": 168, "patch_size": 14, "embed_dim": 384, "num_heads": 6, "init_values": 1.0},
@@ -37,23 +38,23 @@ def random_bundle(shape: str) -> Bundle:
     return new_bundle(Encoder(spec, model.state_dict()), Prior(0 * identity[0], identity, identity.clone()), {})
 
 
-def agreement(engine: Engine, lane: PredictionLane) -> dict[str, float]:
+def agreement(engine: Engine, lane: Lane) -> dict[str, float]:
     """Both take one gradient step, and then answer with the adapted view."""
     config = engine.config.model_copy(update={"method": "streamalign", "step_size": 8})
     reference = Engine(engine.bundle, config.model_copy(update={"precision": "fp32"}), torch.device("cpu"))
     tested, pixels = Engine(engine.bundle, config, engine.backbone.device), workload.pixels(engine, 8)
     pixels[::2] //= 2  # two classes that even random weights tell apart
 
-    def results(each: Engine, lane: PredictionLane) -> tuple[torch.Tensor, float, torch.Tensor]:
-        state, report = each.learn(each.start(), Batch(pixels, workload.labels(8, 2)))
-        answers, features = lane.predict(each.predictor(each.snapshot(state)), pixels, 2)
+    def results(each: Engine, lane: Lane) -> tuple[torch.Tensor, float, torch.Tensor]:
+        state, report = each.apply(each.start(), Learn(pixels, workload.labels(8, 2)))
+        (best,) = lane.predict(pixels, [(each.predictor(each.solve(state)), slice(None), 2)])
         return (
-            features,
+            best["features"],
             report.loss,
-            torch.tensor([min(one.top, key=lambda at: at.label).confidence for one in answers]),
+            best["confidences"].gather(1, best["columns"].argsort(1)),
         )
 
-    ours, theirs = results(tested, lane), results(reference, PredictionLane(reference.backbone, 1))
+    ours, theirs = results(tested, lane), results(reference, Lane(reference.backbone, 1))
     return {
         "least_cosine": float(functional.cosine_similarity(ours[0], theirs[0]).min()),
         "loss_error": abs(ours[1] / theirs[1] - 1),
@@ -61,17 +62,17 @@ def agreement(engine: Engine, lane: PredictionLane) -> dict[str, float]:
     }
 
 
-def speed(engine: Engine, lane: PredictionLane, rounds: int, batches: int) -> dict[str, float]:
+def speed(engine: Engine, lane: Lane, rounds: int, batches: int) -> dict[str, float]:
     state, pixels, device = workload.mature(engine), workload.pixels(engine, BATCH), engine.backbone.device
-    predictor = engine.predictor(engine.snapshot(state))
+    predictor = engine.predictor(engine.solve(state))
 
     def learn() -> None:
-        stream = (Batch(pixels, workload.labels(BATCH, 100, BATCH * at)) for at in range(batches))
-        engine.snapshot(functools.reduce(lambda old, batch: engine.learn(old, batch, predictor)[0], stream, state))
+        stream = (Learn(pixels, workload.labels(BATCH, 100, BATCH * at)) for at in range(batches))
+        engine.solve(functools.reduce(lambda old, batch: engine.apply(old, batch, predictor)[0], stream, state))
 
     contestants = {
         "bare": bare_pass(engine.bundle.encoder, device, 2),
-        "predict": lambda: rate(lambda: lane.predict(predictor, pixels, 5), BATCH, 2),
+        "predict": lambda: rate(lambda: lane.predict(pixels, [(predictor, slice(None), 5)]), BATCH, 2),
         "learn": lambda: batches * BATCH / seconds(learn),
         "research": research_recipe(engine.bundle.encoder, device, BATCH),
     }
@@ -84,7 +85,7 @@ def main(device: str = "cuda", shapes: str = ",".join(SHAPES), rounds: int = 5, 
     emit(**machine())
     for shape in shapes.split(","):
         engine = Engine(random_bundle(shape), LearningConfig(), pick_device(device))
-        lane = PredictionLane(engine.backbone, BATCH)
+        lane = Lane(engine.backbone, BATCH)
         emit(shape=shape, precision=engine.backbone.precision, **(errors := agreement(engine, lane)))
         if not (errors["least_cosine"] > 0.99 and errors["loss_error"] < 0.05 and errors["confidence_error"] < 0.05):
             raise SystemExit(f"{device} does not give the CPU's results")

@@ -12,9 +12,8 @@ import typer
 from bench.common import emit, engine_for
 from bench.speed import workload
 from bench.speed.timing import machine, medians, seconds
-from streamalign.adaptation import guard
-from streamalign.model.engine import Batch
-from streamalign.model.lane import PredictionLane
+from streamalign.model.lane import Lane
+from streamalign.model.learn import Learn
 from tests.support.processes import COMMAND
 
 app = typer.Typer(callback=lambda: emit(**machine()))
@@ -25,19 +24,19 @@ def classes(method: str = "guarded", rounds: int = 5) -> None:
     """Milliseconds in process. An update ends with its snapshot, as when a client waits for each."""
     engine = engine_for(method=method)
     states = {count: workload.mature(engine, count) for count in (100, 10_000)}
-    predictors = {count: engine.predictor(engine.snapshot(state)) for count, state in states.items()}
-    lane = PredictionLane(engine.backbone, 8)
+    predictors = {count: engine.predictor(engine.solve(state)) for count, state in states.items()}
+    lane = Lane(engine.backbone, 8)
 
     def predict(size: int, count: int) -> float:
         pixels = workload.pixels(engine, size)
-        return min(seconds(lambda: lane.predict(predictors[count], pixels, 5)) for _ in range(3))
+        return min(seconds(lambda: lane.predict(pixels, [(predictors[count], slice(None), 5)])) for _ in range(3))
 
     def update(size: int, count: int) -> float:
-        batch = Batch(workload.pixels(engine, size), workload.labels(size, count))
-        return seconds(lambda: engine.snapshot(engine.learn(states[count], batch, predictors[count])[0]))
+        batch = Learn(workload.pixels(engine, size), workload.labels(size, count))
+        return seconds(lambda: engine.solve(engine.apply(states[count], batch, predictors[count])[0]))
 
     def audit(_: int, count: int) -> float:
-        return seconds(lambda: guard.audit(states[count], predictors[count].snapshot.memory, engine.trainer))
+        return seconds(lambda: engine.method.revise(states[count]))
 
     for work, size, turns in (
         (predict, 1, rounds),

@@ -10,8 +10,10 @@ from PIL import Image
 
 from bench.common import frozen
 from streamalign.adaptation import guard
-from streamalign.model.engine import Batch, Engine
-from streamalign.model.state import Sample, State, Weighting
+from streamalign.adaptation.records import Sample, Weighting
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
+from streamalign.model.state import State
 
 
 def photo(seed: int, size: tuple[int, int] = (640, 480)) -> bytes:
@@ -39,7 +41,7 @@ def mature(engine: Engine, classes: int = 100) -> State:
     noise = torch.randn(count, len(prior.mean), generator=torch.Generator().manual_seed(0))
     state, features = engine.start(), prior.mean + noise * prior.within.diagonal().sqrt()
     for part in features.split(1000):
-        state, _ = memory.learn(state, Batch(frozen(part), labels(len(part), classes, state.serial)))
+        state, _ = memory.apply(state, Learn(frozen(part), labels(len(part), classes, state.serial)))
     if config.method == "memory":
         return state
     encoded = engine.encode(pixels(engine, 8))
@@ -49,4 +51,4 @@ def mature(engine: Engine, classes: int = 100) -> State:
     )
     state = replace(state, held_out=tuple(held))
     with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.1, adapted=0.5, neighbours=0.5)):
-        return replace(state, audit=guard.audit(state, engine.snapshot(state).memory, engine.trainer))
+        return engine.method.revise(state)

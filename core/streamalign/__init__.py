@@ -2,6 +2,7 @@
 
 from streamalign.bundle import Bundle
 from streamalign.config import LearningConfig
+from streamalign.encoder.encoded import Encoded
 from streamalign.errors import (
     ConfigError,
     InputError,
@@ -12,7 +13,7 @@ from streamalign.errors import (
     UpdateError,
 )
 from streamalign.learner import Learner
-from streamalign.model.predictor import Candidate, Encoded, Prediction
+from streamalign.model.predictor import Candidate, Prediction
 from streamalign.model.report import Dispute, Report
 
 __all__ = [

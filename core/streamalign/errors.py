@@ -13,6 +13,15 @@ class InputError(StreamAlignError, ValueError):
         self.code = code
 
 
+class ItemsError(InputError):
+    """Bad items of a list, by index."""
+
+    def __init__(self, items: dict[int, InputError]) -> None:
+        first = next(iter(items.values()))
+        super().__init__(str(first), first.code)
+        self.items = items
+
+
 class ConfigError(StreamAlignError, ValueError):
     """Settings that cannot work, or that conflict with stored ones."""
 

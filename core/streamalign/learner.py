@@ -1,9 +1,8 @@
 """The learner, for notebooks and programs with no server."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,19 +11,20 @@ from PIL import Image
 from streamalign import storage
 from streamalign.bundle import Bundle
 from streamalign.config import LearningConfig
+from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.hardware import pick_device
 from streamalign.errors import InputError
 from streamalign.export import Export
-from streamalign.images import ImageSource, decode
-from streamalign.labels import normalize
-from streamalign.model.engine import Batch, Change, Engine
-from streamalign.model.predictor import Encoded, Prediction, Predictor
+from streamalign.images import ImageSource, Pixels, decode
+from streamalign.labels import check_labels, check_sample_ids, normalize
+from streamalign.model import changes
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
+from streamalign.model.predictor import Prediction, Predictor
 from streamalign.model.report import Report
 
 Images = Sequence[ImageSource] | Encoded
 Label = str | int
-T = TypeVar("T")
-U = TypeVar("U")
 
 _PREDICT_BATCH = 256
 
@@ -75,11 +75,9 @@ class Learner:
 
     def learn(self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None) -> Report:
         pixels = self._pixels(images)
-        texts = _texts(labels, len(pixels), "label")
-        ids = None if sample_ids is None else _texts(sample_ids, len(pixels), "sample id")
-        if ids and len(set(ids)) < len(ids):
-            raise InputError("a sample id comes twice in this batch; give each image its own", "duplicate_sample_id")
-        return self._commit(self._engine.learn(self._state, Batch(pixels, texts, ids), self._predictor()))
+        texts = check_labels(labels, len(pixels))
+        ids = None if sample_ids is None else check_sample_ids(sample_ids, len(pixels))
+        return self._apply(Learn(pixels, texts, ids), self._predictor())
 
     def predict(self, images: Images, top_k: int = 5) -> list[Prediction]:
         if top_k < 1:
@@ -90,31 +88,31 @@ class Learner:
 
     def rename(self, label: Label, to: Label) -> Report:
         """The old label stays as an alias."""
-        return self._commit(self._engine.rename(self._state, normalize(label), normalize(to)))
+        return self._apply(changes.Rename(normalize(label), normalize(to)))
 
     def merge(self, label: Label, to: Label) -> Report:
-        return self._commit(self._engine.merge(self._state, normalize(label), normalize(to)))
+        return self._apply(changes.Merge(normalize(label), normalize(to)))
 
     def delete(self, label: Label) -> Report:
-        return self._commit(self._engine.delete(self._state, normalize(label)))
+        return self._apply(changes.Delete(normalize(label)))
 
     def retract(self, version: int) -> Report:
         """Take one batch back, and keep what was learned later."""
-        return self._commit(self._engine.retract(self._state, version))
+        return self._apply(changes.Retract(version))
 
     def erase(self, sample_ids: Sequence[Label]) -> Report:
-        return self._commit(self._engine.erase(self._state, _texts(sample_ids, len(sample_ids), "sample id")))
+        return self._apply(changes.Erase(check_sample_ids(sample_ids, len(sample_ids), distinct=False)))
 
     def reset_adapter(self) -> Report:
         """Forget all gradient steps, and keep the memory."""
-        return self._commit(self._engine.reset_adapter(self._state))
+        return self._apply(changes.ResetAdapter())
 
-    def _commit(self, change: Change) -> Report:
-        (self._state, report), self._solved = change, None
+    def _apply(self, change: changes.Change, before: Predictor | None = None) -> Report:
+        (self._state, report), self._solved = self._engine.apply(self._state, change, before), None
         return report
 
     def _predictor(self) -> Predictor:
-        self._solved = self._solved or self._engine.predictor(self._engine.snapshot(self._state))
+        self._solved = self._solved or self._engine.predictor(self._engine.solve(self._state))
         return self._solved
 
     def _pixels(self, images: Images) -> torch.Tensor | Encoded:
@@ -122,29 +120,16 @@ class Learner:
             raise InputError("there are no images; give at least one", "no_images")
         if isinstance(images, Encoded):
             return images
-        size = self._engine.backbone.image_size
-        return torch.from_numpy(np.stack(_each(images, "image", lambda image: decode(image, size))))
+        return torch.from_numpy(np.stack([self._decode(index, image) for index, image in enumerate(images)]))
+
+    def _decode(self, index: int, image: ImageSource) -> Pixels:
+        try:
+            return decode(image, self._engine.backbone.image_size)
+        except InputError as error:
+            raise InputError(f"image {index}: {error}", error.code) from error
 
 
 def _checked(images: Images) -> Images:
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         raise InputError("give a list of images, even for one")
     return images
-
-
-def _texts(values: Sequence[Label], count: int, noun: str) -> list[str]:
-    if isinstance(values, str):
-        raise InputError(f"give a list of {noun}s, even for one")
-    if len(values) != count:
-        raise InputError(f"there are {count} images and {len(values)} {noun}s; give one for each", "count_mismatch")
-    return _each(values, noun, lambda value: normalize(value, noun=noun))
-
-
-def _each(items: Sequence[T], noun: str, convert: Callable[[T], U]) -> list[U]:
-    converted = []
-    for index, item in enumerate(items):
-        try:
-            converted.append(convert(item))
-        except InputError as error:
-            raise InputError(f"{noun} {index}: {error}", error.code) from error
-    return converted

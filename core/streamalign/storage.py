@@ -1,6 +1,7 @@
 """Stored records: frozen dataclasses as safetensors plus JSON, with a format version and a checksum.
 
-The names of a record's fields are its stored format. A field that is added needs a default.
+The names of a record's fields are its stored format. A field that is added needs a default, and one that is renamed
+keeps its old name in its metadata, under "stored_as".
 """
 
 import dataclasses
@@ -12,22 +13,32 @@ import zlib
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
+import numpy as np
 import safetensors.torch
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
 from streamalign.errors import StorageError
 
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 _field_types = functools.cache(get_type_hints)
 
 
 class NewerFormatError(StorageError):
     """Not damaged, so it must be left as it is."""
+
+
+class _Formatted(BaseModel):
+    format: int = 1
+
+
+class Texts(tuple[str, ...]):
+    """Many strings with no line break. They are stored as one tensor, since safetensors limits its header."""
 
 
 def dumps(record: object) -> bytes:
@@ -45,16 +56,33 @@ def dumps(record: object) -> bytes:
 def loads(kind: type[T], data: bytes, name: str) -> T:
     """Read what `dumps` wrote. `name` says in errors where the bytes came from."""
     try:
-        tensors = safetensors.torch.load(data)
         metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
-        check_format(int(metadata["format"]), name)
-        if metadata["kind"] != kind.__name__:
-            raise StorageError(f"{name} holds a record of kind {metadata['kind']}, not {kind.__name__}")
+        check_format(found := int(metadata["format"]), name)
+        tensors = safetensors.torch.load(data)
         if metadata["crc32"] != _checksum(metadata["record"], tensors):
             raise StorageError(f"{name} is damaged: its checksum does not match")
-        return cast(T, _rebuild(kind, json.loads(metadata["record"]), tensors))
-    except (SafetensorError, KeyError, ValueError) as error:
+        if metadata["kind"] != kind.__name__:
+            raise StorageError(f"{name} holds a record of kind {metadata['kind']}, not {kind.__name__}")
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise StorageError(f"{name} is truncated, damaged or not a StreamAlign file ({error})") from error
+    try:
+        return cast(T, _rebuild(kind, json.loads(metadata["record"]), tensors, found))
+    except (KeyError, TypeError, ValueError) as error:  # the checksum held, so this is what its writer meant
+        raise NewerFormatError(
+            f"{name} holds what this release does not know ({error}); upgrade StreamAlign"
+        ) from error
+
+
+def parse(kind: type[M], text: bytes, name: str) -> M:
+    """Read a JSON record that has a `format`, which is judged before its other fields."""
+    try:
+        check_format(found := _Formatted.model_validate_json(text).format, name)
+        return kind.model_validate_json(text, context={"format": found})
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "extra_forbidden":
+            raise NewerFormatError(f"{name} has the unknown field {first['loc'][-1]!r}; upgrade StreamAlign") from error
+        raise StorageError(f"{name} is damaged: {first['msg']}") from error
 
 
 def check_format(found: int, name: str) -> None:
@@ -113,6 +141,8 @@ def _checksum(body: str, tensors: dict[str, Tensor]) -> str:
 
 
 def _flatten(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, Texts):
+        value = torch.from_numpy(np.frombuffer(bytearray("\n".join([*value, ""]).encode()), np.uint8))
     if isinstance(value, Tensor):
         # safetensors refuses tensors that share memory, as records' tensors may.
         tensors[path] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
@@ -120,7 +150,7 @@ def _flatten(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = {stored: getattr(value, name) for stored, name in _field_names(type(value)).items()}
     if isinstance(value, dict):
         return {key: _flatten(item, f"{path}/{key}", tensors) for key, item in value.items()}
     if isinstance(value, tuple):
@@ -128,21 +158,29 @@ def _flatten(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
     return value
 
 
-def _rebuild(kind: Any, value: Any, tensors: dict[str, Tensor]) -> Any:
+def _field_names(kind: Any) -> dict[str, str]:
+    """By stored name."""
+    return {field.metadata.get("stored_as", field.name): field.name for field in dataclasses.fields(kind)}
+
+
+def _rebuild(kind: Any, value: Any, tensors: dict[str, Tensor], format_: int) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
+    part = functools.partial(_rebuild, tensors=tensors, format_=format_)
     if value is None:
         return None
     if origin is types.UnionType:
-        return _rebuild(arguments[0], value, tensors)  # X | None
+        return part(arguments[0], value)  # X | None
     if origin is tuple:
-        return tuple(_rebuild(arguments[0], item, tensors) for item in value)
+        return tuple(part(arguments[0], item) for item in value)
     if origin is dict:
-        return {key: _rebuild(arguments[1], item, tensors) for key, item in value.items()}
+        return {key: part(arguments[1], item) for key, item in value.items()}
     if kind is Tensor:
         return tensors[value].clone()  # aligned as a fresh tensor is, so that kernels round alike after a load
+    if kind is Texts:
+        return Texts(tensors[value].numpy().tobytes().decode().split("\n")[:-1])
     if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return kind.model_validate(value)
+        return kind.model_validate(value, context={"format": format_})
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = _field_types(kind)
-        return kind(**{name: _rebuild(hints[name], item, tensors) for name, item in value.items()})
+        hints, names = _field_types(kind), _field_names(kind)
+        return kind(**{names[stored]: part(hints[names[stored]], item) for stored, item in value.items()})
     return value

@@ -1,7 +1,7 @@
 """Small tensor operations that the learners share."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def shrink(covariance: Tensor, ratio: float) -> Tensor:
@@ -10,9 +10,15 @@ def shrink(covariance: Tensor, ratio: float) -> Tensor:
     return (1 - ratio) * covariance + ratio * covariance.diagonal().mean() * identity
 
 
-def grown(rows: Tensor, count: int) -> Tensor:
-    """A copy with at least `count` rows; new ones are zero."""
-    return torch.cat([rows, rows.new_zeros(max(count - len(rows), 0), *rows.shape[1:])])
+def grown(rows: Tensor, count: int, fill: float = 0) -> Tensor:
+    """A copy with at least `count` rows."""
+    return torch.cat([rows, rows.new_full((max(count - len(rows), 0), *rows.shape[1:]), fill)])
+
+
+def keep(module: nn.Module) -> None:
+    """Make a module's plain tensors its buffers, as they are, with any gradient that they carry."""
+    for name in [name for name, value in vars(module).items() if isinstance(value, Tensor)]:
+        module.register_buffer(name, vars(module).pop(name))
 
 
 def rank_in_class(class_ids: Tensor) -> Tensor:

@@ -18,12 +18,14 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.hardware import pick_device
 from streamalign.errors import ConfigError
 from streamalign.images import decode
-from streamalign.model.engine import Batch, Engine
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
 from streamalign.model.state import State
-from streamalign_server.archive import Archive
-from streamalign_server.datadir import DataDir, Identity
-from streamalign_server.learning import checkpoints
-from streamalign_server.learning.shelves import DiskShelf
+from streamalign_server.store import checkpoints
+from streamalign_server.store.archive import Archive
+from streamalign_server.store.datadir import DataDir
+from streamalign_server.store.identity import Identity
+from streamalign_server.store.saves import DiskSaves
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +45,10 @@ def rebuild(
     if not (identity := old.identity()[0]) or not old.archive.exists():
         raise ConfigError(f"{source} has no archive; only a server that ran with --archive can be rebuilt")
     check_free(target)
-    kept = identity.learning.model_dump(exclude={"adapter_rate"} if "adapter" in asked else None)
+    kept = identity.config.model_dump(exclude={"adapter_rate"} if "adapter" in asked else None)
     bundle = bundle or old.bundle()
     new_identity = Identity.new(bundle, LearningConfig(**kept | asked), seeded=True)
-    engine = Engine(bundle, new_identity.learning, pick_device(device))
+    engine = Engine(bundle, new_identity.config, pick_device(device))
 
     target.resolve().parent.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(prefix=".rebuild-", dir=target.resolve().parent))
@@ -64,7 +66,7 @@ def rebuild(
                 )
             logger.info("The archive reaches to version %d of the old model", archive.last_version())
             state = _relearn(archive, copy, engine, on_progress)
-        checkpoints.seed(DiskShelf(staging), new_identity, state)
+        checkpoints.seed(DiskSaves(staging), new_identity, state)
         new.keep(new_identity, bundle, has_log=False)
         staging.replace(target)
     finally:
@@ -86,7 +88,7 @@ def _relearn(archive: Archive, copy: Archive, engine: Engine, on_progress: Calla
         pngs = [archive.png(sample) for sample in batch]
         pixels = torch.from_numpy(np.stack([decode(png, engine.backbone.image_size) for png in pngs]))
         sample_ids = [sample.sample_id for sample in batch if sample.sample_id is not None]
-        state, _ = engine.learn(state, Batch(pixels, [classes.label(each.class_id) for each in batch], sample_ids))
+        state, _ = engine.apply(state, Learn(pixels, [classes.label(each.class_id) for each in batch], sample_ids))
         copy.inherit(number - len(batches), batch, pngs, classes)
         on_progress(state.serial, len(samples))
     return state

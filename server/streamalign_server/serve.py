@@ -11,7 +11,7 @@ from PIL import Image
 
 from streamalign.errors import ConfigError
 from streamalign_server.http.app import create_app
-from streamalign_server.model import open_model
+from streamalign_server.opening import open_models
 from streamalign_server.service import Service
 from streamalign_server.settings import ServerSettings
 
@@ -27,14 +27,14 @@ def serve(settings: ServerSettings, learning: dict[str, Any]) -> None:
     warnings.simplefilter("error", Image.DecompressionBombWarning)
     # uvicorn raises the signal again once it has stopped, and by then it must unwind, not kill.
     signal.signal(signal.SIGTERM, _exit)
-    with _bind(settings) as listener, open_model(settings, learning) as model:
-        service = Service(model)
+    with _bind(settings) as listener, open_models(settings, learning) as registry:
+        service = Service(registry)
         config = uvicorn.Config(
             create_app(service), log_level="warning", timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS
         )
         with service.running():
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            logger.info("Serving on http://%s:%d (%s)", host, listener.getsockname()[1], model.engine.backbone.device)
+            logger.info("Serving on http://%s:%d (%s)", host, listener.getsockname()[1], service.device)
             uvicorn.Server(config).run([listener])
 
 

@@ -1,4 +1,4 @@
-"""A running model: its threads, and the parts that routes use."""
+"""A running server: its threads, and the parts that all its models share."""
 
 import contextlib
 import os
@@ -6,41 +6,38 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from streamalign_server.batcher import Batcher
-from streamalign_server.follower import Follower
-from streamalign_server.learning.loop import LearnerLoop
-from streamalign_server.log.held import HeldImages
-from streamalign_server.model import Model
+from streamalign.encoder.pacing import give_way
+from streamalign_server.loop import Loop
 from streamalign_server.monitoring.metrics import Metrics
-from streamalign_server.monitoring.traffic import Traffic
+from streamalign_server.registry import Registry
+from streamalign_server.serving.batcher import Batcher
 
 
 class Service:
-    def __init__(self, model: Model) -> None:
-        self.model, self.settings, self.log, self.board = model, model.settings, model.log, model.board
-        backbone, self._stopping = model.engine.backbone, threading.Event()
-        self.traffic = Traffic(self.settings.drift_window)
-        self.metrics: Metrics = Metrics(model, self.traffic, lambda: self._learner.leading)
+    def __init__(self, registry: Registry) -> None:
+        self.registry, self.settings, backbone = registry, registry.settings, registry.default.engine.backbone
+        self.device, self.metrics, self.loop = backbone.device, Metrics(registry), Loop(registry)
         observe = self.metrics.batch_size.labels("predict").observe
-        self.batcher = Batcher(model.engine, self.settings.max_queued_predictions, observe)
-        self.held = HeldImages(model.log, self.settings, backbone.image_size, backbone.width)
+        self.batcher = Batcher(backbone, self.settings.max_queued_predictions, observe)
         # Two pools, so that a large batch of photos to learn does not hold up predictions.
         workers = min(os.cpu_count() or 1, 16)
         self.predict_decoders, self.learn_decoders = (ThreadPoolExecutor(workers, "decode") for _ in range(2))
-        self._learner: LearnerLoop = LearnerLoop(model, self._stopping, self.batcher.give_way)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Warm on entry. On exit the learner drains its queue and checkpoints."""
+        """Warm on entry. On exit the writers drain their queues and checkpoint."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.predict_decoders)
             stack.enter_context(self.learn_decoders)
             stack.enter_context(_thread("batcher", self.batcher.run, self.batcher.stop))
             self.batcher.ready.result()
-            follower = Follower(self.log, self.board)
-            work = (lambda: follower.run(self._stopping)) if self.settings.role == "api" else self._learner.run
-            stack.enter_context(_thread("learner", work, self._stopping.set))
+            stack.enter_context(_thread("leases", self.loop.keep_leases, self.loop.ended.set))
+            stack.enter_context(_thread("learner", self._learn, self.loop.stopping.set))
             yield
+
+    def _learn(self) -> None:
+        give_way.set(self.batcher.give_way)
+        self.loop.run()
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import transformers
 
 from streamalign import Bundle, ConfigError, Learner, StorageError
 from streamalign.encoder.load import load_pretrained
+from streamalign.encoder.pacing import frugally
 from streamalign.encoder.run import Backbone
 from streamalign_prep import PrepConfig, prepare
 from tests.support import tiny
@@ -18,7 +19,8 @@ def features_and_input(encoder, blocks=2, frugal=False):
     pixels = torch.randint(256, (2, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
     backbone = Backbone(encoder, blocks, CPU, "fp32")
     normalized = (pixels / 255 - torch.tensor(encoder.spec.mean)) / torch.tensor(encoder.spec.std)
-    return backbone.features(backbone.hidden(pixels, frugal), frugal), normalized.permute(0, 3, 1, 2)
+    with frugally(frugal):
+        return backbone.features(backbone.hidden(pixels)), normalized.permute(0, 3, 1, 2)
 
 
 def assert_close(found, expected):

@@ -6,7 +6,7 @@ import torch
 
 from streamalign import Bundle, InputError, Learner, LearningConfig, NoClassesError, UpdateError, storage
 from streamalign.adaptation import guard
-from streamalign.model.state import Weighting
+from streamalign.adaptation.records import Weighting
 from tests.support import tiny
 
 VARIANTS = [

@@ -14,7 +14,7 @@ from torch.nn import functional
 from streamalign import Bundle
 from streamalign.encoder import cores, int8
 from streamalign.encoder.load import Encoder, EncoderSpec
-from streamalign.encoder.pacing import give_way
+from streamalign.encoder.pacing import frugally, give_way
 from streamalign.encoder.run import Backbone
 from streamalign.images import decode
 
@@ -56,7 +56,8 @@ def test_int8_stays_close_to_fp32(encoder, fast, pixels):
 
 @on_x86
 def test_int8_gives_an_image_the_same_bits_in_any_batch_and_on_any_number_of_cores(encoder, fast, pixels, request):
-    alone = fast.hidden(pixels, frugal=True)
+    with frugally():
+        alone = fast.hidden(pixels)
     assert torch.equal(fast.hidden(pixels), alone)
     request.getfixturevalue("two_cores")
     wider = Backbone(encoder, 2, CPU)
@@ -145,7 +146,8 @@ def test_workers_take_a_core_each_and_leave_other_threads_all_cores(two_cores):
 def test_workers_keep_the_order_and_give_way_like_their_caller(bundle, two_cores):
     backbone, pausing = Backbone(bundle.encoder, 1, CPU, "fp32"), set()
     pixels = backbone.blank(5).random_(256, generator=torch.Generator().manual_seed(0))
-    expected = backbone.hidden(pixels, frugal=True)
+    with frugally():
+        expected = backbone.hidden(pixels)
     token = give_way.set(lambda: pausing.add(threading.current_thread()))
     assert torch.allclose(backbone.hidden(pixels), expected, rtol=2e-3, atol=2e-3)
     give_way.reset(token)

@@ -7,9 +7,10 @@ import torch
 
 from streamalign import Encoded, LearningConfig
 from streamalign.adaptation import guard
+from streamalign.adaptation.records import Weighting
 from streamalign.evaluation.scores import Point
-from streamalign.model.engine import Batch, Engine
-from streamalign.model.state import Weighting
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
 from tests.support import tiny
 
 
@@ -30,9 +31,9 @@ class World:
     def learn(self, shares, count, shift=0):
         for _ in range(count // 100):
             encoded, ids = self.draw(shares, 100, shift)
-            self.state, _ = self.engine.learn(self.state, Batch(encoded, [str(each) for each in ids.tolist()]))
-        self.predictor = self.engine.predictor(self.engine.snapshot(self.state))
-        return self.predictor.snapshot.memory
+            self.state, _ = self.engine.apply(self.state, Learn(encoded, [str(each) for each in ids.tolist()]))
+        self.predictor = self.engine.predictor(self.engine.solve(self.state))
+        return self.predictor.solution.memory
 
     def score(self, shares):
         encoded, ids = self.draw(shares, 4000)
@@ -114,10 +115,10 @@ def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
         encoded, ids = world.draw([1] * 4, count)
         return Encoded(hidden.expand(count, -1, -1), encoded.features), ["ab"[each // 2] for each in ids.tolist()]
 
-    state, _ = engine.learn(engine.start(), Batch(*draw(400)))
+    state, _ = engine.apply(engine.start(), Learn(*draw(400)))
     assert state.audit.memory_accuracy < 0.62
     encoded, labels = draw(300)
-    answers = engine.predictor(engine.snapshot(state)).predict(encoded, 1)
+    answers = engine.predictor(engine.solve(state)).predict(encoded, 1)
     assert sum(answer.label == label for answer, label in zip(answers, labels, strict=True)) > 0.62 * 300
 
 
@@ -129,7 +130,7 @@ def test_the_memory_answers_alone_while_most_classes_are_too_small_to_audit(
     learner = make_learner(class_prior=class_prior)
 
     def is_mixed():
-        return learner._engine.snapshot(learner._state).mix is not None
+        return learner._engine.solve(learner._state).mix is not None
 
     learner.learn(*tiny.batch(0, range(2), size=64))
     assert is_mixed()

@@ -5,9 +5,11 @@ import torch
 
 from streamalign import Learner, LearningConfig
 from streamalign.adaptation import trainer
-from streamalign.model.engine import Batch, Engine
-from streamalign.model.lane import PredictionLane
-from streamalign.model.state import Sample
+from streamalign.adaptation.records import Sample
+from streamalign.encoder.pacing import frugally
+from streamalign.model.engine import Engine
+from streamalign.model.lane import Lane
+from streamalign.model.learn import Learn
 from tests.support import tiny
 
 ADAPTERS = ["lora", "full", "dualprompt"]
@@ -17,10 +19,11 @@ def taught(bundle, adapter, device="cpu", frugal=False, **config):
     settings = LearningConfig(**tiny.LEARNING | {"method": "streamalign", "adapter": adapter} | config)
     engine, (images, labels) = Engine(bundle, settings, torch.device(device)), tiny.batch(0, size=24)
     pixels = Learner(bundle, settings, device="cpu")._pixels(images)
-    state, _ = engine.learn(engine.start(), Batch(pixels, labels), frugal=frugal)
-    lane = PredictionLane(engine.backbone, len(pixels))
-    answers, _ = lane.predict(engine.predictor(engine.snapshot(state)), pixels, 1)
-    return state.adaptation.classification_loss, [answer.confidence for answer in answers]
+    with frugally(frugal):
+        state, _ = engine.apply(engine.start(), Learn(pixels, labels))
+    lane = Lane(engine.backbone, len(pixels))
+    (best,) = lane.predict(pixels, [(engine.predictor(engine.solve(state)), slice(None), 1)])
+    return state.adaptation.classification_loss, best["confidences"][:, 0].tolist()
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamalign import Bundle, Learner, storage
+from streamalign import Bundle, Learner
 from tests.support.processes import Server, command
 
 
@@ -17,7 +17,7 @@ def assert_answers(found, expected):
     assert [each.confidence for each in found] == pytest.approx(confidences, abs=5e-3)
 
 
-@pytest.mark.parametrize("version", range(1, storage.FORMAT + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_stored_format_opens(version, tmp_path):
     with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")

@@ -13,10 +13,10 @@ import torch
 
 from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign.adaptation import guard
+from streamalign.adaptation.records import Weighting
 from streamalign.bundle import new_bundle
 from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.images import decode
-from streamalign.model.state import Weighting
 from streamalign_prep.clusters import prior
 from tests.support import tiny
 from tests.support.processes import Server, until

@@ -11,7 +11,7 @@ import httpx
 import pytest
 import redis
 
-from streamalign_server.log.embedded import binaries
+from streamalign_server.store.embedded import binaries
 from tests.support import faults, poisoned, tiny
 from tests.support.processes import COMMAND, RedisServer, is_gone, until
 

@@ -4,29 +4,31 @@ import os
 import signal
 from pathlib import Path
 
-from streamalign.model.engine import Engine
+from streamalign.encoder.pacing import frugal
+from streamalign.model.learn import Learn
+from streamalign.model.methods import Method
 from streamalign_cli.main import main
 
-learn, encode = Engine.learn, Engine.encode
+learn, encode = Learn.apply, Method.encode
 
 
-def harmed(self, state, batch, before=None, frugal=False):
-    result = learn(self, state, batch, before, frugal)
+def harmed(batch, *arguments):
+    result = learn(batch, *arguments)
     if "raises" in batch.labels:
         raise ArithmeticError("a bug in the update")
     if "kills" in batch.labels:
         os.kill(os.getpid(), signal.SIGKILL)
-    if "too big" in batch.labels or ("big" in batch.labels and not frugal):
+    if "too big" in batch.labels or ("big" in batch.labels and not frugal.get()):
         raise MemoryError
     return result
 
 
-def unfit_while_marked(self, images, frugal=False):
+def unfit_while_marked(self, images):
     if Path("unfit").exists():
         raise MemoryError
-    return encode(self, images, frugal)
+    return encode(self, images)
 
 
 if __name__ == "__main__":
-    Engine.learn, Engine.encode = harmed, unfit_while_marked
+    Learn.apply, Method.encode = harmed, unfit_while_marked
     main()

@@ -14,7 +14,7 @@ import psutil
 import redis
 
 from streamalign_client import Client
-from streamalign_server.log.embedded import binaries
+from streamalign_server.store.embedded import binaries
 
 COMMAND = [sys.executable, "-m", "streamalign_cli"]
 

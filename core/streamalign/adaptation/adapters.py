@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,21 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.halves import Tail, sharing_copy
 from streamalign.encoder.vit import AttentionBlock
 from streamalign.errors import ConfigError
+from streamalign.tensors import keep
 
 Weights = dict[str, Tensor]
-View = Callable[[Tensor, Tensor], Tensor]  # (trunk output, frozen features) to adapted features
+
+
+class View(nn.Module):
+    """The trunk's output and the frozen features, to adapted features. What was learned is in its buffers."""
+
+    def __init__(self, tail: Tail) -> None:
+        super().__init__()
+        self.tail = tail
+
+    def forward(self, hidden: Tensor, frozen: Tensor) -> Tensor:
+        features: Tensor = self.tail(hidden)
+        return features
 
 
 class Adapter(ABC):
@@ -44,12 +56,8 @@ class Adapter(ABC):
         for name, value in parameters.items():
             owner, _, attribute = name.rpartition(".")
             delattr(tail.get_submodule(owner), attribute)
-            setattr(tail.get_submodule(owner), attribute, value)
+            tail.get_submodule(owner).register_buffer(attribute, value)
         return tail
-
-
-def _view_of(tail: Tail) -> View:
-    return lambda hidden, frozen: tail(hidden)
 
 
 class Full(Adapter):
@@ -61,7 +69,7 @@ class Full(Adapter):
         return {name: value.detach().clone() for name, value in self.tail.blocks.named_parameters("blocks")}
 
     def bind(self, weights: Weights) -> View:
-        return _view_of(self._with(weights))
+        return View(self._with(weights))
 
 
 class Lora(Adapter):
@@ -86,10 +94,10 @@ class Lora(Adapter):
         for name in self._layers.keys() - folded:
             hook = functools.partial(_add_low_rank, weights[f"{name}.down"], weights[f"{name}.up"])
             tail.get_submodule(name).register_forward_hook(hook)
-        return _view_of(tail)
+        return View(tail)
 
     def freeze(self, weights: Weights) -> View:
-        return _view_of(self._with(self._merged(weights, self._layers)))
+        return View(self._with(self._merged(weights, self._layers)))
 
     def _merged(self, weights: Weights, names: Iterable[str]) -> Weights:
         return {
@@ -139,22 +147,29 @@ class DualPrompt(Adapter):
         return {name: torch.empty(shape).uniform_(-1, 1, generator=generator) for name, shape in shapes.items()}
 
     def bind(self, weights: Weights) -> View:
-        def view(hidden: Tensor, frozen: Tensor) -> Tensor:
-            experts = weights["experts"][self._match(weights, frozen).argmax(1)]
-            shared = weights["shared"].expand(len(hidden), -1, -1, -1, -1)
-            features: Tensor = self.tail(hidden, dict(enumerate([*shared.unbind(1), *experts.unbind(1)])))
-            return features
-
-        return view
+        return _Prompted(self.tail, weights)
 
     def penalty(self, weights: Weights, frozen: Tensor) -> Tensor:
         """Pulls each chosen key toward the images that chose it."""
-        return (1 - self._match(weights, frozen).amax(1)).mean().float()
+        return (1 - _match(weights["keys"], frozen).amax(1)).mean().float()
 
-    @staticmethod
-    def _match(weights: Weights, frozen: Tensor) -> Tensor:
-        # float64, which autocast leaves alone: in bf16 rounding would pick the expert.
-        return functional.normalize(frozen.double()) @ functional.normalize(weights["keys"].double()).T
+
+class _Prompted(View):
+    def __init__(self, tail: Tail, weights: Weights) -> None:
+        super().__init__(tail)
+        self.shared, self.experts, self.keys = weights["shared"], weights["experts"], weights["keys"]
+        keep(self)
+
+    def forward(self, hidden: Tensor, frozen: Tensor) -> Tensor:
+        experts = self.experts[_match(self.keys, frozen).argmax(1)]
+        shared = self.shared.expand(hidden.shape[0], -1, -1, -1, -1)
+        features: Tensor = self.tail(hidden, dict(enumerate([*shared.unbind(1), *experts.unbind(1)])))
+        return features
+
+
+def _match(keys: Tensor, frozen: Tensor) -> Tensor:
+    # float64, which autocast leaves alone: in bf16 rounding would pick the expert.
+    return functional.normalize(frozen.double()) @ functional.normalize(keys.double()).T
 
 
 ADAPTERS: dict[str, type[Adapter]] = {"lora": Lora, "full": Full, "dualprompt": DualPrompt}

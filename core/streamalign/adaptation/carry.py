@@ -69,4 +69,8 @@ class Head:
     rows: Tensor  # [C, d] by column; their length is the scale
 
     def __call__(self, features: Tensor) -> Tensor:
-        return functional.normalize(features @ self.matrix + self.offset) @ self.rows.T
+        return cosines(features, self.matrix, self.offset, self.rows)
+
+
+def cosines(features: Tensor, matrix: Tensor, offset: Tensor, rows: Tensor) -> Tensor:
+    return functional.normalize(features @ matrix + offset) @ rows.T

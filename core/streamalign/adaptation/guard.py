@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from streamalign.adaptation.adapters import Weights
 from streamalign.adaptation.carry import Carry
+from streamalign.adaptation.records import Audit, Sample, Weighting
 from streamalign.adaptation.trainer import Trainer
 from streamalign.bundle import Prior
 from streamalign.memory.calibration import SCALE_DOUBT, contenders, robust_loss, surprise, traffic_weights
+from streamalign.memory.ledger import Ledger
 from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.plda import Plda
 from streamalign.memory.solved import Memory
-from streamalign.model.state import Audit, Sample, State, Weighting
 
 HOLD_EVERY = 5
 _FIRST_AUDIT = 128
@@ -29,13 +31,15 @@ _MEMORY_SHARES = torch.tensor([0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.6])  # 
 _USUAL_MEMORY_SHARE, _USUAL_ADDED_WEIGHT = (0.6, 0.5), (1.0, 0.7)
 
 
-def hold_out(state: State, samples: Sequence[Sample], capacity: int) -> tuple[State, list[Sample]]:
-    """Hold every fifth sample of a class. Returns those to train on, with the old ones that made room."""
+def hold_out(
+    held_out: Sequence[Sample], samples: Sequence[Sample], seen: Tensor, capacity: int
+) -> tuple[tuple[Sample, ...], list[Sample]]:
+    """Hold every fifth sample of a class. Also returns those to train on, with the old ones that made room."""
     after = Counter(sample.class_id for sample in samples)
-    held, released = list(state.held_out), []
+    held, released = list(held_out), []
     for sample in samples:
         after[sample.class_id] -= 1
-        if (int(state.ledger.total.seen[sample.class_id]) - after[sample.class_id]) % HOLD_EVERY:
+        if (int(seen[sample.class_id]) - after[sample.class_id]) % HOLD_EVERY:
             released.append(sample)
             continue
         held.append(sample)
@@ -46,13 +50,13 @@ def hold_out(state: State, samples: Sequence[Sample], capacity: int) -> tuple[St
             if sizes[sample.class_id] == sizes[held[oldest].class_id] > 1:
                 oldest = next(index for index, each in enumerate(held) if each.class_id == sample.class_id)
             released.append(held.pop(oldest))
-    return replace(state, held_out=tuple(held)), released
+    return tuple(held), released
 
 
-def audit_is_due(state: State, every: int) -> bool:
+def audit_is_due(latest: Audit | None, serial: int, every: int) -> bool:
     """Often at first, then every `every` samples."""
-    last = state.audit.serial if state.audit else 0
-    return state.serial - last >= min(every, max(_FIRST_AUDIT, last // 2))
+    last = latest.serial if latest else 0
+    return serial - last >= min(every, max(_FIRST_AUDIT, last // 2))
 
 
 def can_vouch(memory: Memory) -> bool:
@@ -60,23 +64,27 @@ def can_vouch(memory: Memory) -> bool:
     return bool(memory.log_prior[memory.seen >= HOLD_EVERY].exp().sum() > 0.499)  # a half, less rounding
 
 
-def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:
+def audit(
+    held_out: Sequence[Sample], adapter: Weights, ledger: Ledger, memory: Memory, trainer: Trainer, serial: int
+) -> Audit | None:
     """Score the held-out samples, each time by a model that has not seen the sample, and weigh the scores."""
-    if len(state.held_out) < _FOLDS:
+    if len(held_out) < _FOLDS:
         return None
-    frozen, adapter = torch.stack([each.features for each in state.held_out]), trainer.adapter_weights(state)
-    adapted = trainer.backbone.infer(trainer.adapter.freeze(adapter), trainer.hidden(state.held_out), frozen).cpu()
-    ids, statistics = torch.tensor([each.class_id for each in state.held_out]), state.ledger.total
+    frozen = torch.stack([each.features for each in held_out])
+    adapted = trainer.backbone.infer(trainer.adapter.freeze(adapter), trainer.hidden(held_out), frozen).cpu()
+    ids, statistics = torch.tensor([each.class_id for each in held_out]), ledger.total
     columns = torch.searchsorted(memory.class_ids, ids)
     own = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]
-    scores = torch.stack([own, *_cross_validated(state, memory, frozen, adapted, ids, trainer.cpu_prior)], dim=-1)
+    scores = torch.stack(
+        [own, *_cross_validated(held_out, ledger, memory, frozen, adapted, ids, trainer.cpu_prior)], dim=-1
+    )
     weights = fit_mix(memory, scores, columns)
 
     def right(weighting: Weighting) -> Tensor:
         return (scores @ torch.tensor(astuple(weighting)) + memory.log_prior).argmax(1) == columns
 
     return Audit(
-        serial=state.serial,
+        serial=serial,
         samples=len(ids),
         memory_accuracy=float(right(Weighting(memory.calibration.scale)).float().mean()),
         adapted_accuracy=float(right(Weighting(0.0, adapted=1.0)).float().mean()),
@@ -90,20 +98,24 @@ def audit(state: State, memory: Memory, trainer: Trainer) -> Audit | None:
 
 
 def _cross_validated(
-    state: State, memory: Memory, frozen: Tensor, adapted: Tensor, ids: Tensor, prior: Prior
+    held_out: Sequence[Sample],
+    ledger: Ledger,
+    memory: Memory,
+    frozen: Tensor,
+    adapted: Tensor,
+    ids: Tensor,
+    prior: Prior,
 ) -> Tensor:
     """[2, N, C]: the scores of the adapted view's head and of the neighbours."""
     scores, folds = torch.empty(2, len(ids), len(memory.class_ids)), ids.argsort(stable=True).argsort() % _FOLDS
-    serials = torch.tensor([each.serial for each in state.held_out])
+    serials = torch.tensor([each.serial for each in held_out])
     for fold in range(_FOLDS):
         out = folds == fold
-        rest = state.ledger.total.leaving_out(frozen[out], ids[out])
+        rest = ledger.total.leaving_out(frozen[out], ids[out])
         carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], rest, prior)
         scores[0, out] = carry.head(rest, memory.class_ids)(adapted[out])
         plda = Plda.solve(rest, memory.class_ids, prior)
-        scores[1, out] = Neighbours.of(state.ledger, plda, memory.class_ids, serials[out]).scores(
-            plda.project(frozen[out])
-        )
+        scores[1, out] = Neighbours.of(ledger, plda, memory.class_ids, serials[out]).scores(plda.project(frozen[out]))
     return scores
 
 

@@ -12,11 +12,12 @@ from streamalign import storage
 from streamalign.adaptation.adapters import ADAPTERS, Weights
 from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss
 from streamalign.adaptation.carry import Head
+from streamalign.adaptation.records import Adaptation, Sample
 from streamalign.bundle import Prior
 from streamalign.config import LearningConfig
 from streamalign.encoder.run import Backbone
 from streamalign.errors import UpdateError
-from streamalign.model.state import Adaptation, Sample, State
+from streamalign.memory.statistics import Statistics
 from streamalign.tensors import grown, rank_in_class
 
 HEAD = "head"
@@ -35,20 +36,22 @@ class Trainer:
         zeros = {name: torch.zeros_like(value) for name, value in weights.items()}
         return Adaptation(weights, zeros, zeros, Geometry.start(self.prior))
 
-    def train(self, state: State, samples: Sequence[Sample], frugal: bool) -> State:
-        """Take as many steps as the waiting samples allow, however the stream was cut into batches."""
-        adaptation, waiting, size = state.adaptation or self.fresh(), list(state.waiting), self.config.step_size
+    def train(
+        self, adaptation: Adaptation | None, waited: Sequence[Sample], samples: Sequence[Sample]
+    ) -> tuple[Adaptation, tuple[Sample, ...]]:
+        """Take as many steps as the samples allow, however the stream was cut. Also returns those that wait on."""
+        adaptation, waiting, size = adaptation or self.fresh(), list(waited), self.config.step_size
         for sample in samples:
             waiting.append(sample)
             while len(waiting) >= size and len({each.class_id for each in waiting}) > 1:
                 # The classes take turns, so that a rare one is in every step that it can be in.
                 turns = rank_in_class(torch.tensor([each.class_id for each in waiting])).argsort(stable=True).tolist()
-                adaptation = self.step(adaptation, [waiting[index] for index in turns[:size]], frugal)
+                adaptation = self.step(adaptation, [waiting[index] for index in turns[:size]])
                 waiting = [waiting[index] for index in sorted(turns[size:])]
             del waiting[: -_WAITING_STEPS * size]
-        return replace(state, adaptation=adaptation, waiting=tuple(waiting))
+        return adaptation, tuple(waiting)
 
-    def step(self, old: Adaptation, samples: Sequence[Sample], frugal: bool = False) -> Adaptation:
+    def step(self, old: Adaptation, samples: Sequence[Sample]) -> Adaptation:
         config, device = self.config, self.backbone.device
         present, targets = torch.tensor([sample.class_id for sample in samples]).unique(return_inverse=True)
         trained = grown(torch.tensor(old.trained, dtype=torch.int64), int(present[-1]) + 1)
@@ -60,7 +63,7 @@ class Trainer:
         own = {name: value.requires_grad_() for name, value in weights.items() if name != HEAD}
 
         with torch.enable_grad():
-            features = self.backbone.trace(self.adapter.bind(own), self.hidden(samples), frozen, frugal=frugal)
+            features = self.backbone.trace(self.adapter.bind(own), self.hidden(samples), frozen)
             geometry = old.geometry.toward(features, self._share(old.steps))
             used = geometry if config.geometry == "running" else geometry.toward(features, 1.0)
             transport = Transport.between(used, self.prior)
@@ -84,9 +87,9 @@ class Trainer:
             soundness,
         )
 
-    def head(self, state: State, class_ids: Tensor) -> Head:
+    def head(self, adaptation: Adaptation | None, statistics: Statistics, class_ids: Tensor) -> Head:
         """g(f_trans) as it stands. A class that has had no step yet is its mean frozen feature."""
-        adaptation, means = state.adaptation or self.fresh(), state.ledger.total.means.float()
+        adaptation, means = adaptation or self.fresh(), statistics.means.float()
         transport = storage.to_device(Transport.between(adaptation.geometry, self.prior), means.device)
         untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None] == 0
         alpha, trained_rows = self.config.alpha, grown(adaptation.weights[HEAD].cpu(), len(means))
@@ -95,8 +98,8 @@ class Trainer:
         offset = transport.blend(torch.zeros(self.backbone.width), alpha)
         return Head(matrix, offset, self.config.head_scale * functional.normalize(rows))
 
-    def adapter_weights(self, state: State) -> Weights:
-        return {name: value for name, value in (state.adaptation or self.fresh()).weights.items() if name != HEAD}
+    def adapter_weights(self, adaptation: Adaptation | None) -> Weights:
+        return {name: value for name, value in (adaptation or self.fresh()).weights.items() if name != HEAD}
 
     def hidden(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([sample.hidden.to(self.backbone.device, non_blocking=True) for sample in samples])

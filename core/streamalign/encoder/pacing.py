@@ -1,11 +1,22 @@
-"""Points between blocks at which a thread can give way to more urgent work."""
+"""How a thread runs the encoder: giving way between blocks to more urgent work, and in little memory if need be."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 from torch import Tensor
 
 give_way: ContextVar[Callable[[], None] | None] = ContextVar("give_way", default=None)
+frugal = ContextVar("frugal", default=False)  # hold the activations of one image at a time
+
+
+@contextlib.contextmanager
+def frugally(on: bool = True) -> Iterator[None]:
+    token = frugal.set(on)
+    try:
+        yield
+    finally:
+        frugal.reset(token)
 
 
 def pace(hidden: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,8 +12,10 @@ from torch.utils.checkpoint import checkpoint
 
 from streamalign.encoder import cores, hardware, int8
 from streamalign.encoder.load import Encoder
+from streamalign.encoder.pacing import frugal
 from streamalign.encoder.split import split
 
+T = TypeVar("T")
 _FP16_MAX = torch.finfo(torch.float16).max
 # A CPU is fastest while a chunk's activations stay in its cache.
 _CPU_CHUNK_PIXELS = 4 * 168 * 168
@@ -35,35 +38,45 @@ class Backbone:
     def blank(self, count: int) -> Tensor:
         return torch.zeros(count, self.image_size, self.image_size, 3, dtype=torch.uint8)
 
-    def hidden(self, pixels: Tensor, frugal: bool = False) -> Tensor:
+    def hidden(self, pixels: Tensor) -> Tensor:
         """The trunk's output. It is fp16 whether fresh or cached, so both give one result."""
         if self.device.type == "cuda" and not pixels.is_cuda:
             pixels = pixels.pin_memory()
-        return self.infer(self._hidden, pixels, frugal=frugal)
+        return self.infer(self._hidden, pixels)
 
-    def features(self, hidden: Tensor, frugal: bool = False) -> Tensor:
+    def features(self, hidden: Tensor) -> Tensor:
         """The frozen view, [N, d]."""
-        return self.infer(self.tail, hidden, frugal=frugal)
+        return self.infer(self.tail, hidden)
 
-    def infer(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
-        """Apply `function` chunk by chunk, with no gradient. `frugal` holds the activations of one image at a time."""
-        workers = 1 if frugal else self._workers()
-        chunks = _chunks(batches, 1 if frugal else self.chunk, workers)
+    def infer(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+        """Apply layers of the encoder, in its number type."""
+        return torch.cat(self.by_chunk(self._typed(function), *batches))
+
+    def by_chunk(self, function: Callable[..., T], *batches: Tensor) -> list[T]:
+        """Apply `function` to each chunk on the device, with no gradient."""
+        largest, workers = (1, 1) if frugal.get() else (self.chunk, self._workers())
+        chunks = _chunks(batches, largest, workers)
         jobs = [functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks]
-        return torch.cat(cores.spread(jobs) if workers > 1 else [job() for job in jobs])
+        return cores.spread(jobs) if workers > 1 else [job() for job in jobs]
 
-    def trace(self, function: Callable[..., Tensor], *batches: Tensor, frugal: bool = False) -> Tensor:
-        """The same for a backward pass. The cores share each chunk, or autograd would order its sums by chance."""
-        traced = functools.partial(checkpoint, function, use_reentrant=False) if frugal else function
-        chunks = _chunks(batches, 1 if frugal else self.chunk * self._workers(), 1)
-        return torch.cat([self._apply(traced, *chunk) for chunk in chunks])
+    def trace(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+        """`infer` for a backward pass. The cores share each chunk, or autograd would order its sums by chance."""
+        traced = functools.partial(checkpoint, function, use_reentrant=False) if frugal.get() else function
+        chunks = _chunks(batches, 1 if frugal.get() else self.chunk * self._workers(), 1)
+        return torch.cat([self._apply(self._typed(traced), *chunk) for chunk in chunks])
 
     def _workers(self) -> int:
         return cores.workers() if self.device.type == "cpu" else 1
 
-    def _apply(self, function: Callable[..., Tensor], *chunk: Tensor) -> Tensor:
-        with hardware.autocast(self.device, self.bf16):
-            return function(*(part.to(self.device, non_blocking=True) for part in chunk))
+    def _apply(self, function: Callable[..., T], *chunk: Tensor) -> T:
+        return function(*(part.to(self.device, non_blocking=True) for part in chunk))
+
+    def _typed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def typed(*chunk: Tensor) -> Tensor:
+            with hardware.autocast(self.device, self.bf16):
+                return function(*chunk)
+
+        return typed
 
     def _hidden(self, pixels: Tensor) -> Tensor:
         hidden = (self._int8_trunk or self.trunk)(pixels)

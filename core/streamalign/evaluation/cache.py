@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError, StorageError
 from streamalign.images import decode
-from streamalign.model.predictor import Encoded
 
 _BATCH = 64
 _SCHEME = b"3"  # change it when the decoder or the encoder would give other numbers

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from streamalign.encoder.encoded import Encoded
 from streamalign.errors import InputError
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.labels import normalize
-from streamalign.model.predictor import Encoded
 
 logger = logging.getLogger(__name__)
 TEST_EVERY = 5

@@ -6,12 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
+from streamalign.encoder.encoded import Encoded
 from streamalign.errors import InputError
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.scores import Point
 from streamalign.evaluation.streams import ORDERS
-from streamalign.model.engine import Batch, Engine
-from streamalign.model.predictor import Encoded
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
 
 POINTS = 10
 _TEST_BATCH = 256
@@ -30,10 +31,10 @@ class EngineContestant:
         self.engine, self.state = engine, engine.start()
 
     def learn(self, encoded: Encoded, labels: list[str]) -> None:
-        self.state, _ = self.engine.learn(self.state, Batch(encoded, labels))
+        self.state, _ = self.engine.apply(self.state, Learn(encoded, labels))
 
     def answer(self, test: Dataset) -> list[Answer]:
-        predictor = self.engine.predictor(self.engine.snapshot(self.state))
+        predictor = self.engine.predictor(self.engine.solve(self.state))
         predictions = (each for encoded, _ in test.batches(_TEST_BATCH) for each in predictor.predict(encoded, 1))
         return [(each.label, each.confidence, each.unknown) for each in predictions]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from streamalign.memory.ledger import Ledger
-from streamalign.memory.novelty import strangeness
+from streamalign.memory.novelty import rank, strangeness
 from streamalign.memory.plda import Plda
 
 USUAL_SCALE = 0.2
@@ -35,7 +35,10 @@ class Recent:
         features, ids, ages = ledger.latest(wanted, has_others)
         points, columns = plda.project(features), torch.searchsorted(class_ids, ids)
         scores = plda.scores_left_out(points, columns)
-        return cls(points, columns, ages, scores, strangeness(plda, points, scores, left_out=columns))
+        if not len(points):
+            return cls(points, columns, ages, scores, torch.zeros(0))
+        pairs = plda.pairs_left_out(points, columns, scores[:, :-1].argmax(1))
+        return cls(points, columns, ages, scores, strangeness(scores, *pairs))
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,7 @@ class Calibration:
         return cls(float(SCALES[loss.argmin()]), ordered, shares)
 
     def novelty(self, strangeness: Tensor) -> Tensor:
-        """The share of known-class images that look more familiar."""
-        return self.shares[torch.searchsorted(self.strangeness, strangeness)]
+        return rank(strangeness, self.strangeness, self.shares)
 
 
 def surprise(values: Tensor, usual: float, doubt: float) -> Tensor:

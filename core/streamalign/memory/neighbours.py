@@ -1,7 +1,6 @@
 """A vote of recent samples in the frozen view, for classes that are not one Gaussian blob."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ _SCALE = 10  # that of the adapted view's head
 
 @dataclass(frozen=True)
 class Neighbours:
-    directions: Tensor  # [K, d] of unit length, in the memory's basis; fp16, since they travel with each snapshot
+    directions: Tensor  # [K, d] of unit length, in the memory's basis; fp16, since they travel to each replica
     columns: Tensor  # [K]
 
     @classmethod
@@ -29,11 +28,11 @@ class Neighbours:
         return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])))
 
     def scores(self, points: Tensor) -> Tensor:
-        """[N, C]: a soft maximum of the cosines to each class's voters, whatever their number."""
-        votes, sizes = (_SHARPNESS * functional.normalize(points) @ self._directions.T).exp(), self.columns.bincount()
-        totals = torch.zeros(len(points), len(sizes)).index_add(1, self.columns, votes)
-        return (totals / sizes).log() * (_SCALE / _SHARPNESS)
+        return votes(points, self.directions.float(), self.columns, self.columns.bincount())
 
-    @cached_property
-    def _directions(self) -> Tensor:
-        return self.directions.float()
+
+def votes(points: Tensor, directions: Tensor, columns: Tensor, sizes: Tensor) -> Tensor:
+    """[N, C]: a soft maximum of the cosines to each class's voters, whatever their number."""
+    each = (_SHARPNESS * functional.normalize(points) @ directions.T).exp()
+    totals = points.new_zeros(points.shape[0], sizes.shape[0]).scatter_add(1, columns.expand_as(each), each)
+    return (totals / sizes).log() * (_SCALE / _SHARPNESS)

@@ -57,8 +57,7 @@ class Plda:
 
     def scores(self, points: Tensor) -> Tensor:
         """Log densities [N, C + 1], up to a constant. The last column is the class never seen."""
-        terms = self._terms
-        return points @ terms.weighted.T - 0.5 * (points**2 @ terms.precision.T)[:, terms.rows] + terms.offset
+        return log_densities(points, *self.terms[1:])
 
     def scores_left_out(self, points: Tensor, columns: Tensor) -> Tensor:
         """The scores that learned samples would get from a memory that lacked each in turn.
@@ -69,7 +68,7 @@ class Plda:
         count, mean = self.counts[columns, None], self.means[columns]
         others, (change, removed) = (count - 1).clamp_min(1), self._leaving(points, columns)
         stretch, mean_of_others = count / others, mean + change
-        counts, rows, precision, weighted, _ = self._terms
+        counts, rows, precision, weighted, _ = self.terms
         # For the other classes it is nearly exact: W also enters through the doubt about their means.
         reach = (1 + counts * (self.psi / (counts * self.psi + 1)) ** 2).sqrt()
         along = ((points * removed) @ (reach * precision).T)[:, rows] - removed @ reach[rows].mul_(weighted).T
@@ -100,7 +99,7 @@ class Plda:
         return -residuals / others, residuals * (self.leverage * count / others).sqrt()
 
     @cached_property
-    def _terms(self) -> _Terms:
+    def terms(self) -> _Terms:
         means = grown(self.means, len(self.means) + 1)
         counts, rows = grown(self.counts, len(means)).unique(return_inverse=True)
         doubt = 1 / (counts[:, None] * self.psi + 1)
@@ -108,6 +107,10 @@ class Plda:
         weighted = precision[rows].mul_(means.mul_((1 - doubt)[rows]))
         offset = 0.5 * (precision.log().sum(1)[rows] - means.mul_(weighted).sum(1))
         return _Terms(counts[:, None], rows, precision, weighted, offset)
+
+
+def log_densities(points: Tensor, rows: Tensor, precision: Tensor, weighted: Tensor, offset: Tensor) -> Tensor:
+    return points @ weighted.T - 0.5 * (points**2 @ precision.T)[:, rows] + offset
 
 
 def within_covariance(statistics: Statistics, prior: Prior) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamalign.model.predictor import Snapshot
+from streamalign.memory.plda import Plda
 
 _MOST_CANDIDATES = 1000
 _DOUBT_TO_REVIEW = 0.75
@@ -17,15 +17,14 @@ _NEW_CLASS_NOVELTY = 0.85
 @dataclass(frozen=True)
 class Group:
     rows: list[int]  # the most typical first
-    suggestion: str | None  # None if the group looks like a new class
+    suggestion: int | None  # a column; None if the group looks like a new class
 
 
-def review(snapshot: Snapshot, features: Tensor, confidence: Tensor, novelty: Tensor, columns: Tensor) -> list[Group]:
+def review(plda: Plda, features: Tensor, confidence: Tensor, novelty: Tensor, columns: Tensor) -> list[Group]:
     """Groups of rows, those that would teach most first. Confident, familiar images come last, each alone."""
     doubt = torch.maximum(novelty, 1 - confidence**2)
     order = doubt.argsort(descending=True, stable=True)
     count = min(int((doubt > _DOUBT_TO_REVIEW).sum()), _MOST_CANDIDATES)
-    plda = snapshot.memory.plda
     # Directions in which classes differ count; those that vary only within a class do not.
     points = torch.nn.functional.normalize(plda.project(features) * (plda.psi / (1 + plda.psi)).sqrt())
     groups = sorted(_clusters(order[:count], points), key=lambda rows: -float((doubt[rows] - 0.5).sum()))
@@ -33,7 +32,7 @@ def review(snapshot: Snapshot, features: Tensor, confidence: Tensor, novelty: Te
     def describe(rows: Tensor) -> Group:
         typical = rows[(points[rows] @ points[rows].mean(0)).argsort(descending=True, stable=True)]
         is_new = novelty[rows].mean() > _NEW_CLASS_NOVELTY
-        return Group(typical.tolist(), None if is_new else snapshot.labels[columns[rows].mode().values])
+        return Group(typical.tolist(), None if is_new else int(columns[rows].mode().values))
 
     return [describe(rows) for rows in (*groups, *order[count:_MOST_CANDIDATES, None])]
 

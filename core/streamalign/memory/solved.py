@@ -36,16 +36,11 @@ class Memory:
         calibration = Calibration.fit(recent, log_prior)
         return cls(class_ids, seen, log_prior, plda, calibration, DriftReference.fit(recent, plda, calibration))
 
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return (self.calibration.scale * scores[:, :-1] + self.log_prior).softmax(1)
-
-    def novelty(self, points: Tensor, scores: Tensor) -> Tensor:
-        return self.calibration.novelty(strangeness(self.plda, points, scores))
-
     def drift(self, features: Tensor) -> tuple[float, float]:
         """The drift score and the class shift of a window of frozen features [N, d]."""
         points = self.plda.project(features)
         scores = self.plda.scores(points)
         predicted = scores[:, :-1].argmax(1)
         shift = class_shift(predicted, self.seen)
-        return self.reference.score(points, predicted, self.novelty(points, scores), shift), shift
+        novelty = self.calibration.novelty(strangeness(scores, points, self.plda.means[predicted]))
+        return self.reference.score(points, predicted, novelty, shift), shift

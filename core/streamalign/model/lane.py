@@ -1,15 +1,20 @@
 """The fast path of prediction. On a GPU it has a high-priority stream, and replays the frozen view as CUDA graphs."""
 
+import contextlib
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
-from streamalign.model.predictor import Encoded, Prediction, Predictor
+from streamalign.model.predictor import Predictor
+from streamalign.model.scorer import Scores
 
 logger = logging.getLogger(__name__)
+Ask = tuple[Predictor, slice, int]  # with its rows of the batch, and its top k
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ def buckets(largest: int) -> list[int]:
     return [1 << power for power in range((largest - 1).bit_length() + 1)]
 
 
-class PredictionLane:
+class Lane:
     """For one thread. Making it warms the encoder up, and must not overlap other work on the GPU."""
 
     def __init__(self, backbone: Backbone, largest: int) -> None:
@@ -41,15 +46,12 @@ class PredictionLane:
                 logger.warning("Predicting without CUDA graphs: %s", error)
             torch.cuda.synchronize(backbone.device)
 
-    def predict(self, predictor: Predictor, pixels: Tensor, top_k: int) -> tuple[list[Prediction], Tensor]:
-        """The predictions, and the frozen features [N, d]."""
-        if self._stream is None:
-            encoded = Encoded(*self._frozen(pixels))
-            return predictor.predict(encoded, top_k), encoded.features
-        with torch.cuda.stream(self._stream):
-            hidden, features = self._replay(pixels)
-            encoded = Encoded(hidden, features.cpu())
-            return predictor.predict(encoded, top_k), encoded.features
+    def predict(self, pixels: Tensor, asks: Sequence[Ask]) -> list[Scores]:
+        """One pass of the trunk, and then each predictor on its rows. The results are on the CPU."""
+        with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+            encoded = Encoded(*self._replay(pixels))
+            bests = [predictor.best(predictor.scores(encoded[rows]), top_k) for predictor, rows, top_k in asks]
+            return [{name: value.cpu() for name, value in best.items()} for best in bests]
 
     def _frozen(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self._backbone.hidden(pixels)

@@ -1,23 +1,36 @@
-"""The three learners. All keep the memory, which gives novelty and drift; they differ in what they add to it."""
+"""The three methods. All keep the memory, which gives novelty and drift; they differ in what they add to it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
+from torch import Tensor
+
 from streamalign.adaptation import guard
+from streamalign.adaptation.records import Sample, Weighting
 from streamalign.adaptation.trainer import Trainer
+from streamalign.encoder.encoded import Encoded
 from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
-from streamalign.model.predictor import Mix
-from streamalign.model.state import Sample, State, Weighting
+from streamalign.model.solution import Mix
+from streamalign.model.state import State
 
 
-class MemoryAlone:
+class Method:
     """`memory`: no gradients."""
 
-    def __init__(self, trainer: Trainer, solve: Callable[[State], Memory]) -> None:
-        self.trainer, self.solve = trainer, solve
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer, self.backbone, self.config = trainer, trainer.backbone, trainer.config
 
-    def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
+    def encode(self, images: Tensor | Encoded) -> Encoded:
+        if isinstance(images, Encoded):
+            return images
+        hidden = self.backbone.hidden(images)
+        return Encoded(hidden, self.backbone.features(hidden).cpu())
+
+    def memory(self, state: State) -> Memory:
+        return Memory.solve(state.ledger, self.trainer.cpu_prior, self.config)
+
+    def learn(self, state: State, samples: Iterable[Sample]) -> State:
         """Learn samples that the ledger already has."""
         return state
 
@@ -25,38 +38,41 @@ class MemoryAlone:
         """Catch up after samples or classes were taken away."""
         return state
 
-    def serve(self, state: State, memory: Memory) -> Mix | None:
+    def mix(self, state: State, memory: Memory) -> Mix | None:
         return None
 
 
-class StreamAlign(MemoryAlone):
+class StreamAlign(Method):
     """`streamalign`: the adapted view alone, as it stands."""
 
-    def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
-        return self.trainer.train(state, list(samples), frugal)
+    def learn(self, state: State, samples: Iterable[Sample]) -> State:
+        adaptation, waiting = self.trainer.train(state.adaptation, state.waiting, list(samples))
+        return replace(state, adaptation=adaptation, waiting=waiting)
 
-    def serve(self, state: State, memory: Memory) -> Mix | None:
-        return Mix(
-            Weighting(0.0, adapted=1.0), self.trainer.adapter_weights(state), self.trainer.head(state, memory.class_ids)
-        )
+    def mix(self, state: State, memory: Memory) -> Mix | None:
+        head = self.trainer.head(state.adaptation, state.ledger.total, memory.class_ids)
+        return Mix(Weighting(0.0, adapted=1.0), self.trainer.adapter_weights(state.adaptation), head)
 
 
-class Guarded(MemoryAlone):
+class Guarded(StreamAlign):
     """`guarded`: the current memory, mixed with the last audited adapter and a vote of neighbours."""
 
-    def learn(self, state: State, samples: Iterable[Sample], frugal: bool) -> State:
-        state, released = guard.hold_out(state, list(samples), self.trainer.config.held_out)
-        state = self.trainer.train(state, released, frugal)
-        return self.revise(state) if guard.audit_is_due(state, self.trainer.config.audit_every) else state
+    def learn(self, state: State, samples: Iterable[Sample]) -> State:
+        held, released = guard.hold_out(state.held_out, list(samples), state.ledger.total.seen, self.config.held_out)
+        state = super().learn(replace(state, held_out=held), released)
+        return self.revise(state) if guard.audit_is_due(state.audit, state.serial, self.config.audit_every) else state
 
     def revise(self, state: State) -> State:
-        return replace(state, audit=guard.audit(state, self.solve(state), self.trainer))
+        adapter, memory = self.trainer.adapter_weights(state.adaptation), self.memory(state)
+        return replace(
+            state, audit=guard.audit(state.held_out, adapter, state.ledger, memory, self.trainer, state.serial)
+        )
 
-    def serve(self, state: State, memory: Memory) -> Mix | None:
+    def mix(self, state: State, memory: Memory) -> Mix | None:
         if not (audit := state.audit) or not audit.weights.neighbours or not guard.can_vouch(memory):
             return None
         head = audit.carry.head(state.ledger.total, memory.class_ids) if audit.carry else None
         return Mix(audit.weights, audit.adapter, head, Neighbours.of(state.ledger, memory.plda, memory.class_ids))
 
 
-METHODS = {"memory": MemoryAlone, "streamalign": StreamAlign, "guarded": Guarded}
+METHODS = {"memory": Method, "streamalign": StreamAlign, "guarded": Guarded}

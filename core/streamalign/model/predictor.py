@@ -1,20 +1,18 @@
-"""The immutable model that predictions read."""
+"""Runs a solution's scorer, and puts labels to its scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from torch import Tensor
+import torch
 
 from streamalign import storage
-from streamalign.adaptation.adapters import Adapter, View
-from streamalign.adaptation.carry import Head
+from streamalign.adaptation.adapters import Adapter
 from streamalign.config import LearningConfig
+from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import NoClassesError
-from streamalign.memory.classes import Classes
-from streamalign.memory.neighbours import Neighbours
-from streamalign.memory.solved import Memory
-from streamalign.model.state import Weighting
+from streamalign.model.scorer import Scorer, Scores
+from streamalign.model.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -34,83 +32,49 @@ class Prediction:
     top: tuple[Candidate, ...]
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """Images after the frozen part of the encoder. Learning and prediction accept this in place of images."""
+class Predictor:
+    """Any number of threads may use one."""
 
-    hidden: Tensor  # the trunk's output
-    features: Tensor  # [N, d] the frozen view
-
-    def __len__(self) -> int:
-        return len(self.features)
-
-    def __getitem__(self, rows: slice | Tensor | list[int]) -> "Encoded":
-        return Encoded(self.hidden[rows], self.features[rows])
-
-
-@dataclass(frozen=True)
-class Mix:
-    """What is added to the memory's score. A part with no weight is absent."""
-
-    weights: Weighting
-    adapter: dict[str, Tensor]
-    head: Head | None
-    neighbours: Neighbours | None = None
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    version: int
-    classes: Classes
-    memory: Memory
-    mix: Mix | None  # None: the memory answers alone
+    def __init__(self, solution: Solution, backbone: Backbone, adapter: Adapter, config: LearningConfig) -> None:
+        self.solution, self.backbone, self._adapter, self.config = solution, backbone, adapter, config
 
     @cached_property
-    def labels(self) -> list[str]:
-        """By column."""
-        return [self.classes.label(id_) for id_ in self.memory.class_ids.tolist()]
-
-    @property
-    def weights(self) -> Weighting:
-        return self.mix.weights if self.mix else Weighting(self.memory.calibration.scale)
-
-
-class Predictor:
-    """A snapshot with the means to run it. Any number of threads may use one."""
-
-    def __init__(self, snapshot: Snapshot, backbone: Backbone, adapter: Adapter, config: LearningConfig) -> None:
-        self.snapshot, self._backbone, self._adapter, self._config = snapshot, backbone, adapter, config
-
-    def probabilities(self, encoded: Encoded, memory_alone: bool = False) -> tuple[Tensor, Tensor]:
-        """Class probabilities [N, C] and novelty [N]."""
-        memory, mix = self.snapshot.memory, self.snapshot.mix
-        if not self.snapshot.labels:
+    def scorer(self) -> Scorer:
+        backbone, mix = self.backbone, self.solution.mix
+        if not self.solution.labels:
             raise NoClassesError("the model has no classes yet; teach it labeled images first")
-        points = memory.plda.project(encoded.features)
-        scores = memory.plda.scores(points)
-        novelty = memory.novelty(points, scores)
-        if memory_alone or not mix:
-            return memory.probabilities(scores), novelty
-        logits = mix.weights.memory * scores[:, :-1] + memory.log_prior
-        if mix.head:
-            logits += mix.weights.adapted * mix.head(
-                self._backbone.infer(self._view, encoded.hidden, encoded.features).cpu()
-            )
-        if mix.neighbours:
-            logits += mix.weights.neighbours * mix.neighbours.scores(points)
-        return logits.softmax(1), novelty
+        view = self._adapter.freeze(storage.to_device(mix.adapter, backbone.device)) if mix and mix.head else None
+        roomy = backbone.device.type == "cuda"
+        return Scorer(self.solution, backbone.tail, view, backbone.bf16, roomy).to(backbone.device)
+
+    @cached_property
+    def memory_alone(self) -> "Predictor":
+        """It needs only the frozen features, which saves a pass through the adapter."""
+        return Predictor(replace(self.solution, mix=None), self.backbone, self._adapter, self.config)
+
+    def scores(self, encoded: Encoded) -> Scores:
+        """On the model's device."""
+        if self.scorer.view is None:
+            parts = [self.scorer(encoded.hidden, encoded.features.to(self.backbone.device))]
+        else:
+            parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features)
+        scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return scores | {"probabilities": scores["probabilities"][:, : len(self.solution.labels)]}
 
     def predict(self, encoded: Encoded, top_k: int) -> list[Prediction]:
-        probabilities, novelties = self.probabilities(encoded)
-        confidences, columns = probabilities.clamp_max(1).topk(min(top_k, probabilities.shape[1]))
-        predictions = []
-        for row, shares, novelty in zip(columns.tolist(), confidences.tolist(), novelties.tolist(), strict=True):
-            top = tuple(Candidate(self.snapshot.labels[at], share) for at, share in zip(row, shares, strict=True))
-            unknown = novelty > 1 - self._config.unknown_rate
+        return self.answers(self.best(self.scores(encoded), top_k))
+
+    def best(self, scores: Scores, top_k: int) -> Scores:
+        """The top classes in place of all probabilities, so that little leaves the device."""
+        rest, classes = dict(scores), len(self.solution.labels)
+        confidences, columns = rest.pop("probabilities")[:, :classes].topk(min(top_k, classes))
+        return rest | {"confidences": confidences, "columns": columns}
+
+    def answers(self, best: Scores) -> list[Prediction]:
+        labels, predictions = self.solution.labels, []
+        rows = zip(*(best[name].tolist() for name in ("columns", "confidences", "novelty")), strict=True)
+        for columns, shares, novelty in rows:
+            top = tuple(Candidate(labels[at], min(share, 1.0)) for at, share in zip(columns, shares, strict=True))
+            unknown = novelty > 1 - self.config.unknown_rate
             predictions.append(Prediction(top[0].label, top[0].confidence, unknown, novelty, top))
         return predictions
-
-    @cached_property
-    def _view(self) -> View:
-        assert self.snapshot.mix
-        return self._adapter.freeze(storage.to_device(self.snapshot.mix.adapter, self._backbone.device))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from streamalign.model.predictor import Encoded, Predictor
+from streamalign.encoder.encoded import Encoded
+from streamalign.model.predictor import Predictor
 
 _FEWEST_TO_DISPUTE = 5  # samples of a class, before the model may say that an image is not one
 _DISPUTE_ODDS, _DISPUTE_CEILING = 0.17, 0.03
@@ -38,21 +39,21 @@ def judge(
     predictor: Predictor, encoded: Encoded, labels: Sequence[str], indexes: Sequence[int]
 ) -> tuple[float, float, tuple[Dispute, ...]]:
     """Accuracy, log loss on the known classes, and the labels that the model disputes."""
-    snapshot = predictor.snapshot
-    known = [row for row, label in enumerate(labels) if label in snapshot.classes.ids]
+    solution = predictor.solution
+    known = [row for row, label in enumerate(labels) if label in solution.classes.ids]
     if not known:
         return 0.0, 0.0, ()
     columns = torch.searchsorted(
-        snapshot.memory.class_ids, torch.tensor([snapshot.classes.ids[labels[row]] for row in known])
+        solution.memory.class_ids, torch.tensor([solution.classes.ids[labels[row]] for row in known])
     )
-    # Where the memory has a say it judges alone, which saves a pass through the adapter.
-    probabilities, _ = predictor.probabilities(encoded[known], memory_alone=snapshot.weights.memory > 0)
+    judging = predictor.memory_alone if solution.weights.memory > 0 else predictor
+    probabilities = judging.scores(encoded[known])["probabilities"].cpu()
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
-    limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(snapshot.labels) - 1, 1))
-    doubted = (given < limit) & (snapshot.memory.seen[columns] >= _FEWEST_TO_DISPUTE)
+    limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(solution.labels) - 1, 1))
+    doubted = (given < limit) & (solution.memory.seen[columns] >= _FEWEST_TO_DISPUTE)
     disputes = tuple(
-        Dispute(indexes[known[at]], labels[known[at]], snapshot.labels[best.indices[at]], float(best.values[at]))
+        Dispute(indexes[known[at]], labels[known[at]], solution.labels[best.indices[at]], float(best.values[at]))
         for at in doubted.nonzero()[:, 0].tolist()
     )
     return int((best.indices == columns).sum()) / len(labels), float(-given.clamp_min(1e-12).log().mean()), disputes

@@ -1,64 +1,11 @@
-"""Everything that a learner knows. These records are the checkpoint format."""
+"""Everything that a model knows. This record is the checkpoint format."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from torch import Tensor
-
-from streamalign.adaptation.alignment import Geometry
-from streamalign.adaptation.carry import Carry
+from streamalign.adaptation.records import Adaptation, Audit, Sample
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.sample_ids import SampleIds
-
-
-@dataclass(frozen=True)
-class Sample:
-    """An image that is kept as the trunk's output: held out, or waiting for a gradient step."""
-
-    serial: int
-    class_id: int
-    key: int
-    hidden: Tensor
-    features: Tensor
-
-
-@dataclass(frozen=True)
-class Adaptation:
-    """The adapter and the cosine head with their optimizer, all on the compute device."""
-
-    weights: dict[str, Tensor]  # the adapter's, and the head's rows [C, d] under HEAD
-    first_moments: dict[str, Tensor]
-    second_moments: dict[str, Tensor]
-    geometry: Geometry
-    trained: tuple[int, ...] = ()  # by class id: samples that took part in a step
-    steps: int = 0
-    classification_loss: float | None = None
-    contrastive_loss: float | None = None
-    feature_shift: float | None = None  # 1 − cosine of the adapted and the frozen features
-
-
-@dataclass(frozen=True)
-class Weighting:
-    """The weight of each score in an answer."""
-
-    memory: float
-    adapted: float = 0.0
-    neighbours: float = 0.0
-
-
-@dataclass(frozen=True)
-class Audit:
-    """The guard's last look at the held-out samples, and the adapter that it looked at."""
-
-    serial: int
-    samples: int
-    memory_accuracy: float
-    adapted_accuracy: float
-    mix_accuracy: float
-    recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
-    weights: Weighting
-    adapter: dict[str, Tensor]  # empty while the adapted view has no weight
-    carry: Carry | None
 
 
 @dataclass(frozen=True)
@@ -74,3 +21,11 @@ class State:
     waiting: tuple[Sample, ...] = ()
     held_out: tuple[Sample, ...] = ()
     audit: Audit | None = None
+
+    @property
+    def samples(self) -> int:
+        return int(self.ledger.total.seen.sum())
+
+    def restored(self, saved: "State") -> "State":
+        """A saved state as the next version."""
+        return replace(saved, version=self.version + 1, barrier=self.version + 1)

@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 
+from streamalign_server.hosted import Hosted
 from streamalign_server.http.problems import ProblemError
 from streamalign_server.service import Service
 from streamalign_server.settings import ServerSettings, is_loopback
@@ -60,17 +61,24 @@ def _refuse_other_origins(settings: ServerSettings, headers: Headers) -> None:
 _BEARER = HTTPBearer(auto_error=False)  # only for the OpenAPI document
 
 
-def _needs(scope: Scope) -> Callable[..., Awaitable[Service]]:
-    async def check(request: Request, _: Annotated[Any, Depends(_BEARER)]) -> Service:
+def _needs(scope: Scope) -> Callable[..., Awaitable[Hosted]]:
+    async def check(request: Request, _: Annotated[Any, Depends(_BEARER)]) -> Hosted:
         if request.state.granted < scope:
             raise ProblemError(403, "forbidden", f"this route needs a key with the {scope.name.lower()} scope")
-        service: Service = request.app.state.service
-        return service
+        return await asked_model(request)
 
     return check
 
 
-Anyone = Annotated[Service, Depends(_needs(Scope.NONE))]
-Reader = Annotated[Service, Depends(_needs(Scope.PREDICT))]
-Teacher = Annotated[Service, Depends(_needs(Scope.LEARN))]
-Admin = Annotated[Service, Depends(_needs(Scope.ADMIN))]
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def asked_model(request: Request) -> Hosted:
+    return service_of(request).registry.default
+
+
+Reader = Annotated[Hosted, Depends(_needs(Scope.PREDICT))]
+Teacher = Annotated[Hosted, Depends(_needs(Scope.LEARN))]
+Admin = Annotated[Hosted, Depends(_needs(Scope.ADMIN))]

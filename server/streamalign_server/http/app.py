@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from streamalign_server.http import problems
 from streamalign_server.http.gate import Gate
 from streamalign_server.http.routes import console, corrections, learn, predict, status
-from streamalign_server.http.schemas import Problem
+from streamalign_server.schemas import Problem
 from streamalign_server.service import Service
 
 

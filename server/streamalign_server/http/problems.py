@@ -13,9 +13,9 @@ from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from streamalign.errors import InputError, NoClassesError, RefusedError, StorageError
+from streamalign.errors import InputError, ItemsError, NoClassesError, RefusedError, StorageError
 from streamalign_server.errors import KeyReusedError, LogError, OverloadedError
-from streamalign_server.http.schemas import ItemError, Problem
+from streamalign_server.schemas import ItemError, Problem
 from streamalign_server.settings import ServerSettings
 
 _ERRORS_SHOWN = 3
@@ -82,6 +82,10 @@ def install(app: FastAPI, settings: ServerSettings) -> None:
         match error:
             case ProblemError():
                 return error
+            case ItemsError(items=items):
+                return ProblemError.of_items(
+                    [ItemError(index=at, code=each.code, detail=str(each)) for at, each in items.items()]
+                )
             case InputError():
                 return ProblemError(422, error.code, str(error))
             case RequestValidationError():

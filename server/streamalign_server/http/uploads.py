@@ -19,11 +19,10 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from torch import Tensor
 
-from streamalign.errors import InputError
+from streamalign.errors import InputError, ItemsError
 from streamalign.images import decode, open_image
-from streamalign.labels import normalize
 from streamalign_server.http.problems import ProblemError
-from streamalign_server.http.schemas import ItemError, LearnBody, PredictBody
+from streamalign_server.schemas import ItemError, LearnBody, PredictBody
 from streamalign_server.settings import ServerSettings
 
 T = TypeVar("T")
@@ -71,13 +70,13 @@ class Upload:
         loop = asyncio.get_running_loop()
         jobs = [loop.run_in_executor(pool, work, image) for image in self.images]
         await asyncio.wait(jobs)
-        errors = [
-            ItemError(index=index, code=error.code, detail=f"image {index}{_named(self.images[index])} {error}")
+        errors = {
+            index: InputError(f"image {index}{_named(self.images[index])} {error}", error.code)
             for index, job in enumerate(jobs)
             if isinstance(error := job.exception(), InputError)
-        ]
+        }
         if errors:
-            raise ProblemError.of_items(errors)
+            raise ItemsError(errors)
         return [job.result() for job in jobs]
 
 
@@ -108,23 +107,6 @@ def check_count(count: int, settings: ServerSettings, noun: str) -> None:
         raise ProblemError(422, f"no_{noun}", f"the request has no `{noun}`; send at least one")
     if count > settings.max_images:
         raise _too_many(settings, noun)
-
-
-def texts(values: Sequence[object], count: int, noun: str, settings: ServerSettings) -> tuple[str, ...]:
-    """One normalized label, or sample id, for each of `count` images."""
-    if len(values) != count:
-        detail = f"there are {count} images and {len(values)} {noun}s; give one {noun} for each image, in order"
-        first = ItemError(index=min(count, len(values)), code="count_mismatch", detail=detail)
-        raise ProblemError.of_items([first])
-    normalized, errors = [], []
-    for index, value in enumerate(values):
-        try:
-            normalized.append(normalize(value, settings.max_label_length if noun == "label" else 1024, noun))
-        except InputError as error:
-            errors.append(ItemError(index=index, code=error.code, detail=f"item {index}: {error}"))
-    if errors:
-        raise ProblemError.of_items(errors)
-    return tuple(normalized)
 
 
 def _too_many(settings: ServerSettings, noun: str) -> ProblemError:

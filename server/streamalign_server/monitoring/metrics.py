@@ -1,7 +1,7 @@
 """Prometheus metrics. Figures about the model are the same on every replica; those about traffic are each one's own."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import redis
 import torch
@@ -9,17 +9,16 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from streamalign_server.board import Published
 from streamalign_server.errors import LogError
-from streamalign_server.model import Model
-from streamalign_server.monitoring.traffic import Traffic
+from streamalign_server.registry import Registry
+from streamalign_server.store.published import Published
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
 class Metrics(Collector):
-    def __init__(self, model: Model, traffic: Traffic, is_leading: Callable[[], bool]) -> None:
-        self._model, self._traffic, self._is_leading = model, traffic, is_leading
+    def __init__(self, models: Registry) -> None:
+        self._model = models.default
         self.registry = registry = CollectorRegistry()
         self.requests = Counter("streamalign_requests", "HTTP requests.", ["route", "status"], registry=registry)
         self.latency = Histogram(
@@ -36,15 +35,15 @@ class Metrics(Collector):
         registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        device, serving = self._model.engine.backbone.device, self._model.board.serving
+        device, serving = self._model.engine.backbone.device, self._model.current.serving
         reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
         yield _gauge("gpu_memory_bytes", "GPU memory that PyTorch holds; 0 on a CPU.", reserved)
-        yield _gauge("learner_leading", "1 on the process that is learning.", self._is_leading())
-        yield _gauge("problems", "Faults that GET /model names under problems.", len(self._model.board.problems))
+        yield _gauge("learner_leading", "1 on the process that is learning.", self._model.writer is not None)
+        yield _gauge("problems", "Faults that GET /model names under problems.", self._model.problem is not None)
         yield from self._log()
         if serving:
             yield from _learning(serving.published)
-            drift = self._traffic.drift(serving.published.snapshot)
+            drift = self._model.traffic.drift(serving.published.solution)
             yield _gauge("drift_score", "Traffic against what was learned; above 1 is drift.", drift.score)
             yield _gauge("class_shift", "Predicted against learned class mix, from 0 to 1.", drift.class_shift)
             yield _gauge("unknown_ratio", "Share of recent predictions flagged unknown.", drift.unknown_rate)
@@ -68,7 +67,7 @@ class Metrics(Collector):
         yield _gauge(
             "replica_lag_versions",
             "Versions applied but not yet served here.",
-            max(position.done - self._model.board.version, 0),
+            max(position.done - self._model.current.version, 0),
         )
         yield _gauge(
             "checkpoint_age_seconds",
@@ -79,14 +78,14 @@ class Metrics(Collector):
 
 
 def _learning(published: Published) -> Iterator[Metric]:
-    snapshot, health = published.snapshot, published.health
-    yield _gauge("model_version", "The version served.", snapshot.version)
-    yield _gauge("classes", "Classes known.", len(snapshot.labels))
-    yield _gauge("samples", "Samples learned.", int(snapshot.memory.seen.sum()))
+    solution, health = published.solution, published.health
+    yield _gauge("model_version", "The version served.", solution.version)
+    yield _gauge("classes", "Classes known.", len(solution.labels))
+    yield _gauge("samples", "Samples learned.", int(solution.memory.seen.sum()))
     yield _gauge("accuracy_before_ratio", "Recent accuracy on batches before learning them.", health.recent_accuracy)
     yield _gauges("loss", "Losses of the last gradient step.", "term", health.losses)
     yield _gauges("held_out_accuracy_ratio", "Accuracy at the last audit.", "view", health.held_out_accuracy)
-    yield _gauges("mix_weight", "Weight of each view in the answer.", "view", vars(snapshot.weights))
+    yield _gauges("mix_weight", "Weight of each view in the answer.", "view", vars(solution.weights))
     yield _gauges("class_recall_ratio", "Held-out recall of the ten worst classes.", "label", health.worst_classes)
     yield _gauges("geometry_distance", "Feature covariance against the prior's.", "alignment", health.geometry)
     yield _gauge("feature_shift", "1 minus the cosine of adapted and frozen features.", health.feature_shift)

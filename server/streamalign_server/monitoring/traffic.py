@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from streamalign.model.predictor import Prediction, Snapshot
-from streamalign_server.http.schemas import Drift
+from streamalign.model.predictor import Prediction
+from streamalign.model.solution import Solution
+from streamalign_server.schemas import Drift
 
 THRESHOLD = 1.0
 CLASS_SHIFT_THRESHOLD = 0.25
@@ -24,12 +25,12 @@ class Traffic:
         with self._lock:
             self._latest.extend(rows)
 
-    def drift(self, snapshot: Snapshot) -> Drift:
+    def drift(self, solution: Solution) -> Drift:
         with self._lock:
             latest = list(self._latest)
         score = shift = 0.0
-        if len(latest) == self._window and snapshot.labels:
-            score, shift = snapshot.memory.drift(torch.stack([row for row, _, _ in latest]))
+        if len(latest) == self._window and solution.labels:
+            score, shift = solution.memory.drift(torch.stack([row for row, _, _ in latest]))
         return Drift(
             drifted=score > THRESHOLD,
             score=score,

@@ -3,133 +3,126 @@
 import base64
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import redis
 import torch
 from fastapi import APIRouter, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from torch import Tensor
 
 from streamalign.images import to_png
-from streamalign.labels import normalize
+from streamalign.labels import check_labels, check_sample_ids, normalize
 from streamalign.memory.classes import Classes
-from streamalign_server.http import changes, uploads
-from streamalign_server.http.access import Admin, Teacher
-from streamalign_server.http.changes import Change
+from streamalign_server.hosted import Hosted
+from streamalign_server.http import submission, uploads
+from streamalign_server.http.access import Admin, Teacher, service_of
 from streamalign_server.http.problems import ProblemError
-from streamalign_server.http.schemas import FailedBatch, FeedbackBody, ItemError, Status, Update, Updates
-from streamalign_server.log.entries import Learn
-from streamalign_server.log.log import Ticket, queue_full
-from streamalign_server.service import Service
+from streamalign_server.http.submission import Submit
+from streamalign_server.schemas import FailedBatch, FeedbackBody, ItemError, Status, Update, Updates
+from streamalign_server.settings import ServerSettings
+from streamalign_server.store.entries import Learn
+from streamalign_server.store.log import Ticket, queue_full
 
 router = APIRouter(tags=["learn"])
 Version = Annotated[int, Path(ge=1, lt=2**53)]
 
 
-@router.post("/learn", openapi_extra=uploads.documented(labeled=True), **changes.ROUTE)
-async def learn(service: Teacher, change: Change, request: Request) -> Update:
+@router.post("/learn", openapi_extra=uploads.documented(labeled=True), **submission.ROUTE)
+async def learn(model: Teacher, submit: Submit, request: Request) -> Update:
     """One request is one update. It is checked whole, and durable once acknowledged."""
-    settings = service.settings
+    settings, service = model.settings, service_of(request)
     async with uploads.read(request, settings, labeled=True) as upload:
         count, sample_ids = len(upload.images), None
-        labels = uploads.texts(upload.labels, count, "label", settings)
+        labels = check_labels(upload.labels, count, settings.max_label_length)
         if upload.sample_ids is not None:
-            sample_ids = _distinct(uploads.texts(upload.sample_ids, count, "sample id", settings))
-        ticket = change.ticket("learn", labels, sample_ids, await upload.inspect(settings, service.learn_decoders))
-        if repeat := await change.repeat(ticket):
+            sample_ids = check_sample_ids(upload.sample_ids, count)
+        ticket = submit.ticket("learn", labels, sample_ids, await upload.inspect(settings, service.learn_decoders))
+        if repeat := await submit.repeat(ticket):
             return repeat
-        warnings = _check_classes(service, labels)
-        size = service.model.engine.backbone.image_size
-        queued = (await run_in_threadpool(service.log.position)).queued_bytes
+        warnings = _check_classes(model, labels)
+        size = model.engine.backbone.image_size
+        queued = (await run_in_threadpool(model.log.position)).queued_bytes
         if queued and queued + 3 * size**2 * count > settings.max_queued_bytes:  # the append would refuse it
             raise queue_full(settings.max_queued_bytes)
         pixels = await upload.pixels(size, settings, service.learn_decoders)
-    update = await change.submit(Learn(pixels, labels, sample_ids, settings.max_classes), ticket, warnings)
+    update = await submit(_entry(pixels, labels, sample_ids, settings), ticket, warnings)
     service.metrics.batch_size.labels("learn").observe(count)
     return update
 
 
-@router.post("/feedback", **changes.ROUTE)
-async def feedback(service: Teacher, change: Change, body: FeedbackBody) -> Update:
+@router.post("/feedback", **submission.ROUTE)
+async def feedback(model: Teacher, submit: Submit, body: FeedbackBody) -> Update:
     """Learn images that `/predict?keep=true` holds. Each one's id becomes its sample id."""
-    settings = service.settings
+    settings = model.settings
     uploads.check_count(len(body.ids), settings, "ids")
-    ids = _distinct(uploads.texts(body.ids, len(body.ids), "sample id", settings))
-    labels = uploads.texts(body.labels, len(ids), "label", settings)
-    ticket = change.ticket("feedback", ids, labels)
-    if repeat := await change.repeat(ticket):
+    ids = check_sample_ids(body.ids, len(body.ids))
+    labels = check_labels(body.labels, len(ids), settings.max_label_length)
+    ticket = submit.ticket("feedback", ids, labels)
+    if repeat := await submit.repeat(ticket):
         return repeat
-    warnings, held = _check_classes(service, labels), await run_in_threadpool(service.held.pixels, ids)
+    warnings, held = _check_classes(model, labels), await run_in_threadpool(model.held.pixels, ids)
     if gone := [index for index, pixels in enumerate(held) if pixels is None]:
         advice = "has expired or never existed; send the image to /learn"
         errors = [ItemError(index=at, code="expired_id", detail=f"the id {ids[at]!r} {advice}") for at in gone]
         raise ProblemError.of_items(errors)
-    entry = Learn(torch.stack([pixels for pixels in held if pixels is not None]), labels, ids, settings.max_classes)
-    update = await change.submit(entry, ticket, warnings)
+    entry = _entry(torch.stack([pixels for pixels in held if pixels is not None]), labels, ids, settings)
+    update = await submit(entry, ticket, warnings)
     with contextlib.suppress(redis.RedisError):  # the batch is acknowledged either way
-        await run_in_threadpool(service.held.mark_labeled, ids)
+        await run_in_threadpool(model.held.mark_labeled, ids)
     return update
 
 
 @router.get("/updates", response_model_exclude_unset=True)
-def updates(
-    service: Teacher, status: Status | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100
-) -> Updates:
+def updates(model: Teacher, status: Status | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Updates:
     """The latest first."""
-    return Updates(updates=[Update.model_validate(record) for record in service.log.reports(status, limit)])
+    return Updates(updates=[Update.model_validate(record) for record in model.log.reports(status, limit)])
 
 
 @router.get("/updates/{version}", response_model_exclude_unset=True)
-async def update(service: Teacher, version: Version) -> Update:
-    found = Update.model_validate(await run_in_threadpool(changes.report, service, version))
+async def update(model: Teacher, version: Version) -> Update:
+    found = Update.model_validate(await run_in_threadpool(submission.report, model, version))
     if found.status != "queued":
-        await service.board.wait_for(version, 1)  # so that a prediction after `applied` has the update
+        await model.current.wait_for(version, 1)  # so that a prediction after `applied` has the update
     return found
 
 
 @router.get("/updates/{version}/batch")
-def failed_batch(service: Admin, version: Version) -> FailedBatch:
+def failed_batch(model: Admin, version: Version) -> FailedBatch:
     """The images of a failed batch, as the model saw them."""
-    entry = _failed(service, version)
+    entry = _failed(model, version)
+    assert isinstance(entry.pixels, Tensor)
     images = [base64.b64encode(to_png(pixels)).decode() for pixels in entry.pixels.numpy()]
     return FailedBatch(images=images, labels=list(entry.labels), sample_ids=list(entry.sample_ids or ()) or None)
 
 
-@router.post("/updates/{version}/retry", **changes.ROUTE)
-async def retry(service: Teacher, change: Change, version: Version) -> Update:
+@router.post("/updates/{version}/retry", **submission.ROUTE)
+async def retry(model: Teacher, submit: Submit, version: Version) -> Update:
     """Send a failed batch again, as a new version. Asking twice gives that same version."""
     ticket = Ticket.of(f"\0retry {version}")
-    if repeat := await change.repeat(ticket):
+    if repeat := await submit.repeat(ticket):
         return repeat
-    entry = await run_in_threadpool(_failed, service, version)
-    return await change.submit(
-        Learn(entry.pixels, entry.labels, entry.sample_ids, service.settings.max_classes), ticket
-    )
+    entry = await run_in_threadpool(_failed, model, version)
+    return await submit(replace(entry, max_classes=model.settings.max_classes), ticket)
 
 
-def _failed(service: Service, version: int) -> Learn:
-    if entry := service.log.failed_batch(version):
+def _failed(model: Hosted, version: int) -> Learn:
+    if entry := model.log.failed_batch(version):
         return entry
-    kept = service.settings.failed_kept
+    kept = model.settings.failed_kept
     raise ProblemError(404, "no_failed_batch", f"version {version} is not among the last {kept} failed batches")
 
 
-def _distinct(sample_ids: tuple[str, ...]) -> tuple[str, ...]:
-    first: dict[str, int] = {}
-    errors = [
-        ItemError(index=at, code="duplicate_sample_id", detail=f"item {at} repeats the id {each!r}; give each its own")
-        for at, each in enumerate(sample_ids)
-        if first.setdefault(each, at) != at
-    ]
-    if errors:
-        raise ProblemError.of_items(errors)
-    return sample_ids
+def _entry(pixels: Tensor, labels: Sequence[str], sample_ids: Sequence[str] | None, settings: ServerSettings) -> Learn:
+    kept = settings.periodic_snapshots_kept
+    return Learn(pixels, labels, sample_ids, settings.max_classes, settings.snapshot_every, kept)
 
 
-def _check_classes(service: Service, labels: Sequence[str]) -> list[str]:
+def _check_classes(model: Hosted, labels: Sequence[str]) -> list[str]:
     """Refuse labels outside a closed set or past the limit. Returns warnings about the others."""
-    settings, serving = service.settings, service.board.serving
-    classes = serving.published.snapshot.classes if serving else Classes()
+    settings, serving = model.settings, model.current.serving
+    classes = serving.published.solution.classes if serving else Classes()
     new = [at for at, label in enumerate(labels) if label not in classes.ids]
     if new and settings.labels:
         allowed = {normalize(label, settings.max_label_length) for label in settings.labels}

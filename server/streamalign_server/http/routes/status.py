@@ -3,26 +3,24 @@
 from typing import Annotated
 
 import redis
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from streamalign_server.board import Serving
+from streamalign_server import schemas
 from streamalign_server.errors import LogError
-from streamalign_server.http import schemas
-from streamalign_server.http.access import Anyone, Reader
+from streamalign_server.hosted import Hosted
+from streamalign_server.http.access import Reader, service_of
 from streamalign_server.http.problems import ProblemError, redis_trouble
-from streamalign_server.service import Service
+from streamalign_server.serving.current import Serving
 
 router = APIRouter(tags=["status"])
 
 
-def serving(service: Service) -> Serving:
-    if current := service.board.serving:
+def serving(model: Hosted) -> Serving:
+    if current := model.current.serving:
         return current
-    waiting = (
-        "no learner has published a snapshot yet" if service.settings.role == "api" else "the log is being replayed"
-    )
-    raise ProblemError(503, "not_ready", next(iter(service.board.problems.values()), waiting))
+    waiting = "no learner has published the model yet" if model.settings.role == "api" else "the log is being replayed"
+    raise ProblemError(503, "not_ready", model.problem or waiting)
 
 
 @router.get("/healthz")
@@ -32,22 +30,22 @@ async def healthz() -> dict[str, str]:
 
 
 @router.get("/readyz")
-async def readyz(service: Anyone) -> dict[str, str]:
+async def readyz(request: Request) -> dict[str, str]:
     """Warmed up and able to predict, with or without Redis."""
-    serving(service)
+    serving(service_of(request).registry.default)
     return {"status": "ready"}
 
 
-@router.get("/model")
-def model(service: Reader) -> schemas.Model:
-    published, engine = serving(service).published, service.model.engine
-    snapshot, health, manifest = published.snapshot, published.health, engine.bundle.manifest
-    accepted, problems = None, list(service.board.problems.values())
+@router.get("/model", name="model")
+def describe(model: Reader, request: Request) -> schemas.Model:
+    published, engine = serving(model).published, model.engine
+    solution, health, manifest = published.solution, published.health, engine.bundle.manifest
+    accepted, problems = None, [model.problem] if model.problem else []
     try:
-        position = service.log.position()
-        accepted, problems = position.head, problems or [text for text in (position.fault, position.trouble) if text]
+        position = model.log.position()
+        accepted, problems = position.head, problems or [text for text in [position.trouble or position.fault] if text]
     except redis.RedisError as error:
-        problems.insert(0, redis_trouble(error, service.settings))
+        problems.insert(0, redis_trouble(error, model.settings))
     except LogError as error:
         problems = problems or [str(error)]
     audit = (
@@ -56,13 +54,13 @@ def model(service: Reader) -> schemas.Model:
         else None
     )
     return schemas.Model(
-        model_id=service.model.identity.model_id,
-        version=snapshot.version,
+        model_id=model.store.identity.model_id,
+        version=solution.version,
         accepted_version=accepted,
-        samples=int(snapshot.memory.seen.sum()),
-        class_count=len(snapshot.labels),
+        samples=int(solution.memory.seen.sum()),
+        class_count=len(solution.labels),
         method=engine.config.method,
-        mix=schemas.Mix(**vars(snapshot.weights)),
+        mix=schemas.Mix(**vars(solution.weights)),
         device=str(engine.backbone.device),
         bundle={
             "id": manifest.id,
@@ -70,26 +68,26 @@ def model(service: Reader) -> schemas.Model:
             "image_size": manifest.encoder.image_size,
             "meta_epochs": manifest.prep.get("meta_epochs"),
         },
-        role=service.settings.role,
+        role=model.settings.role,
         learning=engine.config.model_dump(),
-        limits=schemas.Limits.model_validate(service.settings, from_attributes=True),
+        limits=schemas.Limits.model_validate(model.settings, from_attributes=True),
         audit=audit,
         recent_accuracy=health.recent_accuracy,
         problems=problems,
-        warnings=service.model.warnings,
+        warnings=service_of(request).registry.warnings,
     )
 
 
 @router.get("/classes")
 def classes(
-    service: Reader, offset: Annotated[int, Query(ge=0)] = 0, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
+    model: Reader, offset: Annotated[int, Query(ge=0)] = 0, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
 ) -> schemas.Classes:
     """In the order of their first sample."""
-    snapshot = serving(service).published.snapshot
+    solution = serving(model).published.solution
     aliases: dict[int, list[str]] = {}
-    for alias, id_ in snapshot.classes.aliases.items():
+    for alias, id_ in solution.classes.aliases.items():
         aliases.setdefault(id_, []).append(alias)
-    rows = list(zip(snapshot.memory.class_ids.tolist(), snapshot.labels, snapshot.memory.seen.tolist(), strict=True))
+    rows = list(zip(solution.memory.class_ids.tolist(), solution.labels, solution.memory.seen.tolist(), strict=True))
     page = [
         schemas.ClassInfo(label=label, samples=seen, aliases=aliases.get(id_, []))
         for id_, label, seen in rows[offset : offset + limit]
@@ -100,11 +98,11 @@ def classes(
 
 
 @router.get("/drift")
-def drift(service: Reader) -> schemas.Drift:
+def drift(model: Reader) -> schemas.Drift:
     """This process's latest predictions against what was learned."""
-    return service.traffic.drift(serving(service).published.snapshot)
+    return model.traffic.drift(serving(model).published.solution)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(service: Reader) -> Response:
-    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+def metrics(_: Reader, request: Request) -> Response:
+    return Response(generate_latest(service_of(request).metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

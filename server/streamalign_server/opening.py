@@ -1,9 +1,8 @@
-"""Opens a model: finds its identity in the data directory and Redis, and checks that the two agree."""
+"""Opens a server's models: finds the default one's identity in the data directory and Redis, which must agree."""
 
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -13,38 +12,24 @@ from streamalign.encoder.hardware import pick_device
 from streamalign.errors import ConfigError
 from streamalign.export import Export
 from streamalign.model.engine import Engine
-from streamalign_server.archive import Archive
-from streamalign_server.board import Board
-from streamalign_server.datadir import DataDir, Identity
 from streamalign_server.errors import LogError
-from streamalign_server.learning import checkpoints
-from streamalign_server.learning.shelves import DiskShelf, RedisShelf, Shelf
-from streamalign_server.log.connection import check_durability, connect
-from streamalign_server.log.embedded import embedded_redis
-from streamalign_server.log.lease import Lease
-from streamalign_server.log.log import Keyspace, Log
+from streamalign_server.hosted import Hosted
+from streamalign_server.registry import Registry
 from streamalign_server.settings import ServerSettings
+from streamalign_server.store import checkpoints
+from streamalign_server.store.connection import check_durability, connect
+from streamalign_server.store.datadir import DataDir
+from streamalign_server.store.embedded import embedded_redis
+from streamalign_server.store.identity import Identity
+from streamalign_server.store.log import Keyspace
+from streamalign_server.store.saves import DiskSaves
+from streamalign_server.store.stored import Store
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Model:
-    settings: ServerSettings
-    identity: Identity
-    engine: Engine
-    board: Board
-    log: Log
-    lease: Lease
-    disk: DiskShelf
-    shelf: Shelf  # where this role keeps checkpoints
-    other_shelf: Shelf
-    archive: Archive | None
-    warnings: list[str]
-
-
 @contextlib.contextmanager
-def open_model(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Model]:
+def open_models(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Registry]:
     """`asked` holds the learning settings that were given explicitly. An API replica touches no disk."""
     device = pick_device(settings.device)
     with contextlib.ExitStack() as stack:
@@ -63,24 +48,15 @@ def open_model(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Mode
             settings, asked, folder, keyspace, lambda bundle, config: Engine(bundle, config, device)
         )
 
-        log, disk = Log(keyspace, identity.model_id), DiskShelf(settings.data_dir)
-        lease = Lease(log, folder.place() if folder else "", settings.lease_seconds)
-        if folder:
-            log.reached(max(disk.versions("checkpoints"), default=0))
-            log.position()
-        shelves: list[Shelf] = [disk, RedisShelf(log, lease)]
-        shelf, other = shelves if settings.role == "all" else shelves[::-1]
-        archive = None
-        if folder and (settings.archive or folder.archive.exists()):
-            archive = stack.enter_context(contextlib.closing(Archive(folder.archive)))
-        yield Model(settings, identity, engine, Board(engine), log, lease, disk, shelf, other, archive, warnings)
+        store = stack.enter_context(contextlib.closing(Store(identity, keyspace, folder, settings)))
+        yield Registry(Hosted(settings.name, engine, store, settings), warnings)
 
 
 def _import(folder: DataDir, export: Export) -> None:
     if folder.identity()[0]:
         raise ConfigError(f"{folder.path} holds a model already; drop --from-export, or pick an empty --data-dir")
     identity = Identity.new(export.bundle, export.config, seeded=True)
-    checkpoints.seed(DiskShelf(folder.path), identity, export.state)
+    checkpoints.seed(DiskSaves(folder.path), identity, export.state)
     folder.keep(identity, export.bundle, has_log=False)
 
 
@@ -96,10 +72,9 @@ def _resolve(
         stored.check(
             read_manifest(settings.bundle).id if settings.bundle else stored.bundle_id, asked, str(folder.path)
         )
-        engine = build(folder.bundle(), stored.learning)
+        engine = build(folder.bundle(), stored.config)
         _attach(stored, has_log, folder, keyspace, settings.new_log)
-        if not has_log:
-            folder.keep(stored, engine.bundle, has_log=True)
+        folder.keep(stored, engine.bundle, has_log=True)  # in this release's format, before anything else is
         return stored, engine
 
     bundle = Bundle.load(settings.bundle) if settings.bundle else Bundle.default()
@@ -110,7 +85,7 @@ def _resolve(
             f"the log {keyspace.name!r} in Redis belongs to model {identity.model_id}, whose learner is running "
             "or has its checkpoints elsewhere; use that --data-dir, another --name, or --role api and --role learner"
         )
-    engine = build(bundle, identity.learning)  # before anything is stored, since it may refuse the settings
+    engine = build(bundle, identity.config)  # before anything is stored, since it may refuse the settings
     if keyspace.create(identity) != identity:  # another process was first
         return _resolve(settings, asked, folder, keyspace, build)
     if folder:
@@ -121,7 +96,7 @@ def _resolve(
 def _attach(identity: Identity, has_log: bool, folder: DataDir, keyspace: Keyspace, new_log: bool) -> None:
     found = keyspace.identity()
     if found is None:
-        version = max(DiskShelf(folder.path).versions("checkpoints"), default=0)
+        version = max(DiskSaves(folder.path).versions("checkpoints"), default=0)
         if has_log and not new_log:
             raise LogError(
                 f"Redis has no log named {keyspace.name!r} for the model in {folder.path}: it was flushed, or it is "

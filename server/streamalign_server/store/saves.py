@@ -1,17 +1,17 @@
-"""Where checkpoints and saved snapshots lie: on disk for a single server, in Redis with separate roles."""
+"""Where checkpoints and snapshots lie: on disk for a single server, in Redis with separate roles."""
 
 from pathlib import Path
 from typing import Literal, Protocol
 
 from streamalign import storage
-from streamalign_server.log.lease import Lease
-from streamalign_server.log.log import Log
+from streamalign_server.store.lease import Lease
+from streamalign_server.store.log import Log
 
 Kind = Literal["checkpoints", "snapshots"]
 _PART_BYTES = 32 << 20  # Redis takes no value above 512 MiB
 
 
-class Shelf(Protocol):
+class Saves(Protocol):
     def versions(self, kind: Kind) -> list[int]:
         """Ascending."""
 
@@ -21,10 +21,13 @@ class Shelf(Protocol):
 
     def write(self, kind: Kind, version: int, data: bytes) -> None: ...
 
-    def remove(self, kind: Kind, version: int, damaged: bool = False) -> None: ...
+    def remove(self, kind: Kind, version: int) -> None: ...
+
+    def set_aside(self, kind: Kind, version: int) -> None:
+        """Keep it, under a name that is never read."""
 
 
-class DiskShelf:
+class DiskSaves:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -43,14 +46,14 @@ class DiskShelf:
             leftover.unlink()
         storage.write_atomically(Path(self.name(kind, version)), data)
 
-    def remove(self, kind: Kind, version: int, damaged: bool = False) -> None:
-        path = Path(self.name(kind, version))
-        if damaged:
-            path.replace(path.with_suffix(".damaged"))
-        path.unlink(missing_ok=True)
+    def remove(self, kind: Kind, version: int) -> None:
+        Path(self.name(kind, version)).unlink(missing_ok=True)
+
+    def set_aside(self, kind: Kind, version: int) -> None:
+        (path := Path(self.name(kind, version))).replace(path.with_suffix(".damaged"))
 
 
-class RedisShelf:
+class RedisSaves:
     def __init__(self, log: Log, lease: Lease) -> None:
         self._log, self._lease = log, lease
 
@@ -70,17 +73,22 @@ class RedisShelf:
                 transaction.rpush(self.name(kind, version), memoryview(data)[start : start + _PART_BYTES])
             transaction.zadd(self._log.key(kind), {version: version})
 
-    def remove(self, kind: Kind, version: int, damaged: bool = False) -> None:
+    def remove(self, kind: Kind, version: int) -> None:
         with self._lease.fenced() as transaction:
             transaction.zrem(self._log.key(kind), version)
             transaction.delete(self.name(kind, version))
 
+    def set_aside(self, kind: Kind, version: int) -> None:
+        with self._lease.fenced() as transaction:
+            transaction.zrem(self._log.key(kind), version)
+            transaction.rename(self.name(kind, version), f"{self.name(kind, version)}:damaged")
 
-def catch_up(shelf: Shelf, other: Shelf) -> None:
-    """After a change of role, the newest checkpoint is on the other shelf."""
-    ours, theirs = shelf.versions("checkpoints"), other.versions("checkpoints")
+
+def catch_up(saves: Saves, other: Saves) -> None:
+    """After a change of role, the newest checkpoint is in the other place."""
+    ours, theirs = saves.versions("checkpoints"), other.versions("checkpoints")
     if theirs and (not ours or theirs[-1] > ours[-1]):
         kinds: tuple[Kind, ...] = ("snapshots", "checkpoints")
         for kind in kinds:
             for version in other.versions(kind):
-                shelf.write(kind, version, other.read(kind, version))
+                saves.write(kind, version, other.read(kind, version))

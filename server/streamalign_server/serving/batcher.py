@@ -1,4 +1,4 @@
-"""Dynamic batching: one thread predicts whatever has gathered while it was busy."""
+"""Dynamic batching: one thread predicts whatever has gathered while it was busy, for whichever models."""
 
 import asyncio
 import contextlib
@@ -8,16 +8,18 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from streamalign.encoder import cores
-from streamalign.model.engine import Engine
-from streamalign.model.lane import PredictionLane
+from streamalign.encoder.run import Backbone
+from streamalign.model.lane import Lane
 from streamalign.model.predictor import Prediction, Predictor
 from streamalign_server.errors import OverloadedError
 
+T = TypeVar("T")
 Answers = tuple[list[Prediction], Tensor]  # with the frozen features [N, d]
 
 # The learner waits this long between blocks or images while predictions run, which leaves it a small share of the time.
@@ -33,12 +35,14 @@ class _Job:
 
 
 class Batcher:
-    def __init__(self, engine: Engine, max_queued: int, on_batch: Callable[[int], None]) -> None:
+    def __init__(self, backbone: Backbone, max_queued: int, on_batch: Callable[[int], None]) -> None:
         self.ready: Future[None] = Future()
-        self._engine, self._max_queued, self._on_batch = engine, max_queued, on_batch
-        self._on_gpu = engine.backbone.device.type == "cuda"
-        self._size = 64 if self._on_gpu else engine.backbone.chunk * cores.workers()
+        self._backbone, self._max_queued, self._on_batch = backbone, max_queued, on_batch
+        self._on_gpu = backbone.device.type == "cuda"
+        self._size = 64 if self._on_gpu else backbone.chunk * cores.workers()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._next: list[_Job] = []
+        self._lanes: dict[Backbone, Lane] = {}
         self._admitted = 0
         self._idle = threading.Event()
         self._idle.set()
@@ -76,41 +80,59 @@ class Batcher:
 
     def run(self) -> None:
         try:
-            lane = PredictionLane(self._engine.backbone, self._size)
+            self._lanes[self._backbone] = Lane(self._backbone, self._size)
         except Exception as error:
             self.ready.set_exception(error)
             return
         self.ready.set_result(None)
         while jobs := self._gather():
-            for predictor, group in itertools.groupby(jobs, lambda job: job.predictor):
-                self._answer(lane, predictor, [job for job in group if job.result.set_running_or_notify_cancel()])
+            wanted = [job for job in jobs if job.result.set_running_or_notify_cancel()]
+            for backbone, group in _grouped(wanted, lambda job: job.predictor.backbone).items():
+                self._answer(backbone, group)
 
     def stop(self) -> None:
         self._jobs.put(None)
 
     def _gather(self) -> list[_Job]:
-        jobs: list[_Job] = []
-        while not jobs or (not self._jobs.empty() and sum(len(job.pixels) for job in jobs) < self._size):
+        """Up to one batch. The job that would overfill it starts the next."""
+        jobs, self._next = self._next, []
+        while not jobs or not self._jobs.empty():
             if (job := self._jobs.get()) is None:
                 self.stop()
+                break
+            if sum(len(each.pixels) for each in (*jobs, job)) > self._size:
+                self._next = [job]
                 break
             jobs.append(job)
         return jobs
 
-    def _answer(self, lane: PredictionLane, predictor: Predictor, jobs: list[_Job]) -> None:
-        if not jobs:
-            return
+    def _answer(self, backbone: Backbone, jobs: list[_Job]) -> None:
+        groups = _grouped(jobs, lambda job: job.predictor)
+        ends = [0, *itertools.accumulate(sum(len(job.pixels) for job in group) for group in groups.values())]
+        asks = [
+            (predictor, slice(ends[at], ends[at + 1]), max(job.top_k for job in group))
+            for at, (predictor, group) in enumerate(groups.items())
+        ]
         try:
-            predictions, features = lane.predict(
-                predictor, torch.cat([job.pixels for job in jobs]), max(job.top_k for job in jobs)
+            if backbone not in self._lanes:
+                self._lanes[backbone] = Lane(backbone, self._size)
+            bests = self._lanes[backbone].predict(
+                torch.cat([job.pixels for group in groups.values() for job in group]), asks
             )
+            answers = [predictor.answers(best) for predictor, best in zip(groups, bests, strict=True)]
         except Exception as error:
             for job in jobs:
                 job.result.set_exception(error)
             return
-        self._on_batch(len(predictions))
-        start = 0
-        for job in jobs:
-            end = start + len(job.pixels)
-            job.result.set_result((predictions[start:end], features[start:end]))
-            start = end
+        self._on_batch(ends[-1])
+        for group, predictions, best in zip(groups.values(), answers, bests, strict=True):
+            for job, end in zip(group, itertools.accumulate(len(job.pixels) for job in group), strict=True):
+                rows = slice(end - len(job.pixels), end)
+                job.result.set_result((predictions[rows], best["features"][rows]))
+
+
+def _grouped(jobs: list[_Job], key: Callable[[_Job], T]) -> dict[T, list[_Job]]:
+    groups: dict[T, list[_Job]] = {}
+    for job in jobs:
+        groups.setdefault(key(job), []).append(job)
+    return groups

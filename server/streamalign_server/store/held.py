@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from streamalign_server.log.log import Log
 from streamalign_server.settings import ServerSettings
+from streamalign_server.store.log import Log
 
 _SHARE_OF_MAXMEMORY = 0.2  # the rest is the log's
 

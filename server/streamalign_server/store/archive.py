@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch import Tensor
+
 from streamalign import storage
 from streamalign.images import to_png
 from streamalign.memory.classes import Classes
+from streamalign.model import changes
 from streamalign.model.report import Report
-from streamalign_server.learning.applier import find_snapshot
-from streamalign_server.learning.checkpoints import Checkpoint
-from streamalign_server.log import entries
+from streamalign_server.store import entries
+from streamalign_server.store.checkpoints import Checkpoint, find_snapshot
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -48,28 +50,28 @@ class Archive:
     def close(self) -> None:
         self._db.close()
 
-    def record(self, entry: entries.Entry, before: Checkpoint, after: Checkpoint, report: Report) -> None:
+    def record(self, entry: changes.Change, before: Checkpoint, after: Checkpoint, report: Report) -> None:
         version, ids = after.version, before.state.classes.ids
         subject = target = None
         with self._db:
             match entry:
-                case entries.Learn():
+                case entries.Learn(pixels=Tensor() as pixels):
                     rows = [row for row in range(len(entry.labels)) if row not in report.skipped]
                     class_ids = [after.state.classes.ids[entry.labels[row]] for row in rows]
                     sample_ids = [entry.sample_ids[row] if entry.sample_ids else None for row in rows]
-                    self._insert(version, class_ids, sample_ids, [to_png(entry.pixels[row].numpy()) for row in rows])
-                case entries.Erase():
+                    self._insert(version, class_ids, sample_ids, [to_png(pixels[row].numpy()) for row in rows])
+                case changes.Erase():
                     values = [(sample_id, version) for sample_id in entry.sample_ids]
                     self._db.executemany("DELETE FROM samples WHERE sample_id = ? AND version < ?", values)
-                case entries.Delete():
+                case changes.Delete():
                     self._delete_class(ids[entry.label], version - 1)
-                case entries.Merge():
+                case changes.Merge():
                     subject, target = ids[entry.label], ids[entry.to]
-                case entries.Retract():
+                case changes.Retract():
                     subject = entry.version
                 case entries.Restore():
                     subject = find_snapshot(before.snapshots, entry.name).version
-            self._change(version, entries.kind_of(entry), subject, target)
+            self._change(version, entry.kind, subject, target)
             self._keep_classes(after.state.classes)
         self._classes = after.state.classes
 
@@ -126,20 +128,20 @@ class Archive:
 
     def _timeline(self, last: int) -> tuple[list[tuple[str, int, int]], list[range]]:
         """The changes in force at `last`, latest first, and the versions that restores have undone."""
-        changes: list[tuple[str, int, int]] = []
+        found: list[tuple[str, int, int]] = []
         undone: list[range] = []
         query = "SELECT * FROM changes WHERE version <= ? AND subject IS NOT NULL ORDER BY version DESC"
         for version, kind, subject, target in self._db.execute(query, (last,)):
             if not any(version in span for span in undone):
-                changes.append((kind, subject, target))
+                found.append((kind, subject, target))
                 if kind == "restore":
                     undone.append(range(subject + 1, version))
-        return changes, undone
+        return found, undone
 
     def _history(self, last: int) -> list[Archived]:
-        changes, undone = self._timeline(last)
+        in_force, undone = self._timeline(last)
         merged: dict[int, int] = {}
-        for kind, source, target in changes:
+        for kind, source, target in in_force:
             if kind == "merge":
                 merged[source] = merged.get(target, target)
         query = "SELECT rowid, version, class_id, sample_id FROM samples WHERE version <= ? ORDER BY version, position"

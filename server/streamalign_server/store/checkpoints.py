@@ -4,18 +4,18 @@ import logging
 from dataclasses import dataclass, replace
 
 from streamalign import storage
-from streamalign.errors import StorageError
+from streamalign.errors import RefusedError, StorageError
 from streamalign.model.engine import Engine
 from streamalign.model.state import State
-from streamalign_server.datadir import Identity
 from streamalign_server.errors import LogError
-from streamalign_server.learning.shelves import Shelf
+from streamalign_server.store.identity import Identity
+from streamalign_server.store.saves import Saves
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class SavedSnapshot:
+class Snapshot:
     name: str
     version: int
     samples: int
@@ -28,7 +28,7 @@ class Checkpoint:
 
     model_id: str
     state: State
-    snapshots: tuple[SavedSnapshot, ...] = ()
+    snapshots: tuple[Snapshot, ...] = ()
     dropped: tuple[tuple[int, ...], ...] = ()  # (snapshot's version, version at which it was dropped)
     recent_accuracy: float | None = None
 
@@ -37,23 +37,36 @@ class Checkpoint:
         return self.state.version
 
 
-def seed(shelf: Shelf, identity: Identity, state: State) -> None:
+def find_snapshot(snapshots: tuple[Snapshot, ...], name: str) -> Snapshot:
+    for snapshot in snapshots:
+        if snapshot.name == name:
+            return snapshot
+    raise RefusedError(f"there is no snapshot named {name!r}")
+
+
+def read_snapshot(saves: Saves, snapshot: Snapshot) -> State:
+    if snapshot.version not in saves.versions("snapshots"):
+        raise RefusedError(f"the snapshot {snapshot.name!r} is not at {saves.name('snapshots', snapshot.version)}")
+    return storage.loads(State, saves.read("snapshots", snapshot.version), f"the snapshot {snapshot.name!r}")
+
+
+def seed(saves: Saves, identity: Identity, state: State) -> None:
     """Make a learned state version 0 of a new model."""
     state = replace(state, version=0, barrier=0, correcting=(), ledger=state.ledger.backdated(state.version + 1))
-    shelf.write("checkpoints", 0, storage.dumps(Checkpoint(identity.model_id, state)))
+    saves.write("checkpoints", 0, storage.dumps(Checkpoint(identity.model_id, state)))
 
 
-def load_newest(shelf: Shelf, identity: Identity, engine: Engine, reported: int) -> Checkpoint:
+def load_newest(saves: Saves, identity: Identity, engine: Engine, reported: int) -> Checkpoint:
     """One that was rescued ahead of the reports is passed over, so that its last entries get theirs."""
-    for version in reversed([each for each in shelf.versions("checkpoints") if each <= reported]):
-        name = shelf.name("checkpoints", version)
+    for version in reversed([each for each in saves.versions("checkpoints") if each <= reported]):
+        name = saves.name("checkpoints", version)
         try:
-            checkpoint = storage.loads(Checkpoint, shelf.read("checkpoints", version), name)
+            checkpoint = storage.loads(Checkpoint, saves.read("checkpoints", version), name)
+        except storage.NewerFormatError:
+            raise
         except StorageError as error:
-            if isinstance(error, storage.NewerFormatError):
-                raise LogError(str(error)) from error
             logger.error("%s. It is set aside; the log is replayed from the checkpoint before it.", error)
-            shelf.remove("checkpoints", version, damaged=True)
+            saves.set_aside("checkpoints", version)
             continue
         if checkpoint.model_id != identity.model_id:
             raise LogError(f"{name} belongs to model {checkpoint.model_id}, not {identity.model_id}")
@@ -63,15 +76,15 @@ def load_newest(shelf: Shelf, identity: Identity, engine: Engine, reported: int)
     return Checkpoint(identity.model_id, engine.start())
 
 
-def save(shelf: Shelf, checkpoint: Checkpoint, keep: int) -> tuple[Checkpoint, int]:
+def save(saves: Saves, checkpoint: Checkpoint, keep: int) -> tuple[Checkpoint, int]:
     """Write, then remove what is no longer needed. Also returns the version that a replay may still start from."""
-    shelf.write("checkpoints", checkpoint.version, storage.dumps(checkpoint))
-    versions = shelf.versions("checkpoints")
+    saves.write("checkpoints", checkpoint.version, storage.dumps(checkpoint))
+    versions = saves.versions("checkpoints")
     for version in versions[:-keep]:
-        shelf.remove("checkpoints", version)
+        saves.remove("checkpoints", version)
     oldest = versions[-keep] if len(versions) >= keep else 0
     # A replay may restore a snapshot that was dropped later, so its file outlives it.
     for version, dropped_at in checkpoint.dropped:
         if dropped_at <= oldest:
-            shelf.remove("snapshots", version)
+            saves.remove("snapshots", version)
     return replace(checkpoint, dropped=tuple(each for each in checkpoint.dropped if each[1] > oldest)), oldest

@@ -1,15 +1,14 @@
 """The right to be the one learner. `lease` expires when its holder falls silent; `fence` names who may write."""
 
 import contextlib
-import threading
 import uuid
 from collections.abc import Iterator
 
 import redis
 
 from streamalign_server.errors import LeaseLostError
-from streamalign_server.log.connection import Redis
-from streamalign_server.log.log import Log
+from streamalign_server.store.connection import Redis
+from streamalign_server.store.log import Log
 
 _ACQUIRE = """
 local holder = redis.call('GET', KEYS[1])
@@ -27,31 +26,19 @@ class Lease:
 
     def __init__(self, log: Log, holder: str, seconds: float) -> None:
         self._log, self._holder, self._seconds, self._token = log, holder, seconds, ""
+        self._noted: dict[str, str] = {}
 
     def acquire(self) -> bool:
         self._log.position()
-        self._token = uuid.uuid4().hex
+        self._token, self._noted = uuid.uuid4().hex, {}
         return bool(self._run(_ACQUIRE))
 
-    @contextlib.contextmanager
-    def kept(self) -> Iterator[None]:
-        """Renew in the background, and release at the end."""
-        ended = threading.Event()
+    def renew(self, batch: Redis) -> None:
+        self._run(_RENEW, batch)
 
-        def renew() -> None:
-            while not ended.wait(self._seconds / 5):
-                with contextlib.suppress(redis.RedisError):
-                    self._run(_RENEW)
-
-        thread = threading.Thread(target=renew, name="lease", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
-            with contextlib.suppress(redis.RedisError):
-                self._run(_RELEASE)
+    def release(self) -> None:
+        with contextlib.suppress(redis.RedisError):
+            self._run(_RELEASE)
 
     def check(self, client: Redis = None) -> None:
         if (client or self._log.client).get(self._log.key("fence")) != self._token.encode():
@@ -68,6 +55,21 @@ class Lease:
             yield transaction
             transaction.execute()
 
-    def _run(self, script: str) -> object:
+    def note(self, **fields: str) -> None:
+        """Set the holder's notes in `meta`, unless they stand there already. An empty one is removed."""
+        if fields.items() <= self._noted.items():
+            return
+        self._noted = {}
+        with self.fenced() as transaction:
+            for name, value in fields.items():
+                if value:
+                    transaction.hset(self._log.key("meta"), name, value)
+                else:
+                    transaction.hdel(self._log.key("meta"), name)
+        self._noted = fields
+
+    def _run(self, script: str, client: Redis = None) -> object:
         keys = (self._log.key("lease"), self._log.key("fence"))
-        return self._log.client.eval(script, 2, *keys, self._holder, self._token, int(1000 * self._seconds))
+        return (self._log.client if client is None else client).eval(
+            script, 2, *keys, self._holder, self._token, int(1000 * self._seconds)
+        )

@@ -6,7 +6,8 @@ Keys under `streamalign:{name}:`
   reports    version → report
   keys       idempotency key → version and content digest; `keys_by_version` lets them expire
   failed     versions that failed; `failed_batches` keeps their entries
-  snapshot   the latest published snapshot
+  snapshot   what the writer last published
+  bell       the ids of models that have news; it only saves polling
 """
 
 import hashlib
@@ -16,19 +17,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamalign import storage
-from streamalign_server.datadir import Identity
+from streamalign.model.changes import Change
 from streamalign_server.errors import KeyReusedError, LogError, OverloadedError
-from streamalign_server.log.connection import Redis
-from streamalign_server.log.entries import Entry, Learn, kind_of
+from streamalign_server.store.connection import Redis
+from streamalign_server.store.entries import Learn
+from streamalign_server.store.identity import Identity
 
 Record = dict[str, Any]
 
 # XADD is the first write and the only one that can fail, so a failed script leaves nothing behind.
 _APPEND = """
-local log, meta, reports, keys, keys_by_version = unpack(KEYS)
-local model_id, floor, limit, key, digest, kind, entry, report = unpack(ARGV)
+local log, meta, reports, keys, keys_by_version, bell = unpack(KEYS)
+local stamp, floor, limit, key, digest, kind, entry, report, model_id = unpack(ARGV)
 local state = redis.call('HMGET', meta, 'model_id', 'head', 'queued_bytes', 'fault')
-if state[1] ~= model_id or tonumber(state[2]) < tonumber(floor) then return {'changed'} end
+if state[1] ~= stamp or tonumber(state[2]) < tonumber(floor) then return {'changed'} end
 local known = key ~= '' and redis.call('HGET', keys, key)
 if known then return {'known', known} end
 if state[4] then return {'fault', state[4]} end
@@ -43,6 +45,7 @@ if key ~= '' then
   redis.call('HSET', keys, key, version .. ':' .. digest)
   redis.call('HSET', keys_by_version, version, key)
 end
+redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', model_id)
 return {'added', version}
 """
 _CREATE = "if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
@@ -75,14 +78,14 @@ class Ticket:
 
 class Keyspace:
     def __init__(self, client: Redis, name: str) -> None:
-        self.client, self.name = client, name
+        self.client, self.name, self.bell = client, name, f"streamalign:{name}:bell"
 
     def key(self, suffix: str) -> str:
         return f"streamalign:{self.name}:{suffix}"
 
     def identity(self) -> Identity | None:
         stored = self.client.hget(self.key("meta"), "identity")
-        return Identity.model_validate_json(stored) if stored else None
+        return storage.parse(Identity, stored, f"the log {self.name!r} in Redis") if stored else None
 
     def needs_another_disk(self) -> bool:
         """Whether a learner is at work here, or has trimmed the log behind checkpoints that Redis does not hold."""
@@ -92,9 +95,11 @@ class Keyspace:
 
     def create(self, identity: Identity, version: int = 0) -> Identity:
         """Start a log after `version`, unless one exists. Returns the identity of the one that does now."""
-        fields = {"identity": identity.model_dump_json(), "model_id": identity.model_id, "queued_bytes": 0}
+        fields = stamped(identity) | {"queued_bytes": "0"}
         pairs = [
-            part for pair in (fields | dict.fromkeys(("head", "done", "expired"), version)).items() for part in pair
+            part
+            for pair in (fields | dict.fromkeys(("head", "done", "expired"), str(version))).items()
+            for part in pair
         ]
         self.client.eval(_CREATE, 1, self.key("meta"), *pairs)
         return self.identity() or identity
@@ -103,6 +108,7 @@ class Keyspace:
 class Log:
     def __init__(self, keyspace: Keyspace, model_id: str) -> None:
         self.client, self.key, self.name, self.model_id = keyspace.client, keyspace.key, keyspace.name, model_id
+        self.bell = keyspace.bell
         self.floor = 0  # a version that the log is known to have reached
         self._append = self.client.register_script(_APPEND)
 
@@ -113,7 +119,7 @@ class Log:
             raise LogError(
                 f"Redis has no log named {self.name!r} any more: it was flushed, or restarted without its data"
             )
-        if meta["model_id"] != self.model_id:
+        if meta["model_id"] not in (self.model_id, stamp(self.model_id)):
             raise LogError(f"the log {self.name!r} in Redis belongs to model {meta['model_id']}, not {self.model_id}")
         if int(meta["head"]) < floor:
             raise LogError(
@@ -136,13 +142,13 @@ class Log:
     def reached(self, version: int) -> None:
         self.floor = max(self.floor, version)
 
-    def append(self, entry: Entry, ticket: Ticket | None, max_queued_bytes: int) -> tuple[int, bool]:
+    def append(self, entry: Change, ticket: Ticket | None, max_queued_bytes: int) -> tuple[int, bool]:
         """The entry's version, and whether it was there already. Entry and key are written in one atomic step."""
-        report = json.dumps(queued(entry) | {"accepted": time.time()})
+        stored = entry.kind, storage.dumps(entry), json.dumps(queued(entry) | {"accepted": time.time()})
         key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
         outcome, *rest = self._append(
-            [self.key(name) for name in ("log", "meta", "reports", "keys", "keys_by_version")],
-            [self.model_id, self.floor, max_queued_bytes, key, digest, kind_of(entry), storage.dumps(entry), report],
+            [self.key(name) for name in ("log", "meta", "reports", "keys", "keys_by_version")] + [self.bell],
+            [stamp(self.model_id), self.floor, max_queued_bytes, key, digest, *stored, self.model_id],
         )
         if outcome == b"added":
             self.reached(int(rest[0]))
@@ -151,7 +157,7 @@ class Log:
             return _version_for(rest[0], digest), True
         if outcome == b"full":
             raise queue_full(max_queued_bytes)
-        raise LogError(self.position().fault or "the log changed during the request")
+        raise LogError(self.position().fault or "a learner of this release has yet to take over the log")
 
     def find(self, ticket: Ticket) -> int | None:
         known = self.client.hget(self.key("keys"), ticket.key)
@@ -180,8 +186,17 @@ class Log:
         return storage.loads(Learn, stored, f"the batch of version {version}") if stored else None
 
 
-def queued(entry: Entry) -> Record:
-    return {"kind": kind_of(entry), "status": "queued", "samples": len(entry.labels) if isinstance(entry, Learn) else 0}
+def stamp(model_id: str) -> str:
+    """Every release checks this before each write, so one that is already running stops when the format changes."""
+    return f"{model_id} in format {storage.FORMAT}"
+
+
+def stamped(identity: Identity) -> dict[str, str]:
+    return {"identity": identity.model_dump_json(), "model_id": stamp(identity.model_id)}
+
+
+def queued(entry: Change) -> Record:
+    return {"kind": entry.kind, "status": "queued", "samples": len(entry.labels) if isinstance(entry, Learn) else 0}
 
 
 def queue_full(limit: int) -> OverloadedError:

@@ -1,27 +1,16 @@
-"""The snapshot that this process serves, and what is wrong right now."""
+"""The version of a model that this process serves."""
 
 import asyncio
 import contextlib
-import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from streamalign import storage
 from streamalign.model.engine import Engine
-from streamalign.model.predictor import Predictor, Snapshot
-from streamalign_server.learning.checkpoints import SavedSnapshot
-from streamalign_server.monitoring.health import Health
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Published:
-    """What the learner hands to readers, in its own process or through Redis."""
-
-    snapshot: Snapshot
-    health: Health
-    snapshots: tuple[SavedSnapshot, ...]
+from streamalign.model.predictor import Predictor
+from streamalign_server.store.log import Log
+from streamalign_server.store.published import Published
 
 
 @dataclass(frozen=True)
@@ -31,13 +20,12 @@ class Serving:
 
     @property
     def version(self) -> int:
-        return self.published.snapshot.version
+        return self.published.solution.version
 
 
-class Board:
+class Current:
     def __init__(self, engine: Engine) -> None:
         self.serving: Serving | None = None
-        self.problems: dict[str, str] = {}
         self._engine, self._lock = engine, threading.Lock()
         self._waiters: set[Callable[[], object]] = set()
 
@@ -48,8 +36,8 @@ class Board:
     def install(self, published: Published) -> None:
         """The served version never goes back."""
         with self._lock:
-            if published.snapshot.version >= self.version:
-                self.serving = Serving(published, self._engine.predictor(published.snapshot))
+            if published.solution.version >= self.version:
+                self.serving = Serving(published, self._engine.predictor(published.solution))
             for wake in self._waiters:
                 wake()
 
@@ -74,13 +62,8 @@ class Board:
                 self._waiters.remove(wake)
         return self.version >= version
 
-    def report(self, source: str, problem: str | None) -> None:
-        """Each source has at most one problem, which is logged when it begins and when it ends."""
-        if problem == self.problems.get(source):
-            return
-        if problem:
-            logger.error(problem)
-        else:
-            logger.info("Recovered from: %s", self.problems[source])
-        others = {name: text for name, text in self.problems.items() if name != source}
-        self.problems = others | {source: problem} if problem else others
+    def follow(self, log: Log) -> None:
+        """Catch up with a writer in another process, skipping straight to its newest version."""
+        if log.position().published > self.version:
+            data = log.client.get(log.key("snapshot")) or b""
+            self.install(storage.loads(Published, data, "the published model in Redis"))

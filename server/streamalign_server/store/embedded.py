@@ -14,7 +14,7 @@ from pathlib import Path
 
 from streamalign import storage
 from streamalign.errors import ConfigError, StorageError
-from streamalign_server.datadir import lock
+from streamalign_server.store.datadir import lock
 
 logger = logging.getLogger(__name__)
 

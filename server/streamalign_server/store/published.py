@@ -1,16 +1,19 @@
-"""The learner's own figures, which travel with each snapshot so that every replica shows the same."""
+"""What the writer hands to readers, in its own process or through Redis."""
 
 from dataclasses import dataclass, field
 
 from streamalign.adaptation.alignment import distances_from_prior
 from streamalign.model.engine import Engine
-from streamalign_server.learning.checkpoints import Checkpoint
+from streamalign.model.solution import Solution
+from streamalign_server.store.checkpoints import Checkpoint, Snapshot
 
 WORST_CLASSES = 10
 
 
 @dataclass(frozen=True)
 class Health:
+    """The writer's own figures, so that every replica shows the same."""
+
     recent_accuracy: float | None = None
     losses: dict[str, float] = field(default_factory=dict)
     geometry: dict[str, float] = field(default_factory=dict)
@@ -20,8 +23,19 @@ class Health:
     worst_classes: dict[str, float] = field(default_factory=dict)
 
 
-def health_of(model: Checkpoint, engine: Engine) -> Health:
-    adaptation, audit = model.state.adaptation, model.state.audit
+@dataclass(frozen=True)
+class Published:
+    solution: Solution = field(metadata={"stored_as": "snapshot"})
+    health: Health
+    snapshots: tuple[Snapshot, ...]
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, engine: Engine) -> "Published":
+        return cls(engine.solve(checkpoint.state), _health(checkpoint, engine), checkpoint.snapshots)
+
+
+def _health(checkpoint: Checkpoint, engine: Engine) -> Health:
+    adaptation, audit = checkpoint.state.adaptation, checkpoint.state.audit
     losses, geometry, accuracy, worst = {}, {}, {}, {}
     if adaptation and adaptation.steps:
         losses = {
@@ -33,9 +47,9 @@ def health_of(model: Checkpoint, engine: Engine) -> Health:
     if audit:
         accuracy = {"memory": audit.memory_accuracy, "adapted": audit.adapted_accuracy, "mix": audit.mix_accuracy}
         ranked = audit.recalls.nan_to_num(2).argsort(stable=True)[:WORST_CLASSES].tolist()
-        labels = model.state.classes.labels
+        labels = checkpoint.state.classes.labels
         worst = {
             label: float(audit.recalls[id_]) for id_ in ranked if (label := labels[id_]) and audit.recalls[id_] <= 1
         }
     shift = adaptation.feature_shift if adaptation else None
-    return Health(model.recent_accuracy, losses, geometry, shift, audit.samples if audit else 0, accuracy, worst)
+    return Health(checkpoint.recent_accuracy, losses, geometry, shift, audit.samples if audit else 0, accuracy, worst)

@@ -5,48 +5,19 @@ import fcntl
 import os
 import socket
 import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from streamalign import storage
-from streamalign.adaptation.adapters import ADAPTERS
 from streamalign.bundle import Bundle, read_manifest
-from streamalign.config import LearningConfig
-from streamalign.errors import ConfigError, StorageError
-
-
-class Identity(BaseModel):
-    """What makes a model the one it is. Both the data directory and Redis keep it."""
-
-    format: int = storage.FORMAT
-    model_id: str
-    bundle_id: str
-    learning: LearningConfig
-    seeded: bool = False  # version 0 is an export or a rebuild, not an empty model
-
-    @classmethod
-    def new(cls, bundle: Bundle, learning: LearningConfig, seeded: bool = False) -> "Identity":
-        rate = learning.adapter_rate or ADAPTERS[learning.adapter].default_rate
-        resolved = learning.model_copy(update={"adapter_rate": rate})
-        return cls(model_id=uuid.uuid4().hex, bundle_id=bundle.manifest.id, learning=resolved, seeded=seeded)
-
-    def check(self, bundle_id: str, asked: dict[str, Any], where: str) -> None:
-        """Stored settings win over defaults. Only what was asked for explicitly can conflict."""
-        storage.check_format(self.format, where)
-        stored = self.learning.model_dump() | {"bundle": self.bundle_id}
-        asked = asked | {"bundle": bundle_id}
-        if conflicts := [f"{key} {stored[key]}, not {value}" for key, value in asked.items() if stored[key] != value]:
-            raise ConfigError(
-                f"the model in {where} has {'; '.join(conflicts)}. Start it as it was made, start a new model "
-                "with another --data-dir and --name, or relearn its archive with `streamalign rebuild`"
-            )
+from streamalign.errors import ConfigError
+from streamalign_server.store.identity import Identity
 
 
 class _Stored(BaseModel):
+    format: int = storage.FORMAT
     identity: Identity
     has_log: bool
 
@@ -92,12 +63,7 @@ class DataDir:
         """The identity, and whether a log was ever made for it."""
         if not self._model.exists():
             return None, False
-        try:
-            stored = _Stored.model_validate_json(storage.read_bytes(self._model))
-        except ValidationError as error:
-            raise StorageError(
-                f"{self._model} is damaged or from a newer release: {error.errors()[0]['msg']}"
-            ) from error
+        stored = storage.parse(_Stored, storage.read_bytes(self._model), str(self._model))
         return stored.identity, stored.has_log
 
     def bundle(self) -> Bundle:
@@ -109,4 +75,6 @@ class DataDir:
         elif read_manifest(self._bundle).id != identity.bundle_id:
             raise ConfigError(f"{self._bundle} holds another bundle; pick an empty --data-dir")
         stored = _Stored(identity=identity, has_log=has_log)
-        storage.write_atomically(self._model, stored.model_dump_json(indent=2).encode() + b"\n")
+        text = stored.model_dump_json(indent=2).encode() + b"\n"
+        if not self._model.exists() or self._model.read_bytes() != text:  # a start must not need room on the disk
+            storage.write_atomically(self._model, text)

@@ -1,17 +1,16 @@
-"""The log as the learner sees it: read in order, count attempts, report, trim. Every write is fenced."""
+"""The log as its writer sees it: read in order, count attempts, report, trim. Every write is fenced."""
 
+import contextlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from streamalign_server.errors import LogError
-from streamalign_server.log.connection import Redis
-from streamalign_server.log.lease import Lease
-from streamalign_server.log.log import Log, Record
 from streamalign_server.settings import ServerSettings
-
-_BLOCK_MS = 250
+from streamalign_server.store.connection import Redis
+from streamalign_server.store.lease import Lease
+from streamalign_server.store.log import Log, Record
 
 
 @dataclass(frozen=True)
@@ -36,17 +35,15 @@ class Consumer:
     def __init__(self, log: Log, lease: Lease, settings: ServerSettings) -> None:
         self._log, self._lease, self._settings = log, lease, settings
         self._client, self._key = log.client, log.key
+        self._crashes: dict[int, int] = {}
 
     def read(self, after: int) -> Delivery | None:
-        """The next entry, or None after a short wait."""
+        """The next entry, if there is one."""
         self._log.reached(after)
         position = self._log.position()
         self._lease.check()
         if position.head == after:
-            self._client.xread({self._key("log"): f"{after}-0"}, count=1, block=_BLOCK_MS)
-            position = self._log.position()
-            if position.head == after:
-                return None
+            return None
         version = after + 1
         entries = self._client.xrange(self._key("log"), f"{version}-0", count=1)
         found = int(entries[0][0].split(b"-")[0]) if entries else position.head + 1
@@ -60,27 +57,30 @@ class Consumer:
         kind, is_replay = fields[b"kind"].decode(), version <= position.done
         return Delivery(version, kind, fields[b"entry"], record, is_replay, version == position.head)
 
-    def attempts(self, version: int) -> int | None:
-        """Attempts that ended in a crash. None if an earlier run got past this entry."""
-        at, count = map(int, (self._client.hget(self._key("meta"), "attempt") or b"0:0").split(b":"))
-        return None if at > version else count if at == version else 0
+    @contextlib.contextmanager
+    def attempting(self, version: int) -> Iterator[int]:
+        """Yields how often this entry has killed a process. The attempt counts as one more until it is over."""
+        if version not in self._crashes:
+            self._crashes = {version: int(self._client.hget(self._key("crashes"), version) or 0)}
 
-    def note(self, **fields: str) -> None:
-        """Set the learner's notes in `meta`; an empty one is removed."""
-        with self._lease.fenced() as transaction:
-            for name, value in fields.items():
-                if value:
-                    transaction.hset(self._key("meta"), name, value)
-                else:
-                    transaction.hdel(self._key("meta"), name)
+        def count(crashes: int) -> None:
+            with self._lease.fenced() as transaction:
+                transaction.hset(self._key("crashes"), version, crashes)
 
-    def report(self, outcomes: Sequence[Outcome], version: int, snapshot: bytes | None) -> None:
-        """Reports and snapshot appear together, so whoever sees `applied` can predict with it."""
+        count(self._crashes[version] + 1)
+        try:
+            yield self._crashes[version]
+        finally:
+            count(self._crashes[version])
+
+    def report(self, outcomes: Sequence[Outcome], version: int, published: bytes | None) -> None:
+        """Reports and what is published appear together, so whoever sees `applied` can predict with it."""
         done = self._log.position().done
         fresh = [outcome for outcome in outcomes if outcome.version > done]  # a lost reply must not count twice
         with self._lease.fenced() as transaction:
             for outcome in fresh:
                 transaction.hset(self._key("reports"), outcome.version, json.dumps(outcome.record))
+                transaction.hdel(self._key("crashes"), outcome.version)
                 if outcome.record["status"] == "failed":
                     transaction.zadd(self._key("failed"), {outcome.version: outcome.version})
                 if outcome.failed_batch:
@@ -89,9 +89,10 @@ class Consumer:
             if fresh:
                 transaction.hset(self._key("meta"), "done", version)
                 transaction.hincrby(self._key("meta"), "queued_bytes", -sum(outcome.size for outcome in fresh))
-            if snapshot:
-                transaction.set(self._key("snapshot"), snapshot)
+            if published:
+                transaction.set(self._key("snapshot"), published)
                 transaction.hset(self._key("meta"), "published", version)
+                transaction.xadd(self._log.bell, {"model": self._log.model_id}, maxlen=64, approximate=False)
 
     def trim(self, newest_checkpoint: int, oldest_checkpoint: int) -> None:
         """Drop what no replay can need. Verdicts are part of a replay, so reports outlive their entries."""

@@ -1,0 +1,58 @@
+"""What the adapted view keeps. These records are part of the checkpoint format."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from streamalign.adaptation.alignment import Geometry
+from streamalign.adaptation.carry import Carry
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An image that is kept as the trunk's output: held out, or waiting for a gradient step."""
+
+    serial: int
+    class_id: int
+    key: int
+    hidden: Tensor
+    features: Tensor
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """The adapter and the cosine head with their optimizer, all on the compute device."""
+
+    weights: dict[str, Tensor]  # the adapter's, and the head's rows [C, d] under HEAD
+    first_moments: dict[str, Tensor]
+    second_moments: dict[str, Tensor]
+    geometry: Geometry
+    trained: tuple[int, ...] = ()  # by class id: samples that took part in a step
+    steps: int = 0
+    classification_loss: float | None = None
+    contrastive_loss: float | None = None
+    feature_shift: float | None = None  # 1 − cosine of the adapted and the frozen features
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """The weight of each score in an answer."""
+
+    memory: float
+    adapted: float = 0.0
+    neighbours: float = 0.0
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The guard's last look at the held-out samples, and the adapter that it looked at."""
+
+    serial: int
+    samples: int
+    memory_accuracy: float
+    adapted_accuracy: float
+    mix_accuracy: float
+    recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
+    weights: Weighting
+    adapter: dict[str, Tensor]  # empty while the adapted view has no weight
+    carry: Carry | None

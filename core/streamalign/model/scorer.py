@@ -1,0 +1,83 @@
+"""The one scorer, from the trunk's output to scores. Serving, CUDA graphs, `eval` and ONNX all run it.
+
+What was learned is in buffers, and no shape or branch depends on an image. N images, C classes, d features.
+"""
+
+import math
+from dataclasses import astuple
+
+import torch
+from torch import Tensor, nn
+
+from streamalign.adaptation.adapters import View
+from streamalign.adaptation.carry import cosines
+from streamalign.encoder import hardware
+from streamalign.encoder.halves import Tail
+from streamalign.memory.neighbours import votes
+from streamalign.memory.novelty import rank, strangeness
+from streamalign.memory.plda import log_densities
+from streamalign.model.solution import Solution
+from streamalign.tensors import grown, keep
+
+Scores = dict[str, Tensor]  # "probabilities" [N, C], "novelty" [N] and the frozen "features" [N, d]
+
+_NEVER = -1e30  # the score of a spare column; −inf would give NaN under a weight of zero
+
+
+class Scorer(nn.Module):
+    """`roomy` pads each buffer to a power of two, so that later solutions have the same shapes and fit one graph."""
+
+    def __init__(self, solution: Solution, tail: Tail, view: View | None, bf16: bool, roomy: bool = False) -> None:
+        super().__init__()
+        memory, mix, self._roomy = solution.memory, solution.mix, roomy
+        plda, terms, room = memory.plda, memory.plda.terms, self.room(len(memory.seen))
+        self.tail, self.view, self.bf16 = tail, view, bf16
+        self.weights, self.log_prior = torch.tensor(astuple(solution.weights)), grown(memory.log_prior, room, _NEVER)
+
+        def by_class(values: Tensor, fill: float = 0) -> Tensor:
+            return torch.cat([grown(values[:-1], room, fill), values[-1:]])  # the class never seen stays last
+
+        self.centre, self.basis, self.means = plda.centre, plda.basis, grown(plda.means, room)
+        self.rows, self.weighted, self.offset = (
+            by_class(terms.rows),
+            by_class(terms.weighted),
+            by_class(terms.offset, _NEVER),
+        )
+        self.precision = grown(terms.precision, self.room(len(terms.precision)))
+        self.known = grown(memory.calibration.strangeness, self.room(len(memory.calibration.strangeness)), math.inf)
+        self.shares = grown(memory.calibration.shares, len(self.known) + 1)
+        if mix and mix.head:
+            self.head_matrix, self.head_offset, self.head_rows = (
+                mix.head.matrix,
+                mix.head.offset,
+                grown(mix.head.rows, room),
+            )
+        self.has_voters = bool(mix and mix.neighbours)
+        if mix and mix.neighbours:
+            self.voters = grown(mix.neighbours.directions.float(), self.room(len(mix.neighbours.columns)))
+            self.voter_columns = grown(mix.neighbours.columns, len(self.voters), room - 1)
+            self.voter_counts = self.voter_columns.bincount(minlength=room).clamp_min(1)
+        keep(self)
+
+    def room(self, count: int) -> int:
+        """With room there is always a spare row."""
+        return max(64, 1 << count.bit_length()) if self._roomy else count
+
+    def forward(self, hidden: Tensor, features: Tensor | None = None) -> Scores:
+        """Give the frozen `features` if they are at hand."""
+        with hardware.autocast(self.basis.device, self.bf16):
+            frozen: Tensor = self.tail(hidden) if features is None else features
+            adapted = None if self.view is None else self.view(hidden, frozen)
+        points = (frozen - self.centre) @ self.basis
+        densities = log_densities(points, self.rows, self.precision, self.weighted, self.offset)
+        logits = self.weights[0] * densities[:, :-1] + self.log_prior
+        if adapted is not None:
+            logits = logits + self.weights[1] * cosines(adapted, self.head_matrix, self.head_offset, self.head_rows)
+        if self.has_voters:
+            logits = logits + self.weights[2] * votes(points, self.voters, self.voter_columns, self.voter_counts)
+        strange = strangeness(densities, points, self.means[densities[:, :-1].argmax(1)])
+        return {
+            "probabilities": logits.softmax(1),
+            "novelty": rank(strange, self.known, self.shares),
+            "features": frozen,
+        }

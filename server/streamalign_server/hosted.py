@@ -1,0 +1,83 @@
+"""One model in this process: it leads the model's log if it can, and follows it otherwise."""
+
+import contextlib
+import logging
+import time
+
+import redis
+
+from streamalign.model.engine import Engine
+from streamalign_server.errors import LeaseLostError, UnfitError
+from streamalign_server.monitoring.traffic import Traffic
+from streamalign_server.serving.current import Current
+from streamalign_server.settings import ServerSettings
+from streamalign_server.store.held import HeldImages
+from streamalign_server.store.stored import Store
+from streamalign_server.writer.attempts import LASTING, PASSING
+from streamalign_server.writer.writer import Writer
+
+logger = logging.getLogger(__name__)
+_IDLE_SECONDS = 0.5
+
+
+class Hosted:
+    def __init__(self, name: str, engine: Engine, store: Store, settings: ServerSettings) -> None:
+        self.name, self.engine, self.store, self.log, self.settings = name, engine, store, store.log, settings
+        self.current, self.traffic = Current(engine), Traffic(settings.drift_window)
+        self.held = HeldImages(store.log, settings, engine.backbone.image_size, engine.backbone.width)
+        self.writer: Writer | None = None
+        self.has_lease = False
+        self.problem: str | None = None
+        self.due = 0.0  # when it next needs a turn
+
+    def turn(self) -> None:
+        """One entry's worth of work. A fault never blocks: it is on show until a later turn succeeds."""
+        busy = False
+        try:
+            busy = self._work()
+            self._show(None)
+        except LeaseLostError:
+            logger.warning("Another learner has taken over %r; standing by", self.name)
+            self.writer, self.has_lease = None, False
+        except LASTING as error:
+            self._show(f"Learning has stopped: {error}. See docs/durability.md", fault=str(error))
+            if self.writer:
+                self.writer.rescue()
+        except PASSING as error:
+            source = "its device" if isinstance(error, UnfitError) else f"the disk of {self.settings.data_dir}"
+            source = "Redis" if isinstance(error, redis.RedisError) else source
+            self._show(f"Learning is paused by {source}, and will go on by itself: {error}")
+        except Exception as error:
+            logger.exception("The learner of %r failed, and starts again from its checkpoint", self.name)
+            self._show(f"The learner failed and is starting again: {error!r}")
+            self.writer = None
+        self.due = 0.0 if busy else time.monotonic() + _IDLE_SECONDS
+
+    def close(self) -> None:
+        try:
+            if self.writer and not self.problem:
+                self.writer.finish()
+        except (*PASSING, *LASTING, LeaseLostError) as error:
+            logger.error("The last updates of %r stay in the log, with no checkpoint: %s", self.name, error)
+        self.writer, self.has_lease = None, False
+        self.store.lease.release()
+        self.store.close()
+
+    def _work(self) -> bool:
+        if not self.has_lease:
+            self.current.follow(self.log)
+            self.has_lease = self.settings.role != "api" and self.store.lease.acquire()
+        if self.has_lease and not self.writer:
+            self.writer = Writer(self.engine, self.store, self.settings, self.current.install)
+        return bool(self.writer and self.writer.step())
+
+    def _show(self, problem: str | None, fault: str = "") -> None:
+        """Log a problem when it begins and ends, and tell the replicas if Redis lets us."""
+        if problem != self.problem:
+            logger.log(
+                logging.ERROR if problem else logging.INFO, "%s: %s", self.name, problem or f"Over: {self.problem}"
+            )
+        self.problem, notes = problem, {"fault": fault, "trouble": problem or ""}
+        if self.has_lease:
+            with contextlib.suppress(redis.RedisError, *LASTING, LeaseLostError):
+                self.store.lease.note(**notes)

@@ -1,0 +1,60 @@
+"""The one thread that learns. The models take turns, an entry each, so a backlog in one starves no other."""
+
+import contextlib
+import threading
+import time
+
+import redis
+
+from streamalign_server.registry import Registry
+
+_LONGEST_WAIT_MS = 250
+
+
+class Loop:
+    def __init__(self, registry: Registry) -> None:
+        self.stopping, self.ended = threading.Event(), threading.Event()
+        self._registry, self._settings, self._heard = registry, registry.settings, b"0-0"
+
+    def run(self) -> None:
+        try:
+            while not self.stopping.is_set():
+                self._listen(wait=not self._round())
+            deadline = time.monotonic() + self._settings.drain_seconds
+            for model in self._registry.models.values():
+                model.due = 0.0
+            while time.monotonic() < deadline and self._round():
+                pass
+        finally:
+            for model in self._registry.models.values():
+                model.close()
+
+    def keep_leases(self) -> None:
+        """For a thread of its own, since one entry can take longer than a lease lasts."""
+        while not self.ended.wait(self._settings.lease_seconds / 5):
+            with contextlib.suppress(redis.RedisError), self._registry.client.pipeline() as batch:
+                for model in self._registry.models.values():
+                    if model.has_lease:
+                        model.store.lease.renew(batch)
+                batch.execute()
+
+    def _round(self) -> bool:
+        """Whether any model has more to do."""
+        models = self._registry.models.values()
+        for model in models:
+            if model.due <= time.monotonic() and (model.writer or not self.stopping.is_set()):
+                model.turn()
+        return any(model.writer and not model.due for model in models)
+
+    def _listen(self, wait: bool) -> None:
+        bell = self._registry.default.log.bell
+        try:
+            heard = self._registry.client.xread({bell: self._heard}, block=_LONGEST_WAIT_MS if wait else None)
+        except redis.RedisError:
+            self.stopping.wait(_LONGEST_WAIT_MS / 1000)
+            return
+        rings = heard[0][1] if heard else []
+        self._heard, rung = rings[-1][0] if rings else self._heard, {fields[b"model"].decode() for _, fields in rings}
+        for model in self._registry.models.values():
+            if model.log.model_id in rung and not model.problem:
+                model.due = 0.0

@@ -1,0 +1,31 @@
+"""All that is kept of one model."""
+
+from streamalign_server.settings import ServerSettings
+from streamalign_server.store.archive import Archive
+from streamalign_server.store.datadir import DataDir
+from streamalign_server.store.identity import Identity
+from streamalign_server.store.lease import Lease
+from streamalign_server.store.log import Keyspace, Log
+from streamalign_server.store.saves import DiskSaves, RedisSaves, Saves
+
+
+class Store:
+    """An API replica has no `folder`."""
+
+    def __init__(
+        self, identity: Identity, keyspace: Keyspace, folder: DataDir | None, settings: ServerSettings
+    ) -> None:
+        self.identity, self.log = identity, Log(keyspace, identity.model_id)
+        self.lease = Lease(self.log, folder.place() if folder else "", settings.lease_seconds)
+        self.disk = DiskSaves(folder.path if folder else settings.data_dir)
+        places: list[Saves] = [self.disk, RedisSaves(self.log, self.lease)]
+        self.saves, self.other_saves = places if settings.role == "all" else places[::-1]
+        self.archive = None
+        if folder:
+            self.log.reached(max(self.disk.versions("checkpoints"), default=0))
+            self.log.position()
+            self.archive = Archive(folder.archive) if settings.archive or folder.archive.exists() else None
+
+    def close(self) -> None:
+        if self.archive:
+            self.archive.close()

@@ -1,0 +1,103 @@
+"""Applies one entry whole or not at all, and decides when it has failed for good.
+
+A fault that is not the entry's is raised, and the whole attempt is made again once it has passed.
+"""
+
+import logging
+import sqlite3
+from dataclasses import asdict, replace
+
+import redis
+import torch
+
+from streamalign.encoder.pacing import frugally
+from streamalign.errors import RefusedError, StreamAlignError
+from streamalign.model.engine import Engine
+from streamalign.model.predictor import Predictor
+from streamalign.storage import NewerFormatError
+from streamalign_server.errors import LeaseLostError, LogError, UnfitError
+from streamalign_server.store import entries
+from streamalign_server.store.checkpoints import Checkpoint
+from streamalign_server.store.consumer import Consumer, Delivery, Outcome
+from streamalign_server.store.log import Record
+from streamalign_server.store.stored import Store
+from streamalign_server.writer.apply import apply
+
+logger = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 3
+PASSING = (redis.RedisError, OSError, sqlite3.OperationalError, UnfitError)
+LASTING = (LogError, NewerFormatError)
+_ACCURACY_SAMPLES = 256  # the running accuracy follows about this many
+
+Verdict = tuple[Checkpoint | None, Record]  # no checkpoint: the entry failed
+
+
+class Attempts:
+    def __init__(self, engine: Engine, store: Store, consumer: Consumer) -> None:
+        self._engine, self._store, self._consumer = engine, store, consumer
+
+    def apply(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> tuple[Checkpoint, Outcome]:
+        new, fields = self._replay(old, delivery) if delivery.is_replay else self._first(old, delivery, before)
+        record = delivery.record | fields | {"status": "applied" if new else "failed"}
+        if new:
+            return _with_accuracy(old, new, record), Outcome(delivery.version, len(delivery.data), record)
+        if self._store.archive:
+            self._store.archive.skip(delivery.version)
+        skipped = replace(old, state=replace(old.state, version=delivery.version))
+        kept = delivery.data if delivery.kind == "learn" else None
+        return skipped, Outcome(delivery.version, len(delivery.data), record, kept)
+
+    def _replay(self, old: Checkpoint, delivery: Delivery) -> Verdict:
+        """The earlier verdict and report stand. What was reported as applied is never dropped."""
+        if delivery.record.get("status") == "failed":
+            return None, {}
+        result = self._try(old, delivery, None, delivery.record.get("frugal", False))
+        if isinstance(result, Exception):
+            raise LogError(f"version {delivery.version} was applied once but fails now: {result}")
+        return result[0], {}
+
+    def _first(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> Verdict:
+        with self._consumer.attempting(delivery.version) as crashes:
+            for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
+                # One crash is seldom the batch's fault, and smaller chunks would round differently.
+                result = self._try(old, delivery, before, attempt > crashes + 1 or attempt == MAX_ATTEMPTS)
+                if not isinstance(result, Exception):
+                    return result
+                if not _is_out_of_memory(result):
+                    level = logging.INFO if isinstance(result, RefusedError) else logging.ERROR
+                    logger.log(level, "Version %d failed: %r", delivery.version, result)
+                    return None, {"error": str(result) if isinstance(result, StreamAlignError) else repr(result)}
+        logger.error("Version %d is given up after %d attempts", delivery.version, MAX_ATTEMPTS)
+        return None, {"error": f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"}
+
+    def _try(self, old: Checkpoint, delivery: Delivery, before: Predictor | None, frugal: bool) -> Verdict | Exception:
+        """Returns the errors that are the entry's, and raises those that are not."""
+        try:
+            change = entries.read(delivery.kind, delivery.data, delivery.version)
+            with frugally(frugal):
+                new, report = apply(old, change, self._engine, self._store.saves, before)
+            if self._store.archive:
+                self._store.archive.record(change, old, new, report)
+            return new, asdict(report) | ({"frugal": True} if frugal else {})
+        except (*PASSING, *LASTING, LeaseLostError):
+            raise
+        except Exception as error:
+            failure = error.with_traceback(None)  # the traceback holds the activations
+        try:
+            self._engine.encode(self._engine.backbone.blank(1))
+        except Exception as error:
+            raise UnfitError(repr(error)) from error
+        return failure
+
+
+def _with_accuracy(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint:
+    """From the report, so that a replay gives the same figure."""
+    if (accuracy := record.get("accuracy_before")) is None:
+        return new
+    share = min(1.0, (new.state.serial - old.state.serial) / min(new.state.serial, _ACCURACY_SAMPLES))
+    return replace(new, recent_accuracy=share * accuracy + (1 - share) * (old.recent_accuracy or 0))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

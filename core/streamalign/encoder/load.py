@@ -8,11 +8,13 @@ from typing import Any, cast
 
 import huggingface_hub
 import timm
+import torch
 from pydantic import BaseModel, ConfigDict
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from streamalign.encoder import transformers_layout
+from streamalign.encoder.supported import unsupported
 from streamalign.errors import ConfigError
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -51,11 +53,13 @@ def load_pretrained(name: str, image_size: int | None = None, revision: str | No
     if image_size is None and name == DEFAULT_BACKBONE:
         image_size = DEFAULT_IMAGE_SIZE
     if "/" not in name and not Path(name).is_dir():
-        return _from_timm(name, name, image_size)
+        return _from_timm(name, name, {}, image_size)
     config_file = _fetch(name, "config.json", revision)
     config = json.loads(config_file.read_bytes())
     if "architecture" in config:
-        return _from_timm(name, f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", image_size)
+        place = "local-dir" if Path(name).is_dir() else "hf-hub"
+        return _from_timm(name, f"{place}:{name}", config.get("model_args") or {}, image_size)
+    config = transformers_layout.image_tower(name, config)
     arguments = transformers_layout.timm_arguments(name, config, image_size)
     try:
         processor = json.loads(_fetch(name, "preprocessor_config.json", revision).read_bytes())
@@ -73,7 +77,7 @@ def load_pretrained(name: str, image_size: int | None = None, revision: str | No
         std=processor["image_std"],
     )
     stored = load_file(_fetch(name, "model.safetensors", revision))
-    return Encoder(spec, transformers_layout.timm_weights(name, stored, arguments))
+    return Encoder(spec, transformers_layout.timm_weights(name, config["model_type"], stored, arguments))
 
 
 def _fetch(name: str, filename: str, revision: str | None) -> Path:
@@ -87,12 +91,12 @@ def _fetch(name: str, filename: str, revision: str | None) -> Path:
         raise ConfigError(f"{name} is no local folder, and its {filename} did not download: {error}") from error
 
 
-def _from_timm(source: str, name: str, image_size: int | None) -> Encoder:
+def _from_timm(source: str, name: str, model_args: dict[str, Any], image_size: int | None) -> Encoder:
     try:
         model = timm.create_model(name, pretrained=True, num_classes=0)
         size = image_size or model.pretrained_cfg["input_size"][-1]
-        arguments = {}
-        if isinstance(model, timm.models.VisionTransformer):
+        arguments = {key: value for key, value in model_args.items() if key != "num_classes"}
+        if isinstance(model, timm.models.VisionTransformer | timm.models.Eva):
             model.set_input_size(img_size=(size, size))
             arguments["img_size"] = size
     except Exception as error:
@@ -106,4 +110,23 @@ def _from_timm(source: str, name: str, image_size: int | None) -> Encoder:
         mean=config["mean"],
         std=config["std"],
     )
-    return Encoder(spec, dict(model.state_dict()))
+    encoder = Encoder(spec, dict(model.state_dict()))
+    _check_against(model.eval(), encoder)
+    return encoder
+
+
+@torch.no_grad()
+def _check_against(original: nn.Module, encoder: Encoder) -> None:
+    """A bundle holds only the spec and the weights, so these must give what the source gives."""
+    name, size = encoder.spec.source, encoder.spec.image_size
+    probe = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    try:
+        expected, found = original(probe), encoder.build()(probe)
+    except Exception as error:
+        raise unsupported(name, f"it is a {type(original).__name__} that does not run on {size} px RGB") from error
+    if not agree(found, expected):
+        raise unsupported(name, "built again from its settings and weights, it gives other features")
+
+
+def agree(found: Tensor, expected: Tensor) -> bool:
+    return found.shape == expected.shape and bool((found - expected).norm() <= 1e-3 * expected.norm())

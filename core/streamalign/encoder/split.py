@@ -2,12 +2,12 @@
 
 import timm
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from streamalign.encoder import convnet, vit
+from streamalign.encoder import convnet, eva, vit
 from streamalign.encoder.halves import Tail, Trunk
-from streamalign.encoder.load import Encoder
-from streamalign.errors import ConfigError
+from streamalign.encoder.load import Encoder, agree
+from streamalign.encoder.supported import unsupported
 
 
 def split(encoder: Encoder, adapt_blocks: int) -> tuple[nn.Module, Trunk, Tail]:
@@ -15,14 +15,20 @@ def split(encoder: Encoder, adapt_blocks: int) -> tuple[nn.Module, Trunk, Tail]:
     model, size = encoder.build(), encoder.spec.image_size
     pixels = torch.randint(256, (1, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     probe = Trunk(encoder.spec, nn.Identity(), [])(pixels)
+    refusal = unsupported(encoder.spec.source, f"it is a {type(model).__name__}, whose blocks cannot be run apart")
     try:
-        is_vit = isinstance(model, timm.models.VisionTransformer)
-        stem, blocks, pool = vit.cut(model) if is_vit else convnet.cut(model, probe)
+        stem, blocks, pool = _cut(model, probe)
         frozen = max(len(blocks) - adapt_blocks, 0)
         trunk, tail = Trunk(encoder.spec, stem, blocks[:frozen]).eval(), Tail(blocks[frozen:], pool).eval()
-        expected = model(probe)
-        if (tail(trunk(pixels)) - expected).norm() > 1e-3 * expected.norm():
-            raise ConfigError("its two halves do not give the whole model's features")
+        features, expected = tail(trunk(pixels)), model(probe)
     except Exception as error:  # an unknown architecture can fail in any way when its parts are called alone
-        raise ConfigError(f"{encoder.spec.source} is not supported: {error}; use a timm ViT or ConvNet") from error
+        raise refusal from error
+    if not agree(features, expected):
+        raise refusal
     return model, trunk, tail
+
+
+def _cut(model: nn.Module, probe: Tensor) -> tuple[nn.Module, list[nn.Module], nn.Module]:
+    if isinstance(model, timm.models.VisionTransformer):
+        return vit.cut(model)
+    return eva.cut(model, probe) if isinstance(model, timm.models.Eva) else convnet.cut(model, probe)

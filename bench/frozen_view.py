@@ -143,7 +143,14 @@ def review(data: Path, seed: int = 1) -> None:
     snapshot = half.engine.solve(half.state)
     scores = half.engine.predictor(snapshot).scores(frozen(features))
     probabilities, strange = scores["probabilities"], scores["novelty"]
-    groups = grouped(snapshot.memory.plda, features, probabilities.amax(1), strange, probabilities.argmax(1))[:20]
+    groups = grouped(
+        snapshot.memory.plda,
+        features,
+        probabilities.amax(1),
+        strange,
+        probabilities.argmax(1),
+        half.engine.config.unknown_rate,
+    )[:20]
     found = {
         label: (rank, len(group.rows))
         for rank, group in reversed(list(enumerate(groups, start=1)))

@@ -1,10 +1,18 @@
 """The `[learning]` table. A data directory stores it whole, so new defaults never change an existing model."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+from streamalign.labels import check_labels
 
 MethodName = Literal["guarded", "streamalign", "memory"]
+ClassPrior = Literal["uniform", "observed"]
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Settings = dict[str, str | float]  # values of LIVE settings
+
+LIVE = ("class_prior", "unknown_rate", "false_reject_rate")  # they bear on answers, and not on what is learned
 
 
 class LearningConfig(BaseModel):
@@ -13,7 +21,7 @@ class LearningConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: MethodName = "guarded"
-    class_prior: Literal["uniform", "observed"] = "uniform"
+    class_prior: ClassPrior = "uniform"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     seed: int = Field(0, ge=0, lt=2**31)
 
@@ -34,6 +42,35 @@ class LearningConfig(BaseModel):
     class_cap: int = Field(1500, ge=2)
     held_out: int = Field(512, ge=1)
     audit_every: int = Field(1000, ge=1)
-    unknown_rate: float = Field(0.05, gt=0, lt=1)
+    unknown_rate: Rate = 0.05
     retract_window: int = Field(20_000, ge=1)
     sample_id_window: int = Field(1_000_000, ge=1)
+
+    good: tuple[str, ...] = ()
+    false_reject_rate: Rate = 0.05
+    region: tuple[Share, Share, Share, Share] | None = None
+    white_level: Annotated[float, Field(gt=0)] | Literal["peak"] | None = None
+
+    @field_validator("good", mode="before")
+    @classmethod
+    def _as_labels(cls, labels: Any) -> Any:
+        return (
+            tuple(sorted(set(check_labels(labels, len(labels))))) if isinstance(labels, list | tuple | str) else labels
+        )
+
+    @field_validator("region")
+    @classmethod
+    def _has_an_area(cls, region: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if region and not (region[0] < region[2] and region[1] < region[3]):
+            raise ValueError("give left, top, right and bottom, with left below right and top below bottom")
+        return region
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_scale_of_format_1(cls, stored: Any, info: ValidationInfo) -> Any:
+        return (
+            stored | {"white_level": "peak"} if info.context == {"format": 1} and isinstance(stored, dict) else stored
+        )
+
+    def changed(self, settings: Settings) -> Self:
+        return self.model_copy(update=settings) if settings else self

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streamalign.errors import InputError, ItemsError
 
-MAX_LABEL_LENGTH, MAX_SAMPLE_ID_LENGTH = 256, 1024
+MAX_LABEL_LENGTH, MAX_SAMPLE_ID_LENGTH, _MAX_NAME_LENGTH = 256, 1024, 256
 
 
 def normalize(value: object, max_length: int = MAX_LABEL_LENGTH, noun: str = "label") -> str:
@@ -38,6 +38,11 @@ def check_sample_ids(values: Sequence[object], count: int, distinct: bool = True
     if repeats:
         raise ItemsError(repeats)
     return ids
+
+
+def tidy_name(name: str | None) -> str:
+    """A name is only ever shown, so it is never refused. A long one keeps its end."""
+    return "".join(each if each.isprintable() else "\ufffd" for each in (name or "")[-_MAX_NAME_LENGTH:])
 
 
 def _one_each(values: Sequence[object], count: int, max_length: int, noun: str) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """The learner, for notebooks and programs with no server."""
 
+import logging
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,18 +12,20 @@ from PIL import Image
 
 from streamalign import storage
 from streamalign.bundle import Bundle
-from streamalign.config import LearningConfig
+from streamalign.config import LIVE, LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.hardware import pick_device
-from streamalign.errors import InputError
+from streamalign.errors import ConfigError, InputError
 from streamalign.export import Export
-from streamalign.images import ImageSource, Pixels, decode
-from streamalign.labels import check_labels, check_sample_ids, normalize
+from streamalign.images import Decoded, ImageSource, read_image
+from streamalign.labels import check_labels, check_sample_ids, normalize, tidy_name
 from streamalign.model import changes
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.predictor import Prediction, Predictor
 from streamalign.model.report import Report
+
+logger = logging.getLogger(__name__)
 
 Images = Sequence[ImageSource] | Encoded
 Label = str | int
@@ -52,11 +56,13 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with everything, the encoder included."""
-        storage.write_atomically(Path(path), storage.dumps(Export(self._engine.bundle, self.config, self._state)))
+        storage.write_atomically(
+            Path(path), storage.dumps(Export(self._engine.bundle, self._engine.config, self._state))
+        )
 
     @property
     def config(self) -> LearningConfig:
-        return self._engine.config
+        return self._engine.config.changed(self._state.settings)
 
     @property
     def version(self) -> int:
@@ -77,14 +83,16 @@ class Learner:
         pixels = self._pixels(images)
         texts = check_labels(labels, len(pixels))
         ids = None if sample_ids is None else check_sample_ids(sample_ids, len(pixels))
-        return self._apply(Learn(pixels, texts, ids), self._predictor())
+        paths = () if isinstance(images, Encoded) else images
+        names = [tidy_name(Path(each).name) if isinstance(each, str | os.PathLike) else "" for each in paths]
+        return self._apply(Learn(pixels, texts, ids, names=names, time=time.time()), self._predictor())
 
-    def predict(self, images: Images, top_k: int = 5) -> list[Prediction]:
+    def predict(self, images: Images, top_k: int = 5, *, explain: bool = False) -> list[Prediction]:
         if top_k < 1:
             raise InputError(f"top_k is {top_k}; it must be at least 1")
         predictor, count = self._predictor(), len(_checked(images))
         parts = (images[start : start + _PREDICT_BATCH] for start in range(0, count, _PREDICT_BATCH))
-        return [prediction for part in parts for prediction in predictor.predict(self.encode(part), top_k)]
+        return [prediction for part in parts for prediction in predictor.predict(self.encode(part), top_k, explain)]
 
     def rename(self, label: Label, to: Label) -> Report:
         """The old label stays as an alias."""
@@ -103,6 +111,22 @@ class Learner:
     def erase(self, sample_ids: Sequence[Label]) -> Report:
         return self._apply(changes.Erase(check_sample_ids(sample_ids, len(sample_ids), distinct=False)))
 
+    def relabel(self, sample_ids: Sequence[Label], labels: Sequence[Label]) -> Report:
+        """Give samples in the retract window other labels, as if they had come with them."""
+        ids = check_sample_ids(sample_ids, len(sample_ids))
+        return self._apply(changes.Relabel(ids, check_labels(labels, len(ids))))
+
+    def unalias(self, label: Label) -> Report:
+        """Free an alias, so that it can name a class of its own."""
+        return self._apply(changes.Unalias(normalize(label)))
+
+    def configure(self, **settings: str | float) -> Report:
+        """Change `class_prior`, `unknown_rate` or `false_reject_rate`."""
+        if fixed := settings.keys() - set(LIVE):
+            raise ConfigError(f"{fixed.pop()} is fixed once a model is made; only {', '.join(LIVE)} can change")
+        checked = LearningConfig.model_validate(settings)
+        return self._apply(changes.Configure(checked.model_dump(exclude_unset=True)))
+
     def reset_adapter(self) -> Report:
         """Forget all gradient steps, and keep the memory."""
         return self._apply(changes.ResetAdapter())
@@ -120,11 +144,15 @@ class Learner:
             raise InputError("there are no images; give at least one", "no_images")
         if isinstance(images, Encoded):
             return images
-        return torch.from_numpy(np.stack([self._decode(index, image) for index, image in enumerate(images)]))
+        decoded = [self._decode(index, image) for index, image in enumerate(images)]
+        for warning in [f"image {index} {each.warning}" for index, each in enumerate(decoded) if each.warning][:1]:
+            logger.warning(warning)
+        return torch.from_numpy(np.stack([each.pixels for each in decoded]))
 
-    def _decode(self, index: int, image: ImageSource) -> Pixels:
+    def _decode(self, index: int, image: ImageSource) -> Decoded:
+        size, config = self._engine.backbone.image_size, self._engine.config
         try:
-            return decode(image, self._engine.backbone.image_size)
+            return read_image(image, size, region=config.region, white_level=config.white_level)
         except InputError as error:
             raise InputError(f"image {index}: {error}", error.code) from error
 
@@ -132,4 +160,10 @@ class Learner:
 def _checked(images: Images) -> Images:
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         raise InputError("give a list of images, even for one")
+    if (
+        isinstance(images, np.ndarray)
+        and images.dtype.kind in "buif"
+        and (images.ndim < 3 or (images.ndim == 3 and images.shape[-1] <= 4))
+    ):
+        raise InputError(f"an array of shape {images.shape} is one image; give a list of images, even for one")
     return images

@@ -3,11 +3,9 @@
 import logging
 import signal
 import socket
-import warnings
 from typing import Any
 
 import uvicorn
-from PIL import Image
 
 from streamalign.errors import ConfigError
 from streamalign_server.http.app import create_app
@@ -22,9 +20,6 @@ _REQUEST_GRACE_SECONDS = 5
 def serve(settings: ServerSettings, learning: dict[str, Any]) -> None:
     """`learning` holds the learning settings that were given explicitly."""
     settings.check()
-    # Pillow's own check comes before the allocations that some formats make while they are opened.
-    Image.MAX_IMAGE_PIXELS = settings.max_pixels
-    warnings.simplefilter("error", Image.DecompressionBombWarning)
     # uvicorn raises the signal again once it has stopped, and by then it must unwind, not kill.
     signal.signal(signal.SIGTERM, _exit)
     with _bind(settings) as listener, open_models(settings, learning) as registry:

@@ -1,5 +1,7 @@
 """What every learner must do, with every adapter."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -61,14 +63,15 @@ def test_an_answer_is_the_same_alone_and_in_a_batch(fresh):
 def test_predicting_changes_no_state(fresh):
     disturbed = teach(fresh(), range(5))
     before = storage.dumps(disturbed._state)
-    disturbed.predict(PROBES)
-    assert storage.loads(type(disturbed._state), before, "").version == 5
-    assert tensors(storage.dumps(disturbed._state)) == tensors(before)
+    disturbed.predict(PROBES, explain=True)
+    assert content(storage.dumps(disturbed._state)) == content(before)
     assert np.array_equal(shares(teach(disturbed, range(5, 10))), shares(teach(fresh(), range(10))))
 
 
-def tensors(data):
-    return data[8 + int.from_bytes(data[:8], "little") :]
+def content(data):
+    """The header's keys come in any order."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    return json.loads(data[8:end]), data[end:]
 
 
 def test_save_load_continue_equals_an_unbroken_run(fresh, tmp_path):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import httpx
 
@@ -166,6 +167,8 @@ def _batch(number):
 
 
 def state_bytes(learner):
-    """Every tensor of the state, optimizer included."""
-    data = storage.dumps(learner._state)
+    """Every tensor of the state, optimizer included, without the times and names."""
+    state = learner._state
+    pages = tuple(replace(page, times=0 * page.times, names=storage.Texts()) for page in state.ledger.pages)
+    data = storage.dumps(replace(state, ledger=replace(state.ledger, pages=pages)))
     return data[8 + int.from_bytes(data[:8], "little") :]

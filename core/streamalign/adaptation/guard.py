@@ -94,6 +94,7 @@ def audit(
         weights=weights,
         adapter=adapter if weights.adapted else {},
         carry=Carry.fit(frozen, adapted, ids, statistics, trainer.cpu_prior) if weights.adapted else None,
+        time=float(ledger.pages[-1].times[-1]) or None if ledger.pages else None,
     )
 
 

@@ -56,3 +56,4 @@ class Audit:
     weights: Weighting
     adapter: dict[str, Tensor]  # empty while the adapted view has no weight
     carry: Carry | None
+    time: float | None = None  # of the latest sample before it

@@ -136,6 +136,15 @@ class Trainer:
         return replace(old, weights=weights, first_moments=first, second_moments=second, steps=old.steps + 1)
 
 
+def merged(adaptation: Adaptation, source: int, target: int) -> Adaptation:
+    """The target's row becomes the mean of both directions, each by the samples that trained it."""
+    trained = grown(torch.tensor(adaptation.trained, dtype=torch.int64), max(source, target) + 1)
+    rows, pair = grown(adaptation.weights[HEAD], len(trained)), [source, target]
+    rows[target] = functional.normalize(trained[pair].to(rows) @ functional.normalize(rows[pair]), dim=0)
+    trained[target], trained[source] = trained[pair].sum(), 0
+    return replace(adaptation, weights=adaptation.weights | {HEAD: rows}, trained=tuple(trained.tolist()))
+
+
 def _copied(weights: Weights, classes: int) -> Weights:
     return {
         name: grown(value, classes) if name == HEAD else value.clone(memory_format=torch.contiguous_format)

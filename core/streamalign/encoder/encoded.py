@@ -1,7 +1,9 @@
 """Images after the frozen part of the encoder."""
 
+import hashlib
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -11,9 +13,16 @@ class Encoded:
 
     hidden: Tensor  # the trunk's output
     features: Tensor  # [N, d] the frozen view
+    digests: Tensor | None = None  # [N] of the pixels
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, rows: slice | Tensor | list[int]) -> "Encoded":
         return Encoded(**{name: part[rows] for name, part in vars(self).items() if part is not None})
+
+
+def digests(pixels: Tensor) -> Tensor:
+    """64 bits for each image. Equal images have equal digests."""
+    hashes = (hashlib.sha256(image).digest()[:8] for image in pixels.cpu().contiguous().numpy())
+    return torch.frombuffer(bytearray().join(hashes), dtype=torch.int64)

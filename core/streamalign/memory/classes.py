@@ -1,10 +1,14 @@
 """Labels, and the permanent class ids behind them."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from streamalign.errors import RefusedError
+
+_NUMBER = re.compile(r"0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?")
 
 
 @dataclass(frozen=True)
@@ -24,19 +28,34 @@ class Classes:
             raise RefusedError(f"there is no class {label!r}")
         return self.ids[label]
 
-    def including(self, labels: Sequence[str]) -> "Classes":
+    def including(self, labels: Sequence[str], most: int | None = None) -> "Classes":
         new = [label for label in dict.fromkeys(labels) if label not in self.ids]
+        if new and most and sum(map(bool, self.labels)) + len(new) > most:
+            raise RefusedError(f"the label {new[-1]!r} would pass max_classes ({most:,})")
         return Classes((*self.labels, *new), self.aliases) if new else self
 
-    def case_warnings(self, labels: Sequence[str]) -> list[str]:
-        """One for each new label that differs from another only by letter case."""
-        new = [label for label in dict.fromkeys(labels) if label not in self.ids]
-        folded = {label.casefold(): label for label in self.ids} if new else {}
-        return [
-            f"the new label {label!r} differs from {twin!r} only by case and is a class of its own"
+    def warnings(self, labels: Sequence[str]) -> list[str]:
+        """One for each new label that looks like another, and one for each alias."""
+        distinct = dict.fromkeys(labels)
+        new = [label for label in distinct if label not in self.ids]
+        by_look = {_look(label): label for label in self.ids} if new else {}
+        twins = [
+            f"the new label {label!r} differs from {twin!r} only by {_difference(label, twin)} "
+            "and is a class of its own"
             for label in new
-            if (twin := folded.setdefault(label.casefold(), label)) != label
+            if (twin := by_look.setdefault(_look(label), label)) != label
         ]
+        return twins + [
+            f"the label {label!r} is an alias, so its samples join the class {self.label(self.aliases[label])!r}; "
+            "to make it a class of its own, free it with `streamalign classes unalias`"
+            for label in distinct
+            if label in self.aliases
+        ]
+
+    def unaliased(self, alias: str) -> "Classes":
+        if alias not in self.aliases:
+            raise RefusedError(f"{alias!r} is not an alias of any class")
+        return Classes(self.labels, {other: id_ for other, id_ in self.aliases.items() if other != alias})
 
     def renamed(self, id_: int, to: str) -> "Classes":
         if self.ids.get(to, id_) != id_:
@@ -55,3 +74,17 @@ class Classes:
 
     def _with(self, id_: int, label: str | None) -> tuple[str | None, ...]:
         return (*self.labels[:id_], label, *self.labels[id_ + 1 :])
+
+
+@lru_cache(1 << 16)
+def _look(label: str) -> str:
+    """What is left of a label without case, spaces, invisible characters, or zeros that do not change a number."""
+    letters = unicodedata.normalize("NFKC", label).casefold()
+    visible = "".join(each for each in letters if unicodedata.category(each)[0] not in "CZ")
+    return "".join(number.groups("")) if (number := _NUMBER.fullmatch(visible)) else visible
+
+
+def _difference(label: str, twin: str) -> str:
+    if label.casefold() == twin.casefold():
+        return "case"
+    return "how the number is written" if _NUMBER.fullmatch(_look(label)) else "spaces, case or invisible characters"

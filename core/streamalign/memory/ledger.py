@@ -3,13 +3,19 @@
 `total` is always `settled` plus the pages, added batch by batch. Any edit changes the pages and adds them up again.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from streamalign.memory.sample_ids import SampleIds, given_id, given_key
 from streamalign.memory.statistics import Statistics
+from streamalign.storage import Texts
 from streamalign.tensors import rank_in_class
 
 _PAGE_ROWS = 256  # an update copies one page, not the whole window
@@ -22,18 +28,56 @@ class Page:
     serials: Tensor  # a sample's position in the stream
     versions: Tensor
     class_ids: Tensor
-    keys: Tensor  # hash of the sample id; 0 without one
+    keys: Tensor  # of the sample ids
     features: Tensor
+    ids: Texts = field(default_factory=Texts)
+    names: Texts = field(default_factory=Texts)  # "" without one
+    times: Tensor = field(default_factory=lambda: torch.zeros(0))  # Unix seconds; 0 without one
+    digests: Tensor = field(default_factory=lambda: torch.zeros(0))  # of the pixels; 0 without one
+
+    def __post_init__(self) -> None:
+        """Format 1 has the first five columns only, and a key of 0 for a sample with no id."""
+        if len(self.ids) < len(self):
+            rows = zip(self.keys.tolist(), self.versions.tolist(), self.serials.tolist(), strict=True)
+            keys, zeros = [key or given_key(version, serial) for key, version, serial in rows], 0 * self.serials
+            vars(self).update(
+                keys=torch.tensor(keys),
+                ids=Texts(map(given_id, keys)),
+                names=Texts([""] * len(self)),
+                times=zeros.double(),
+                digests=zeros,
+            )
 
     def __len__(self) -> int:
         return len(self.serials)
 
     def __getitem__(self, rows: Tensor) -> "Page":
-        return Page(*(column[rows] for column in vars(self).values()))
+        """`rows` is a mask. A page that keeps every row stays the same object, so it need not be sent again."""
+        if rows.all():
+            return self
+        mask = rows.tolist()
+        return Page(
+            *(
+                Texts(itertools.compress(each, mask)) if isinstance(each, Texts) else each[rows]
+                for each in self._columns()
+            )
+        )
 
     @staticmethod
     def join(pages: Iterable["Page"]) -> "Page":
-        return Page(*map(torch.cat, zip(*(vars(page).values() for page in pages), strict=True)))
+        columns = zip(*(page._columns() for page in pages), strict=True)
+        return Page(
+            *(Texts(itertools.chain(*each)) if isinstance(each[0], Texts) else torch.cat(each) for each in columns)
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for equal pages."""
+        parts = (self.serials, self.versions, self.class_ids, self.keys, self.times, self.digests)
+        return hashlib.sha256(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()[:32]
+
+    def _columns(self) -> list[Any]:
+        return [getattr(self, each.name) for each in fields(self)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +104,11 @@ class Ledger:
 
     def column(self, pick: Callable[[Page], Tensor]) -> Tensor:
         return torch.cat([torch.zeros(0, dtype=torch.int64), *map(pick, self.pages)])
+
+    def find(self, keys: Sequence[int]) -> dict[int, int]:
+        """Class ids by key."""
+        known, class_ids = self.column(lambda page: page.keys), self.column(lambda page: page.class_ids)
+        return SampleIds(known, class_ids).find(keys)
 
     def latest(self, count: int, allowed: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Up to `count` of the allowed rows, the classes taking turns with their latest.

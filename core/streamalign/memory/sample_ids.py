@@ -1,6 +1,7 @@
 """Which sample ids were learned, and under which class."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,9 +9,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_GIVEN = re.compile("~[0-9a-f]{16}")
+
 
 def key_of(sample_id: str) -> int:
-    return int.from_bytes(hashlib.blake2b(sample_id.encode(), digest_size=8).digest(), "little", signed=True)
+    digest = (
+        bytes.fromhex(sample_id[1:])
+        if is_given(sample_id)
+        else hashlib.blake2b(sample_id.encode(), digest_size=8).digest()
+    )
+    return int.from_bytes(digest, "little", signed=True)
+
+
+def given_id(key: int) -> str:
+    """The id of a sample that came without one is its key, spelled out."""
+    return "~" + key.to_bytes(8, "little", signed=True).hex()
+
+
+def given_key(version: int, serial: int) -> int:
+    return key_of(f"\0{version} {serial}")
+
+
+def is_given(sample_id: str) -> bool:
+    return bool(_GIVEN.fullmatch(sample_id))
 
 
 def _none() -> Tensor:
@@ -32,6 +53,12 @@ class SampleIds:
     def without(self, keys: Sequence[int]) -> "SampleIds":
         rows = ~self._among(keys)
         return SampleIds(self.keys[rows], self.class_ids[rows])
+
+    def relabeled(self, class_ids: dict[int, int]) -> "SampleIds":
+        """`class_ids` is by key."""
+        rows = self._among(list(class_ids))
+        new = torch.tensor([class_ids[key] for key in self.keys[rows].tolist()], dtype=torch.int64)
+        return SampleIds(self.keys, self.class_ids.masked_scatter(rows, new))
 
     def moved(self, source: int, target: int | None) -> "SampleIds":
         rows = self.class_ids == source

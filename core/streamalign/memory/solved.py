@@ -24,6 +24,8 @@ class Memory:
     plda: Plda
     calibration: Calibration
     reference: DriftReference
+    tested: Tensor | None = None  # [C] recent samples, each judged by a memory that leaves it out; None in format 1
+    recalled: Tensor | None = None  # [C] those that it got right
 
     @classmethod
     def solve(cls, ledger: Ledger, prior: Prior, config: LearningConfig) -> "Memory":
@@ -34,7 +36,11 @@ class Memory:
         plda = Plda.solve(ledger.total, class_ids, prior)
         recent = Recent.of(ledger, plda, class_ids)
         calibration = Calibration.fit(recent, log_prior)
-        return cls(class_ids, seen, log_prior, plda, calibration, DriftReference.fit(recent, plda, calibration))
+        logits = calibration.scale * recent.scores[:, :-1] + log_prior
+        right = recent.columns[logits.argmax(1) == recent.columns] if len(logits) else recent.columns
+        tested, recalled = (each.bincount(minlength=len(seen)) for each in (recent.columns, right))
+        reference = DriftReference.fit(recent, plda, calibration)
+        return cls(class_ids, seen, log_prior, plda, calibration, reference, tested, recalled)
 
     def drift(self, features: Tensor) -> tuple[float, float]:
         """The drift score and the class shift of a window of frozen features [N, d]."""

@@ -10,13 +10,16 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from streamalign.adaptation import trainer
 from streamalign.adaptation.records import Sample
+from streamalign.config import Settings
 from streamalign.errors import RefusedError
-from streamalign.memory.ledger import Page
+from streamalign.memory.classes import Classes
+from streamalign.memory.ledger import Ledger, Page
 from streamalign.memory.sample_ids import key_of
 from streamalign.model.methods import Method
 from streamalign.model.report import Report
-from streamalign.model.state import State
+from streamalign.model.state import State, Undone
 
 KINDS: dict[str, type["Change"]] = {}
 
@@ -68,6 +71,7 @@ class Merge(Change, kind="merge"):
             classes=state.classes.merged(source, target),
             ledger=state.ledger.edited(relabel, method.config.class_cap, state.ledger.settled.merged(source, target)),
             sample_ids=state.sample_ids.moved(source, target),
+            adaptation=state.adaptation and trainer.merged(state.adaptation, source, target),
             waiting=moved(state.waiting),
             held_out=moved(state.held_out),
         )
@@ -111,12 +115,10 @@ class Retract(Change, kind="retract"):
             raise RefusedError(
                 f"version {version} has no samples in the model: it is retracted already, or taught none"
             )
-        serials = set(state.ledger.column(lambda page: page.serials)[rows].tolist())
         keys = state.ledger.column(lambda page: page.keys)[rows].tolist()
-        state = replace(state, sample_ids=state.sample_ids.without(keys))
-        return method.revise(
-            _remove(state, lambda page: page.versions == version, lambda each: each.serial in serials, method)
-        )
+        undone = state.undoing(Undone(version, version, state.version + 1, "retracted"))
+        state = replace(state, sample_ids=state.sample_ids.without(keys), undone=undone)
+        return method.revise(_remove(state, lambda page: page.versions == version, lambda _: False, method))
 
 
 @dataclass(frozen=True)
@@ -124,19 +126,78 @@ class Erase(Change, kind="erase"):
     sample_ids: tuple[str, ...]
 
     def effect(self, state: State, method: Method) -> State:
+        return method.revise(self.unaudited(state, method))
+
+    def unaudited(self, state: State, method: Method) -> State:
         keys = [*map(key_of, self.sample_ids)]
         wanted, among = torch.tensor(keys, dtype=torch.int64), set(keys)
         state = replace(state, sample_ids=state.sample_ids.without(keys))
         return _remove(state, lambda page: torch.isin(page.keys, wanted), lambda each: each.key in among, method)
 
     def warnings(self, old: State, new: State) -> tuple[str, ...]:
-        known = old.sample_ids.find([*map(key_of, self.sample_ids)])
+        known = old.find(self.sample_ids)
         texts = [f"the sample id {each!r} is not known" for each in self.sample_ids if key_of(each) not in known]
-        if too_old := len(known) - (old.samples - new.samples):
+        if (too_old := len(known) - (old.samples - new.samples)) > 0:
             texts.append(
                 f"{too_old} of these samples left the retract window, so their old evidence stays in the memory"
             )
         return tuple(texts)
+
+
+@dataclass(frozen=True)
+class Relabel(Change, kind="relabel"):
+    """The samples keep their place in the stream, as if they had come with these labels."""
+
+    sample_ids: tuple[str, ...]
+    labels: tuple[str, ...]
+    max_classes: int | None = None
+
+    def effect(self, state: State, method: Method) -> State:
+        keys = [*map(key_of, self.sample_ids)]
+        present = state.ledger.find(keys)
+        if absent := [each for each, key in zip(self.sample_ids, keys, strict=True) if key not in present]:
+            raise RefusedError(
+                f"the sample {absent[0]!r} is not in the retract window; teach its image under the right label"
+            )
+        classes = state.classes.including(self.labels, self.max_classes)
+        by_key = {key: classes.ids[label] for key, label in zip(keys, self.labels, strict=True)}
+        by_serial = dict[int, int]()
+
+        def relabel(page: Page) -> Page:
+            if not (rows := torch.isin(page.keys, torch.tensor(keys))).any():
+                return page
+            new = [by_key[key] for key in page.keys[rows].tolist()]
+            by_serial.update(zip(page.serials[rows].tolist(), new, strict=True))
+            return replace(page, class_ids=page.class_ids.masked_scatter(rows, torch.tensor(new)))
+
+        ledger = state.ledger.edited(relabel, method.config.class_cap)
+        waiting, held_out = (
+            tuple(replace(each, class_id=by_serial.get(each.serial, each.class_id)) for each in kept)
+            for kept in (state.waiting, state.held_out)
+        )
+        classes, sample_ids = _without_emptied(classes, state.ledger, ledger), state.sample_ids.relabeled(by_key)
+        return method.revise(
+            replace(state, classes=classes, ledger=ledger, sample_ids=sample_ids, waiting=waiting, held_out=held_out)
+        )
+
+    def warnings(self, old: State, new: State) -> tuple[str, ...]:
+        return tuple(old.classes.warnings(self.labels))
+
+
+@dataclass(frozen=True)
+class Unalias(Change, kind="unalias"):
+    label: str
+
+    def effect(self, state: State, method: Method) -> State:
+        return replace(state, classes=state.classes.unaliased(self.label))
+
+
+@dataclass(frozen=True)
+class Configure(Change, kind="settings"):
+    settings: Settings
+
+    def effect(self, state: State, method: Method) -> State:
+        return replace(state, settings=state.settings | self.settings)
 
 
 @dataclass(frozen=True)
@@ -148,9 +209,18 @@ class ResetAdapter(Change, kind="reset_adapter"):
 
 
 def _remove(state: State, rows: Callable[[Page], Tensor], goes: Callable[[Sample], bool], method: Method) -> State:
-    """A class that is left with no samples goes too."""
-    ledger, classes = state.ledger.edited(lambda page: page[~rows(page)], method.config.class_cap), state.classes
-    for id_ in ((state.ledger.total.seen > 0) & (ledger.total.seen == 0)).nonzero()[:, 0].tolist():
-        classes = classes.deleted(id_)
-    waiting, held_out = (tuple(each for each in kept if not goes(each)) for kept in (state.waiting, state.held_out))
+    """A kept sample goes with its row. `goes` finds those that have outlived theirs."""
+    serials = set(state.ledger.column(lambda page: page.serials[rows(page)]).tolist())
+    ledger = state.ledger.edited(lambda page: page[~rows(page)], method.config.class_cap)
+    waiting, held_out = (
+        tuple(each for each in kept if not (each.serial in serials or goes(each)))
+        for kept in (state.waiting, state.held_out)
+    )
+    classes = _without_emptied(state.classes, state.ledger, ledger)
     return replace(state, classes=classes, ledger=ledger, waiting=waiting, held_out=held_out)
+
+
+def _without_emptied(classes: Classes, old: Ledger, new: Ledger) -> Classes:
+    for id_ in ((old.total.seen > 0) & (new.total.seen[: len(old.total.seen)] == 0)).nonzero()[:, 0].tolist():
+        classes = classes.deleted(id_)
+    return classes

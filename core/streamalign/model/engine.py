@@ -49,9 +49,8 @@ class Engine:
 
     def solve(self, state: State) -> Solution:
         memory = self.method.memory(state)
-        return Solution(
-            state.version, state.classes, memory, self.method.mix(state, memory) if len(memory.seen) else None
-        )
+        mix = self.method.mix(state, memory) if len(memory.seen) else None
+        return Solution(state.version, state.classes, memory, mix, state.settings, state.ledger.pages)
 
     def predictor(self, solution: Solution) -> Predictor:
-        return Predictor(solution, self.backbone, self.trainer.adapter, self.config)
+        return Predictor(solution, self.backbone, self.trainer.adapter, self.config.changed(solution.settings))

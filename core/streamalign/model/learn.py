@@ -8,14 +8,15 @@ from torch import Tensor
 
 from streamalign.adaptation.records import Sample
 from streamalign.encoder.encoded import Encoded
-from streamalign.errors import RefusedError, UpdateError
+from streamalign.errors import UpdateError
 from streamalign.memory.ledger import Page
-from streamalign.memory.sample_ids import key_of
+from streamalign.memory.sample_ids import given_id, given_key, key_of
 from streamalign.model.changes import Change, Erase
 from streamalign.model.methods import Method
 from streamalign.model.predictor import Predictor
 from streamalign.model.report import Report, judge
 from streamalign.model.state import State
+from streamalign.storage import Texts
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,18 @@ class Learn(Change, kind="learn"):
     labels: Sequence[str]  # normalized
     sample_ids: Sequence[str] | None = None  # distinct
     max_classes: int | None = None
+    names: Sequence[str] | None = None  # for people to know the images by; "" for none
+    time: float = 0.0  # Unix seconds
 
     def apply(self, state: State, method: Method, before: Predictor | None = None) -> tuple[State, Report]:
         """`before` judges the batch for the report, and has no bearing on the new state."""
-        classes = state.classes.including(self.labels)
-        if self.max_classes and classes is not state.classes and sum(map(bool, classes.labels)) > self.max_classes:
-            raise RefusedError(f"this batch would pass max_classes ({self.max_classes:,})")
-        keys = [*map(key_of, self.sample_ids)] if self.sample_ids else [0] * len(self.labels)
-        known = state.sample_ids.find(keys) if self.sample_ids else {}
-        skipped = tuple(row for row, key in enumerate(keys) if known.get(key) == classes.ids[self.labels[row]])
-        rows = [row for row in range(len(keys)) if row not in skipped]
-        report = Report(state.version + 1, skipped=skipped, corrected=tuple(row for row in rows if keys[row] in known))
-        if not rows:
+        classes = state.classes.including(self.labels, self.max_classes)
+        known = state.find(self.sample_ids) if self.sample_ids else {}
+        earlier = [known.get(key_of(each)) for each in self.sample_ids or ()]
+        skipped = tuple(row for row, id_ in enumerate(earlier) if id_ == classes.ids[self.labels[row]])
+        corrected = tuple(row for row, id_ in enumerate(earlier) if id_ is not None and row not in skipped)
+        report = Report(state.version + 1, skipped=skipped, corrected=corrected)
+        if not (rows := [row for row in range(len(self.labels)) if row not in skipped]):
             return replace(state, version=report.version), report
 
         labels, encoded = (
@@ -46,7 +47,7 @@ class Learn(Change, kind="learn"):
             raise UpdateError("the encoder gave non-finite features")
         accuracy, loss, disputed = judge(before, encoded, labels, rows) if before else (None, None, ())
         new, warnings = self._without_corrected(state, report, method)
-        new = _add(new, encoded, labels, [keys[row] for row in rows], method)
+        new = self._add(new, rows, encoded, method)
         if (step := new.adaptation) and step.steps > (state.adaptation.steps if state.adaptation else 0):
             loss = (step.classification_loss or 0) + method.config.contrastive_weight * (step.contrastive_loss or 0)
         return new, replace(
@@ -55,7 +56,7 @@ class Learn(Change, kind="learn"):
             accuracy_before=accuracy,
             disputed=disputed,
             new_classes=tuple(label for label in dict.fromkeys(labels) if label not in state.classes.ids),
-            warnings=(*state.classes.case_warnings(labels), *warnings),
+            warnings=(*state.classes.warnings(labels), *warnings, *_under_two_labels(new, rows)),
         )
 
     def _without_corrected(self, state: State, report: Report, method: Method) -> tuple[State, tuple[str, ...]]:
@@ -64,22 +65,58 @@ class Learn(Change, kind="learn"):
         erase = Erase(tuple(self.sample_ids[row] for row in report.corrected))
         oldest = int(state.ledger.pages[0].versions[0]) if state.ledger.pages else 0
         correcting = (*(each for each in state.correcting if each >= oldest), report.version)
-        new = replace(erase.effect(state, method), correcting=correcting)
+        new = replace(erase.unaudited(state, method), correcting=correcting)
         return new, erase.warnings(state, new)
 
+    def _add(self, state: State, rows: list[int], encoded: Encoded, method: Method) -> State:
+        config, version, count = method.config, state.version + 1, len(rows)
+        classes, serials = (
+            state.classes.including([self.labels[row] for row in rows]),
+            range(state.serial, state.serial + count),
+        )
+        class_ids = [classes.ids[self.labels[row]] for row in rows]
+        ids = [
+            self.sample_ids[row] if self.sample_ids else given_id(given_key(version, serial))
+            for row, serial in zip(rows, serials, strict=True)
+        ]
+        keys = [*map(key_of, ids)]
+        page = Page(
+            serials=torch.tensor(serials),
+            versions=torch.full((count,), version),
+            class_ids=torch.tensor(class_ids),
+            keys=torch.tensor(keys),
+            features=encoded.features.clone(),
+            ids=Texts(ids),
+            names=Texts(self.names[row] if self.names else "" for row in rows),
+            times=torch.full((count,), self.time, dtype=torch.float64),
+            digests=torch.zeros(count, dtype=torch.int64) if encoded.digests is None else encoded.digests.clone(),
+        )
+        ledger = state.ledger.added(page, config.class_cap, config.retract_window)
+        state = replace(state, version=version, serial=serials.stop, classes=classes, ledger=ledger)
+        if self.sample_ids:
+            state = replace(
+                state, sample_ids=state.sample_ids.added(page.keys, page.class_ids, config.sample_id_window)
+            )
+        # Cloned, or one kept row would keep its whole batch alive.
+        samples = (
+            Sample(serials[at], class_ids[at], keys[at], encoded.hidden[at].clone(), encoded.features[at].clone())
+            for at in range(count)
+        )
+        return method.learn(state, samples)
 
-def _add(state: State, encoded: Encoded, labels: list[str], keys: list[int], method: Method) -> State:
-    classes, count, config = state.classes.including(labels), len(labels), method.config
-    ids, serials = [classes.ids[label] for label in labels], range(state.serial, state.serial + count)
-    versions = torch.full((count,), state.version + 1)
-    page = Page(torch.tensor(serials), versions, torch.tensor(ids), torch.tensor(keys), encoded.features.clone())
-    ledger = state.ledger.added(page, config.class_cap, config.retract_window)
-    state = replace(state, version=state.version + 1, serial=serials.stop, classes=classes, ledger=ledger)
-    if any(keys):
-        state = replace(state, sample_ids=state.sample_ids.added(page.keys, page.class_ids, config.sample_id_window))
-    # Cloned, or one kept row would keep its whole batch alive.
-    samples = (
-        Sample(serials[row], ids[row], keys[row], encoded.hidden[row].clone(), encoded.features[row].clone())
-        for row in range(count)
+
+def _under_two_labels(state: State, rows: list[int]) -> list[str]:
+    """Warnings about the batch that was just added, whose indexes are `rows`."""
+    digests, class_ids = (
+        state.ledger.column(lambda page: page.digests),
+        state.ledger.column(lambda page: page.class_ids),
     )
-    return method.learn(state, samples)
+    fresh, classes_of = digests[-len(rows) :], dict[int, set[int]]()
+    twins = torch.isin(digests, fresh[fresh != 0])
+    for digest, id_ in zip(digests[twins].tolist(), class_ids[twins].tolist(), strict=True):
+        classes_of.setdefault(digest, set()).add(id_)
+    return [
+        f"image {row} is learned under the labels {[*map(state.classes.label, sorted(ids))]}; correct the wrong one"
+        for row, digest in zip(rows, fresh.tolist(), strict=True)
+        if len(ids := classes_of.get(digest, set())) > 1
+    ]

@@ -8,7 +8,7 @@ from torch import Tensor
 from streamalign.adaptation import guard
 from streamalign.adaptation.records import Sample, Weighting
 from streamalign.adaptation.trainer import Trainer
-from streamalign.encoder.encoded import Encoded
+from streamalign.encoder.encoded import Encoded, digests
 from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
 from streamalign.model.solution import Mix
@@ -25,10 +25,10 @@ class Method:
         if isinstance(images, Encoded):
             return images
         hidden = self.backbone.hidden(images)
-        return Encoded(hidden, self.backbone.features(hidden).cpu())
+        return Encoded(hidden, self.backbone.features(hidden).cpu(), digests(images))
 
     def memory(self, state: State) -> Memory:
-        return Memory.solve(state.ledger, self.trainer.cpu_prior, self.config)
+        return Memory.solve(state.ledger, self.trainer.cpu_prior, self.config.changed(state.settings))
 
     def learn(self, state: State, samples: Iterable[Sample]) -> State:
         """Learn samples that the ledger already has."""

@@ -11,6 +11,7 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import NoClassesError
+from streamalign.memory.catalogue import Example
 from streamalign.model.scorer import Scorer, Scores
 from streamalign.model.solution import Solution
 
@@ -30,6 +31,10 @@ class Prediction:
     unknown: bool
     novelty: float
     top: tuple[Candidate, ...]
+    verdict: str | None = None  # this and the next two are an inspection model's
+    defect_score: float | None = None
+    heatmap: tuple[tuple[float, ...], ...] | None = None  # this and `examples` come with `explain`
+    examples: tuple[Example, ...] | None = None
 
 
 class Predictor:
@@ -61,8 +66,9 @@ class Predictor:
         scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return scores | {"probabilities": scores["probabilities"][:, : len(self.solution.labels)]}
 
-    def predict(self, encoded: Encoded, top_k: int) -> list[Prediction]:
-        return self.answers(self.best(self.scores(encoded), top_k))
+    def predict(self, encoded: Encoded, top_k: int, explain: bool = False) -> list[Prediction]:
+        best = self.best(self.scores(encoded), top_k)
+        return self.explained(self.answers(best), best) if explain else self.answers(best)
 
     def best(self, scores: Scores, top_k: int) -> Scores:
         """The top classes in place of all probabilities, so that little leaves the device."""
@@ -78,3 +84,9 @@ class Predictor:
             unknown = novelty > 1 - self.config.unknown_rate
             predictions.append(Prediction(top[0].label, top[0].confidence, unknown, novelty, top))
         return predictions
+
+    def explained(self, predictions: list[Prediction], best: Scores) -> list[Prediction]:
+        """Add what `explain` asks for."""
+        catalogue = self.solution.catalogue
+        examples = catalogue.nearest(best["features"].cpu()) if catalogue else [()] * len(predictions)
+        return [replace(each, examples=near) for each, near in zip(predictions, examples, strict=True)]

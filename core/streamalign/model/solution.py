@@ -1,12 +1,15 @@
-"""What answers at one version: solved from the state, immutable, and small enough to send to replicas."""
+"""What answers at one version: solved from the state, and immutable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from streamalign.adaptation.adapters import Weights
 from streamalign.adaptation.carry import Head
 from streamalign.adaptation.records import Weighting
+from streamalign.config import Settings
+from streamalign.memory.catalogue import Catalogue
 from streamalign.memory.classes import Classes
+from streamalign.memory.ledger import Page
 from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
 
@@ -27,11 +30,17 @@ class Solution:
     classes: Classes
     memory: Memory
     mix: Mix | None  # None: the memory answers alone
+    settings: Settings = field(default_factory=dict)
+    pages: tuple[Page, ...] = ()  # the ledger's
 
     @cached_property
     def labels(self) -> list[str]:
         """By column."""
         return [self.classes.label(id_) for id_ in self.memory.class_ids.tolist()]
+
+    @cached_property
+    def catalogue(self) -> Catalogue | None:
+        return Catalogue(self.pages, self.classes, self.memory) if self.pages else None
 
     @property
     def weights(self) -> Weighting:

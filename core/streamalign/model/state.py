@@ -1,11 +1,25 @@
 """Everything that a model knows. This record is the checkpoint format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from streamalign.adaptation.records import Adaptation, Audit, Sample
+from streamalign.config import Settings
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
-from streamalign.memory.sample_ids import SampleIds
+from streamalign.memory.sample_ids import SampleIds, is_given, key_of
+
+_MOST_UNDONE = 10_000
+
+
+@dataclass(frozen=True)
+class Undone:
+    """Versions `first` to `last`, which version `by` took back."""
+
+    first: int
+    last: int
+    by: int
+    how: str  # "retracted" or "restored"
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,8 @@ class State:
     waiting: tuple[Sample, ...] = ()
     held_out: tuple[Sample, ...] = ()
     audit: Audit | None = None
+    settings: Settings = field(default_factory=dict)  # changed since the model was made
+    undone: tuple[Undone, ...] = ()
 
     @property
     def samples(self) -> int:
@@ -28,4 +44,14 @@ class State:
 
     def restored(self, saved: "State") -> "State":
         """A saved state as the next version."""
-        return replace(saved, version=self.version + 1, barrier=self.version + 1)
+        version = self.version + 1
+        undone = saved.undoing(Undone(saved.version + 1, self.version, version, "restored"))
+        return replace(saved, version=version, barrier=version, undone=undone)
+
+    def undoing(self, span: Undone) -> tuple[Undone, ...]:
+        return (*self.undone, span)[-_MOST_UNDONE:]
+
+    def find(self, sample_ids: Sequence[str]) -> dict[int, int]:
+        """Class ids by key. An id that the model gave is known while its sample is in the ledger."""
+        given = [key_of(each) for each in sample_ids if is_given(each)]
+        return self.sample_ids.find([*map(key_of, sample_ids)]) | (self.ledger.find(given) if given else {})

@@ -52,7 +52,9 @@ def read_snapshot(saves: Saves, snapshot: Snapshot) -> State:
 
 def seed(saves: Saves, identity: Identity, state: State) -> None:
     """Make a learned state version 0 of a new model."""
-    state = replace(state, version=0, barrier=0, correcting=(), ledger=state.ledger.backdated(state.version + 1))
+    state = replace(
+        state, version=0, barrier=0, correcting=(), undone=(), ledger=state.ledger.backdated(state.version + 1)
+    )
     saves.write("checkpoints", 0, storage.dumps(Checkpoint(identity.model_id, state)))
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
@@ -116,7 +117,7 @@ def _failed(model: Hosted, version: int) -> Learn:
 
 def _entry(pixels: Tensor, labels: Sequence[str], sample_ids: Sequence[str] | None, settings: ServerSettings) -> Learn:
     kept = settings.periodic_snapshots_kept
-    return Learn(pixels, labels, sample_ids, settings.max_classes, settings.snapshot_every, kept)
+    return Learn(pixels, labels, sample_ids, settings.max_classes, None, time.time(), settings.snapshot_every, kept)
 
 
 def _check_classes(model: Hosted, labels: Sequence[str]) -> list[str]:
@@ -137,4 +138,4 @@ def _check_classes(model: Hosted, labels: Sequence[str]) -> list[str]:
     if new and sum(map(bool, classes.including(labels).labels)) > settings.max_classes:
         detail = f"item {new[-1]}: the label {labels[new[-1]]!r} would pass max_classes ({settings.max_classes:,})"
         raise ProblemError.of_items([ItemError(index=new[-1], code="too_many_classes", detail=detail)])
-    return classes.case_warnings(labels)
+    return classes.warnings(labels)

@@ -44,7 +44,11 @@ async def predict(
             answers, features = await service.batcher.predict(pixels, current.predictor, top_k)
     model.traffic.note(answers, features)
     predictions = [
-        Prediction(**vars(each) | {"top": [Candidate(**vars(rival)) for rival in each.top[:top_k]]}) for each in answers
+        Prediction(
+            **{name: value for name, value in vars(each).items() if value is not None}
+            | {"top": [Candidate(**vars(rival)) for rival in each.top[:top_k]]}
+        )
+        for each in answers
     ]
     result = Predictions(version=current.version, predictions=predictions)
     if keep:
@@ -74,7 +78,7 @@ def review(model: Teacher, limit: Annotated[int, Query(ge=1, le=1000, descriptio
         label, sure = solution.labels[columns[row]], float(confidence[row])
         return HeldImage(id=ids[row], label=label, confidence=sure, novelty=strange, unknown=strange > limit_of_known)
 
-    groups = reviewing.review(solution.memory.plda, features, confidence, novelty, columns)[:limit]
+    groups = reviewing.review(solution.memory.plda, features, confidence, novelty, columns, 1 - limit_of_known)[:limit]
     most = model.settings.max_images  # so that one /feedback can name a whole group
     shown = [
         ReviewGroup(

@@ -1,0 +1,73 @@
+"""A gradient step is the one that docs/method.md describes, and the steps make the model better."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from streamalign import LearningConfig
+from streamalign.adaptation.records import Sample
+from streamalign.adaptation.trainer import HEAD
+from streamalign.model.engine import Engine
+from tests.support import tiny
+
+
+def shrunk(covariance):
+    return 0.9 * covariance + 0.1 * covariance.trace() / len(covariance) * torch.eye(len(covariance))
+
+
+def test_two_steps_equal_the_whole_model_trained_by_torchs_adam(bundle, make_learner):
+    config = LearningConfig(**tiny.LEARNING, method="streamalign", adapter="full", adapter_rate=1e-3)
+    engine, prior = Engine(bundle, config, torch.device("cpu")), bundle.prior
+    model = bundle.encoder.build().double()
+    blocks, start = model.blocks[-2:].requires_grad_(), [each.clone() for each in model.blocks[-2:].parameters()]
+    head, targets = torch.zeros(4, 64, dtype=torch.float64, requires_grad=True), torch.arange(8) % 4
+    adam = torch.optim.Adam([{"params": blocks.parameters(), "lr": 1e-3}, {"params": [head], "lr": 5e-3}])
+    mean, covariance, ours = prior.mean.double(), (prior.between + prior.within).double(), engine.trainer.fresh()
+
+    for step in range(2):
+        encoded = make_learner().encode(tiny.batch(step, size=8, noise=120)[0])
+        ours = engine.trainer.step(
+            ours, [Sample(0, row % 4, 0, encoded.hidden[row], encoded.features[row]) for row in range(8)]
+        )
+
+        features, share = model.forward_head(model.norm(blocks(encoded.hidden.double()))), 1 / (step + 5)
+        seen = features.detach()
+        moment = (1 - share) * (covariance + mean.outer(mean)) + share * seen.T @ seen / 8
+        mean = (1 - share) * mean + share * seen.mean(0)
+        covariance = moment - mean.outer(mean)
+        current, target = (torch.linalg.cholesky(shrunk(each)) for each in (covariance, prior.between.double()))
+        aligned = (features - mean) @ current.inverse().T @ target.T + prior.mean
+        blended = (features + aligned) / 2
+        if not step:
+            head.data = functional.normalize(blended.detach().view(2, 4, -1).sum(0))
+        classification = functional.cross_entropy(
+            10 * functional.cosine_similarity(blended[:, None], head, dim=-1), targets
+        )
+        units, contrastive = functional.normalize(torch.cat([features, aligned])), 0
+        for anchor in range(16):
+            others = [each for each in range(16) if each != anchor]
+            shares = (units[others] @ units[anchor] / 0.1).log_softmax(0)
+            contrastive -= shares[torch.tensor(others) % 4 == anchor % 4].mean() / 16
+        adam.zero_grad()
+        (classification + 0.1 * contrastive).backward()
+        adam.step()
+        assert (ours.classification_loss, ours.contrastive_loss) == pytest.approx(
+            (classification.item(), contrastive.item()), rel=1e-3
+        )
+
+    def moved(weights):
+        return torch.cat([(new - old).flatten() for new, old in zip(weights, start, strict=True)])
+
+    expected, found = moved(blocks.parameters()), moved(value for name, value in ours.weights.items() if name != HEAD)
+    assert (found - expected).norm() < 0.05 * expected.norm()  # Adam magnifies the rounding of gradients near zero
+    assert torch.allclose(ours.weights[HEAD].double(), head, atol=1e-3)
+
+
+def test_a_merge_keeps_what_both_rows_were_trained_to(make_learner):
+    learner = make_learner(method="streamalign")
+    for number in range(4):
+        learner.learn(*tiny.batch(number, range(8)))
+    learner.merge("k0", "k1")
+    assert [each.label for each in learner.predict([tiny.png(0, 9), tiny.png(1, 9)])] == ["k1", "k1"]
+    assert learner._state.adaptation.trained[:3] == (0, 16, 8)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from streamalign_cli import terminal
-from streamalign_cli.options import LOCAL, Json, Key, Url, connect
+from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
 
 if TYPE_CHECKING:
     from streamalign_client import Update
@@ -27,30 +27,30 @@ def confirm(update: "Update") -> None:
 
 
 @commands.command()
-def retract(version: int, url: Url = LOCAL, key: Key = None) -> None:
+def retract(version: int, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Take one batch back, and keep later learning."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.retract(version, wait=True))
 
 
 @commands.command()
-def erase(sample_ids: list[str], url: Url = LOCAL, key: Key = None) -> None:
+def erase(sample_ids: list[str], url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Take samples back by their ids."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.erase(sample_ids, wait=True))
 
 
 @commands.command()
-def reset_adapter(url: Url = LOCAL, key: Key = None) -> None:
+def reset_adapter(url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Forget all gradient steps, and keep the memory."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.reset_adapter(wait=True))
 
 
 @classes.command("list")
-def list_classes(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
+def list_classes(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Json = False) -> None:
     """Show each class with its samples and aliases."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         found = client.classes()
     if json:
         terminal.say_json([each.model_dump() for each in found])
@@ -61,30 +61,30 @@ def list_classes(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
 
 
 @classes.command()
-def rename(label: str, to: str, url: Url = LOCAL, key: Key = None) -> None:
+def rename(label: str, to: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Rename a class. The old label stays as an alias."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.rename(label, to, wait=True))
 
 
 @classes.command()
-def merge(label: str, to: str, url: Url = LOCAL, key: Key = None) -> None:
+def merge(label: str, to: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Make the class LABEL part of the class TO."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.merge(label, to, wait=True))
 
 
 @classes.command()
-def delete(label: str, url: Url = LOCAL, key: Key = None) -> None:
+def delete(label: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Delete a class and its stored images."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.delete(label, wait=True))
 
 
 @snapshots.command("list")
-def list_snapshots(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
+def list_snapshots(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Json = False) -> None:
     """Show named and periodic snapshots."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         found = client.snapshots()
     if json:
         terminal.say_json([each.model_dump() for each in found])
@@ -93,29 +93,29 @@ def list_snapshots(url: Url = LOCAL, key: Key = None, json: Json = False) -> Non
 
 
 @snapshots.command()
-def create(name: str, url: Url = LOCAL, key: Key = None) -> None:
+def create(name: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Save the model under a name."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.snapshot(name, wait=True))
 
 
 @snapshots.command()
-def restore(name: str, url: Url = LOCAL, key: Key = None) -> None:
+def restore(name: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Go back to a snapshot, as a new version."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.restore(name, wait=True))
 
 
 @snapshots.command("delete")
-def delete_snapshot(name: str, url: Url = LOCAL, key: Key = None) -> None:
+def delete_snapshot(name: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Delete a snapshot."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.delete_snapshot(name, wait=True))
 
 
 @snapshots.command()
-def export(name: str, file: Path, url: Url = LOCAL, key: Key = None) -> None:
+def export(name: str, file: Path, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Write a snapshot as one file, for `serve --from-export` or Python."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         client.export(name, file)
     terminal.say(f"Wrote {file}")

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,17 +9,27 @@ import typer
 if TYPE_CHECKING:
     from streamalign_client import Client
 
+logger = logging.getLogger(__name__)
+
 LOCAL = "http://127.0.0.1:8000"
 Url = Annotated[str, typer.Option(envvar="STREAMALIGN_URL", help="The server.")]
 Key = Annotated[str | None, typer.Option(envvar="STREAMALIGN_KEY", help="A key, if the server has any.")]
+ModelName = Annotated[
+    str | None, typer.Option("--model", envvar="STREAMALIGN_MODEL", help="A named model. [default: the server's own]")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Config = Annotated[Path | None, typer.Option(envvar="STREAMALIGN_CONFIG", help="A TOML file of settings.")]
-BundleDir = Annotated[Path | None, typer.Option("--bundle", help="A bundle from prep. [default: DINOv2-small]")]
+BundleDir = Annotated[
+    Path | None, typer.Option("--bundle", help="A bundle from prep, or the name small or base. [default: small]")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Method = Annotated[str | None, typer.Option(help="guarded, streamalign or memory. [default: guarded]")]
 
 
-def connect(url: str, key: str | None, retry_seconds: float = 5) -> "Client":
+def connect(url: str, key: str | None, retry_seconds: float = 10, *, model: str | None = None) -> "Client":
+    """A client of a server that is ready. One that is starting is waited for."""
     from streamalign_client import Client
 
-    return Client(url, key=key, retry_seconds=retry_seconds)
+    client = Client(url, model=model, key=key, retry_seconds=retry_seconds)
+    client.wait_until_ready(on_wait=lambda reason: logger.warning("Waiting for the server at %s: %s", url, reason))
+    return client

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from streamalign_cli import terminal
-from streamalign_cli.options import LOCAL, Json, Key, Url, connect
+from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
 from streamalign_cli.terminal import percent
 
 commands = typer.Typer()
@@ -20,6 +20,7 @@ def predict(
     paths: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
     url: Url = LOCAL,
     key: Key = None,
+    model: ModelName = None,
     top_k: Annotated[int, typer.Option(min=1)] = 5,
     keep: Annotated[bool, typer.Option("--keep", help="Hold the images on the server for feedback.")] = False,
     json: Json = False,
@@ -32,7 +33,7 @@ def predict(
     if not files:
         raise ReadError(f"there are no images in {', '.join(map(str, paths))}")
     rows: list[tuple[Path, Prediction]] = []
-    with connect(url, key, retry_seconds=30) as client, terminal.Bars() as bars:
+    with connect(url, key, retry_seconds=30, model=model) as client, terminal.Bars() as bars:
         advance = bars.counter("Predicting", len(files))
 
         def skip(path: Path, reason: str) -> None:
@@ -61,13 +62,13 @@ def predict(
 
 
 @commands.command()
-def status(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
+def status(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Json = False) -> None:
     """Show the model, its queue and its drift."""
-    with connect(url, key) as client:
-        model, drift = client.model(), client.drift()
+    with connect(url, key, model=model) as client:
+        facts, drift = client.model(), client.drift()
     if json:
-        return terminal.say_json(model.model_dump() | {"drift": drift.model_dump()})
-    queued = "unknown" if model.accepted_version is None else max(model.accepted_version - model.version, 0)
+        return terminal.say_json(facts.model_dump() | {"drift": drift.model_dump()})
+    queued = "unknown" if facts.accepted_version is None else max(facts.accepted_version - facts.version, 0)
     verdict = "drifted" if drift.drifted else "class shift" if drift.class_shifted else "steady"
     traffic = (
         f"{verdict} (score {drift.score:.2f})"
@@ -75,15 +76,15 @@ def status(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
         else f"{drift.samples} of {drift.window} predictions"
     )
     rows = [
-        ("model", f"{model.method} on {model.bundle['backbone']}, {model.device}"),
-        ("version", f"{model.version} ({queued} queued)"),
-        ("learned", f"{model.samples} samples in {model.class_count} classes"),
-        ("recent accuracy", percent(model.recent_accuracy)),
-        ("held-out accuracy", percent(model.audit["mix"] if model.audit else None)),
-        ("mix", ", ".join(f"{name} {weight:.2f}" for name, weight in model.mix.items())),
+        ("model", f"{facts.method} on {facts.bundle['backbone']}, {facts.device}"),
+        ("version", f"{facts.version} ({queued} queued)"),
+        ("learned", f"{facts.samples} samples in {facts.class_count} classes"),
+        ("recent accuracy", percent(facts.recent_accuracy)),
+        ("held-out accuracy", percent(facts.audit["mix"] if facts.audit else None)),
+        ("mix", ", ".join(f"{name} {weight:.2f}" for name, weight in facts.mix.items())),
         ("traffic", traffic),
-        *(("problem", text) for text in model.problems),
-        *(("warning", text) for text in model.warnings),
+        *(("problem", text) for text in facts.problems),
+        *(("warning", text) for text in facts.warnings),
     ]
     return terminal.table([], rows)
 
@@ -92,11 +93,12 @@ def status(url: Url = LOCAL, key: Key = None, json: Json = False) -> None:
 def review(
     url: Url = LOCAL,
     key: Key = None,
+    model: ModelName = None,
     limit: Annotated[int, typer.Option(min=1, help="Groups.")] = 20,
     json: Json = False,
 ) -> None:
     """List held images most worth a label, similar ones grouped."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         groups = client.review(limit)
     if json:
         return terminal.say_json([group.model_dump() for group in groups])
@@ -111,12 +113,13 @@ def review(
 def updates(
     url: Url = LOCAL,
     key: Key = None,
+    model: ModelName = None,
     status: Annotated[str | None, typer.Option(help="queued, applied or failed.")] = None,
     limit: Annotated[int, typer.Option(min=1)] = 20,
     json: Json = False,
 ) -> None:
     """List the latest updates with their reports."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         found = client.updates(status, limit)
     if json:
         return terminal.say_json([update.model_dump() for update in found])

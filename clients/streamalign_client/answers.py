@@ -1,12 +1,22 @@
 """The server's answers. Fields that a newer server adds are kept."""
 
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+T = TypeVar("T")
+IfSent = Annotated[T | None, "if sent"]  # not from every server or model: then it is None, and left out of dumps
 
 
 class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
+
+    @model_serializer(mode="wrap")
+    def _as_sent(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Has no return type, which would replace the answer's schema."""
+        optional = {name for name, field in type(self).model_fields.items() if "if sent" in field.metadata}
+        unsent = optional - self.model_fields_set
+        return {name: value for name, value in dump(self).items() if name not in unsent}
 
 
 class Dispute(Answer):
@@ -31,6 +41,11 @@ class Update(Answer):
     corrected: list[int] = []
     removed: int = 0
     error: str | None = None
+    time: IfSent[float] = None
+    details: IfSent[dict[str, Any]] = None
+    undone: IfSent[str] = None
+    undone_by: IfSent[int] = None
+    retractable: IfSent[bool] = None
 
 
 class Candidate(Answer):
@@ -38,11 +53,21 @@ class Candidate(Answer):
     confidence: float
 
 
+class Example(Answer):
+    id: str
+    label: str
+    similarity: float
+
+
 class Prediction(Candidate):
     unknown: bool
     novelty: float
     top: list[Candidate]
     id: str | None = None
+    verdict: IfSent[str] = None
+    defect_score: IfSent[float] = None
+    heatmap: IfSent[list[list[float]]] = None
+    examples: IfSent[list[Example]] = None
 
 
 class Predictions(Answer):
@@ -68,12 +93,45 @@ class Model(Answer):
     recent_accuracy: float | None
     problems: list[str]
     warnings: list[str]
+    name: IfSent[str] = None
+    scope: IfSent[str] = None
+    thumbnails: IfSent[bool] = None
+    recent: IfSent[dict[str, Any]] = None
+    inspection: IfSent[dict[str, Any]] = None
+    defect_threshold: IfSent[float] = None
+
+
+class ModelInfo(Answer):
+    name: str
+    version: int
+    samples: int
+    class_count: int
+    default: bool
+    inspection: bool
 
 
 class ClassInfo(Answer):
     label: str
     samples: int
     aliases: list[str]
+    recall: IfSent[float] = None
+    recall_samples: IfSent[int] = None
+
+
+class Sample(Answer):
+    id: str
+    label: str
+    version: int
+    time: float | None = None
+    name: str | None = None
+    suggestion: IfSent[str] = None
+    confidence: IfSent[float] = None
+
+
+class Samples(Answer):
+    samples: list[Sample]
+    total: int
+    next_offset: int | None = None
 
 
 class Drift(Answer):
@@ -92,6 +150,7 @@ class HeldImage(Candidate):
     id: str
     novelty: float
     unknown: bool
+    name: IfSent[str] = None
 
 
 class ReviewGroup(Answer):
@@ -104,6 +163,7 @@ class Snapshot(Answer):
     version: int
     samples: int
     periodic: bool
+    time: IfSent[float] = None
 
 
 class ItemError(Answer):

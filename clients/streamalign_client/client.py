@@ -3,18 +3,31 @@
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from streamalign_client.answers import ClassInfo, Drift, Model, Predictions, ReviewGroup, Snapshot, Update
+import httpx
+
+from streamalign_client.answers import (
+    ClassInfo,
+    Drift,
+    Model,
+    ModelInfo,
+    Predictions,
+    ReviewGroup,
+    Samples,
+    Snapshot,
+    Update,
+)
 from streamalign_client.errors import ClientError, ReadError, ServerError
 from streamalign_client.transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 Image = bytes | str | os.PathLike[str]
 Label = str | int
+_KNOWN_AT_ONCE = 10_000
 
 
 class ChangeOptions(TypedDict, total=False):
@@ -23,11 +36,21 @@ class ChangeOptions(TypedDict, total=False):
 
 
 class Client:
-    """Images are paths or file contents. Lost connections, 429 and 503 are retried for `retry_seconds`."""
+    """Talks to the model of that name, or to the server's default one. Threads may share a client.
+
+    Images are paths or file contents. Lost connections, 429 and 503 are retried for `retry_seconds`.
+    """
 
     def __init__(
-        self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 120, retry_seconds: float = 120
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        model: str | None = None,
+        key: str | None = None,
+        timeout: float = 120,
+        retry_seconds: float = 120,
     ) -> None:
+        self._prefix = "" if model is None else _model_path(model)
         self._transport = Transport(url, key, timeout, retry_seconds)
 
     def __enter__(self) -> Self:
@@ -39,27 +62,55 @@ class Client:
     def close(self) -> None:
         self._transport.http.close()
 
+    def wait_until_ready(self, timeout: float = 300, on_wait: Callable[[str], None] = lambda _: None) -> None:
+        """Wait for a server that is starting, telling `on_wait` each new reason. A closed port gets `retry_seconds`."""
+        self._transport.await_start(f"{self._prefix}/model", timeout, on_wait)
+
     def learn(
         self,
         images: Sequence[Image],
         labels: Sequence[Label],
         sample_ids: Sequence[Label] | None = None,
+        *,
+        names: Sequence[str] | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Update:
-        """One update. When this returns, the batch is durable."""
+        """One update. When this returns, the batch is durable. `names` stand in for the file names."""
         fields = {"labels": _texts(labels)} | ({} if sample_ids is None else {"sample_ids": _texts(sample_ids)})
-        return self._change("POST", "/learn", options, files=_files(images), data=fields)
+        files = _files(images)
+        if names is not None:
+            shown = [*map(printable, _texts(names))]
+            if len(shown) != len(files):
+                raise ClientError(f"there are {len(files)} images and {len(shown)} names; give one for each image")
+            files = [(field, (name or file[0], file[1])) for name, (field, file) in zip(shown, files, strict=True)]
+            try:  # a part's header cannot carry every name whole
+                return self._change("POST", "/learn", options, files=files, data=fields | {"names": shown})
+            except ServerError as error:
+                if error.code != "unknown_field":  # from a server that keeps no names
+                    raise
+        return self._change("POST", "/learn", options, files=files, data=fields)
 
     def predict(
-        self, images: Sequence[Image], *, top_k: int = 5, min_version: int = 0, keep: bool = False
+        self,
+        images: Sequence[Image],
+        *,
+        top_k: int = 5,
+        min_version: int = 0,
+        keep: bool = False,
+        explain: bool = False,
+        record: bool = True,
     ) -> Predictions:
-        query = {"top_k": top_k, "min_version": min_version, "keep": keep}
-        response = self._transport.send("POST", "/predict", params=query, files=_files(images))
+        """`explain` adds examples and heat maps. With `record=False`, drift and the traffic metrics see nothing."""
+        query = {"top_k": top_k, "min_version": min_version, "keep": keep, "explain": explain, "record": record}
+        response = self._send("POST", "/predict", params=query, files=_files(images))
         return Predictions.model_validate_json(response.content)
 
-    def feedback(self, ids: Sequence[str], labels: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
-        """Label images that `predict(keep=True)` left on the server."""
-        return self._change("POST", "/feedback", options, json={"ids": _texts(ids), "labels": _texts(labels)})
+    def feedback(
+        self, ids: Sequence[str], labels: Sequence[Label], *, only_new: bool = False, **options: Unpack[ChangeOptions]
+    ) -> Update:
+        """Label images that `predict(keep=True)` left on the server. `only_new` refuses to replace a label."""
+        body = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
+        return self._change("POST", "/feedback", options, json=body)
 
     def review(self, limit: int = 20) -> list[ReviewGroup]:
         return [ReviewGroup.model_validate(group) for group in self._get("/review", limit=limit)["groups"]]
@@ -67,9 +118,9 @@ class Client:
     def update(self, version: int) -> Update:
         return Update.model_validate(self._get(f"/updates/{version:d}"))
 
-    def updates(self, status: str | None = None, limit: int = 100) -> list[Update]:
-        """The latest first."""
-        found = self._get("/updates", limit=limit, **({"status": status} if status else {}))
+    def updates(self, status: str | None = None, limit: int = 100, *, before: int | None = None) -> list[Update]:
+        """The latest first, or the latest below the version `before`."""
+        found = self._get("/updates", limit=limit, status=status or None, before=before)
         return [Update.model_validate(update) for update in found["updates"]]
 
     def wait(self, version: int, timeout: float | None = None) -> Update:
@@ -88,6 +139,38 @@ class Client:
     def retract(self, version: int, **options: Unpack[ChangeOptions]) -> Update:
         return self._change("POST", f"/updates/{version:d}/retract", options)
 
+    def samples(
+        self,
+        *,
+        label: Label | None = None,
+        version: int | None = None,
+        suspect: bool = False,
+        offset: int = 0,
+        limit: int = 100,
+    ) -> Samples:
+        """A page of learned samples, the newest first; or with `suspect`, of likely wrong labels, the worst first."""
+        return Samples.model_validate(
+            self._get("/samples", label=label, version=version, suspect=suspect, offset=offset, limit=limit)
+        )
+
+    def sample_image(self, sample_id: Label) -> bytes:
+        """Its thumbnail, as JPEG."""
+        return self._send("GET", "/samples/image", params={"id": printable(str(sample_id))}).content
+
+    def known(self, sample_ids: Sequence[Label], labels: Sequence[Label]) -> list[bool]:
+        """Whether the model has each id under that label."""
+        ids, texts, known = _texts(sample_ids), _texts(labels), []
+        for start in range(0, max(len(ids), len(texts)), _KNOWN_AT_ONCE):
+            part = slice(start, start + _KNOWN_AT_ONCE)
+            known += self._send("POST", "/samples/known", json={"sample_ids": ids[part], "labels": texts[part]}).json()[
+                "known"
+            ]
+        return known
+
+    def relabel(self, sample_ids: Sequence[Label], labels: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
+        body = {"sample_ids": _texts(sample_ids), "labels": _texts(labels)}
+        return self._change("POST", "/samples/relabel", options, json=body)
+
     def erase(self, sample_ids: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
         return self._change("POST", "/samples/erase", options, json={"sample_ids": _texts(sample_ids)})
 
@@ -99,6 +182,21 @@ class Client:
 
     def delete(self, label: Label, **options: Unpack[ChangeOptions]) -> Update:
         return self._change("POST", "/classes/delete", options, json={"label": label})
+
+    def unalias(self, label: Label, **options: Unpack[ChangeOptions]) -> Update:
+        """Free an alias, so that it can name a class of its own."""
+        return self._change("POST", "/classes/unalias", options, json={"label": label})
+
+    def change_settings(
+        self,
+        *,
+        class_prior: str | None = None,
+        unknown_rate: float | None = None,
+        false_reject_rate: float | None = None,
+        **options: Unpack[ChangeOptions],
+    ) -> Update:
+        settings = {"class_prior": class_prior, "unknown_rate": unknown_rate, "false_reject_rate": false_reject_rate}
+        return self._change("PATCH", "/settings", options, json=_given(settings))
 
     def reset_adapter(self, **options: Unpack[ChangeOptions]) -> Update:
         return self._change("POST", "/adapter/reset", options)
@@ -117,7 +215,7 @@ class Client:
 
     def export(self, name: str, path: str | os.PathLike[str]) -> None:
         """Write a snapshot as one portable file."""
-        content = self._transport.send("GET", f"{_snapshot_path(name)}/export").content
+        content = self._send("GET", f"{_snapshot_path(name)}/export").content
         partial = Path(f"{os.fspath(path)}.partial")
         partial.write_bytes(content)
         partial.replace(path)
@@ -136,15 +234,31 @@ class Client:
     def drift(self) -> Drift:
         return Drift.model_validate(self._get("/drift"))
 
+    def models(self) -> list[ModelInfo]:
+        """Every model of the server, whichever this client talks to."""
+        return [ModelInfo.model_validate(each) for each in self._transport.send("GET", "/models").json()["models"]]
+
+    def create_model(self, name: str, learning: Mapping[str, Any] | None = None) -> ModelInfo:
+        """`learning` is the `[learning]` table."""
+        body, headers = {"name": name, "learning": dict(learning or {})}, {"Idempotency-Key": uuid.uuid4().hex}
+        return ModelInfo.model_validate(self._transport.send("POST", "/models", json=body, headers=headers).json())
+
+    def delete_model(self, name: str) -> None:
+        """With all that it learned, and its snapshots."""
+        self._transport.send("DELETE", _model_path(name))
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        return self._transport.send(method, self._prefix + path, **options)
+
     def _get(self, path: str, **query: object) -> Any:
-        return self._transport.send("GET", path, params=query).json()
+        return self._send("GET", path, params=_given(query)).json()
 
     def _change(self, method: str, path: str, options: ChangeOptions, **body: Any) -> Update:
         if unknown := options.keys() - ChangeOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         key, wait = options.get("idempotency_key") or uuid.uuid4().hex, options.get("wait", False)
         headers = {"Idempotency-Key": key.encode()}
-        response = self._transport.send(method, path, params={"wait": wait}, headers=headers, **body)
+        response = self._send(method, path, params={"wait": wait}, headers=headers, **body)
         update = Update.model_validate_json(response.content)
         if wait and update.status == "queued":
             update = self.wait(update.version).model_copy(update={"duplicate": update.duplicate})
@@ -155,8 +269,22 @@ class Client:
         return update
 
 
+def _given(values: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _model_path(name: str) -> str:
+    if not name or "/" in name:  # servers decode %2F before they route, so it would reach another route
+        raise ClientError(f"{name!r} cannot name a model; use letters, digits, '.', '_' and '-'")
+    return f"/models/{_segment(name)}"
+
+
 def _snapshot_path(name: str) -> str:
-    return f"/snapshots/{quote(name, safe='').replace('.', '%2E')}"
+    return f"/snapshots/{_segment(name)}"
+
+
+def _segment(name: str) -> str:
+    return quote(printable(name), safe="").replace(".", "%2E")
 
 
 def _texts(values: Sequence[Label | None]) -> list[str]:

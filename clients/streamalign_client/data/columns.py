@@ -40,9 +40,9 @@ def _roles(header: tuple[str, ...], chosen: tuple[tuple[str, str], ...]) -> dict
 def find(role: str, header: Sequence[str], chosen: str | None = None) -> int | None:
     if chosen in header:
         return header.index(chosen)
-    plain = [_plain(name) for name in header]
-    for spellings in ((_plain(chosen),),) if chosen else _SPELLINGS[role]:
-        found = [at for at, name in enumerate(plain) if name in spellings]
+    spelled = [plain(name) for name in header]
+    for spellings in ((plain(chosen),),) if chosen else _SPELLINGS[role]:
+        found = [at for at, name in enumerate(spelled) if name in spellings]
         if len(found) > 1 and role in FLAGS:
             raise ReadError(
                 f"both {header[found[0]]!r} and {header[found[1]]!r} could be the {role}; "
@@ -59,5 +59,5 @@ def text(role: str, value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()

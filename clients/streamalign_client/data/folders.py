@@ -31,7 +31,7 @@ class _Node:
         return self.images + sum(child.total() for child in self.children.values())
 
     def has_classes(self) -> bool:
-        return any(_could_be_class(name) or child.has_classes() for name, child in self.children.items())
+        return any(could_be_class(name) or child.has_classes() for name, child in self.children.items())
 
 
 class _Place(NamedTuple):
@@ -46,7 +46,7 @@ class _Place(NamedTuple):
 
     def below(self, depth: int) -> list[int]:
         """The levels under the `depth`-th whose folders could be classes."""
-        return [level for level in self.levels[depth + 1 :] if _could_be_class(self.path[level])]
+        return [level for level in self.levels[depth + 1 :] if could_be_class(self.path[level])]
 
 
 class ClassFolders:
@@ -141,7 +141,7 @@ class ClassFolders:
             subfolders = Counter(subfolder for _, subfolder in pairs)
             repeated = len(subfolders) > 1 and max(subfolders.values()) > 1
             whole_sets = any(place.has_split_below(depth) for place, _ in nested)
-            odd_names = not all(_could_be_class(top) for top, _ in pairs)
+            odd_names = not all(could_be_class(top) for top, _ in pairs)
             if pairs and (len(tops) == 1 or repeated or whole_sets or odd_names):
                 place, level = nested[0]
                 raise self._doubt({place.levels[depth] + 1: list(tops), level + 1: list(subfolders)})
@@ -164,7 +164,7 @@ class ClassFolders:
         return NoLabelsError(f"{self._location} has no labeled images; {fix}")
 
 
-def _could_be_class(name: str) -> bool:
+def could_be_class(name: str) -> bool:
     return not _CONTAINER.fullmatch(name) and not _OCCASION.fullmatch(name)
 
 

@@ -15,7 +15,7 @@ from streamalign_client.data.notes import Notes
 from streamalign_client.data.options import Reading
 from streamalign_client.errors import ReadError
 
-_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history"}
+_BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "history"}
 
 
 class _Value(BaseModel):
@@ -70,7 +70,7 @@ def is_task(record: Collection[str]) -> bool:
 
 
 def is_flat(header: Collection[str]) -> bool:
-    return "annotation_id" in header and "annotator" in header
+    return {"annotationid", "annotator"} <= set(map(columns.plain, header))
 
 
 def rows(records: Iterable[dict[str, Any]], reading: Reading, notes: Notes) -> Iterator[Row]:
@@ -78,7 +78,7 @@ def rows(records: Iterable[dict[str, Any]], reading: Reading, notes: Notes) -> I
     controls: set[str] = set()
     for record in records:
         image, annotations = _task(record, reading) if is_task(record) else _flat(record, reading)
-        said = opinions.setdefault(image, [])
+        said = opinions.setdefault(image.strip(), [])
         for annotation in annotations:
             used = {
                 control: labeled
@@ -118,18 +118,16 @@ def _task(record: dict[str, Any], reading: Reading) -> tuple[str, list[dict[str,
 def _flat(record: dict[str, Any], reading: Reading) -> tuple[str, list[dict[str, list[_Value]]]]:
     """A row does not say which columns are labels, and which came with the task."""
     image = _image_field(record, reading)
-    header = [name for name in record if name != image and name not in _BOOKKEEPING]
+    header = [name for name in record if name != image and columns.plain(name) not in _BOOKKEEPING]
     at = columns.find("label", header, reading.label_column)
-    controls = header if at is None else header[at : at + 1]
-    return str(record[image]), [
-        {reading.label_column or name: _values(record[name])}
-        for name in controls
-        if at is not None or not reading.label_column
-    ]
+    controls = header if at is None else [header[at]]
+    if at is None and reading.label_column:
+        controls = []  # JSON-MIN leaves the column out of a task that lacks it
+    return str(record[image]), [{reading.label_column or name: _values(record[name])} for name in controls]
 
 
 def _values(cell: Any) -> list[_Value]:
-    if isinstance(cell, str) and cell.startswith(('{"', '[{"', '["')):
+    if isinstance(cell, str) and (cell := cell.strip()).startswith(('{"', '[{"', '["')):
         cell = json.loads(cell)
     return [
         _Value.model_validate(each) if isinstance(each, dict) else _Value(choices=[str(each)])
@@ -142,7 +140,7 @@ def _image_field(data: dict[str, Any], reading: Reading) -> str:
     fields = list(data)
     if (at := columns.find("path", fields, reading.path_column)) is not None:
         return fields[at]
-    found = [name for name, value in data.items() if names.ends(unquote(str(value)), names.IMAGES)]
+    found = [name for name, value in data.items() if names.ends(unquote(str(value).strip()), names.IMAGES)]
     if len(found) != 1 or reading.path_column:
         raise ReadError(f"it is unclear which of {names.some(fields)} is the image; choose with --path-column")
     return found[0]

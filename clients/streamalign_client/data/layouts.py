@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from streamalign_client.data import names, splits
 from streamalign_client.data.archives import Archives
-from streamalign_client.data.folders import ClassFolders
+from streamalign_client.data.folders import ClassFolders, could_be_class
 from streamalign_client.data.items import Row
 from streamalign_client.data.listing import Listing
 from streamalign_client.data.manifests import Manifest
@@ -36,7 +36,10 @@ class Layout:
         meant = [
             name for name in self._listing.of_kind("manifest") if _MEANT_AS_LABELS.fullmatch(posixpath.basename(name))
         ]
-        if usable := self._peek(meant):
+        usable = self._peek(meant)
+        if broken := [error for error in self._unfit.values() if not isinstance(error, NoLabelsError)]:
+            raise broken[0]
+        if usable:
             return self._by_manifests(list(usable), required=meant)
         if (sidecars := Sidecars(self._listing, self._reading)).are_there():
             self.name = "WebDataset"
@@ -55,6 +58,8 @@ class Layout:
         self._compare(strays, labels)
         self._notes.extend(notes)
         for name in meant:
+            if not all(could_be_class(label) for label, _ in labels.values()):
+                raise self._unfit[name]
             self._notes.say(f"The folders are the classes, since no labels came from {self._unfit[name]}")
         return self._by_folder(labels)
 
@@ -82,7 +87,7 @@ class Layout:
         return labels
 
     def _by_folder(self, labels: dict[str, tuple[str, str | None]]) -> Iterator[Row]:
-        for kind in ("other", "archive"):
+        for kind in ("manifest", "archive", "other"):
             for name in self._listing.of_kind(kind):
                 self._notes.pass_over("files with no image extension", name)
         for name in self._images():
@@ -108,7 +113,7 @@ class Layout:
             if any(self._listing.has(row.name) for row in first):
                 found[name] = first
             else:
-                self._unfit.setdefault(name, ReadError(f"{self._tree.location(name)}, whose images are not there"))
+                self._unfit.setdefault(name, NoLabelsError(f"{self._tree.location(name)}, whose images are not there"))
         return found
 
     def _compare(self, manifests: dict[str, list[Row]], labels: dict[str, tuple[str, str | None]]) -> None:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from streamalign_client.data import coco, columns, label_studio, names, splits, tables
 from streamalign_client.data.finder import Finder
 from streamalign_client.data.items import Row
-from streamalign_client.data.notes import Notes
+from streamalign_client.data.notes import NoLabelsError, Notes
 from streamalign_client.data.options import Reading
 from streamalign_client.data.tables import Record
 from streamalign_client.data.trees import Tree
@@ -27,7 +27,7 @@ class Manifest:
     def __init__(self, tree: Tree, name: str, reading: Reading, notes: Notes, images: Tree | None = None) -> None:
         self.layout = "manifest"
         self._tree, self._name, self._reading, self._notes = tree, name, reading, notes
-        self._finder = Finder(images or tree, None if images else names.without_query(name))
+        self._finder = Finder(images or tree, None if images else name)
 
     def rows(self) -> Generator[Row, None, None]:
         location = self._tree.location(self._name)
@@ -48,6 +48,8 @@ class Manifest:
                 raise ReadError(
                     f"{location} does not fit the format of {self.layout}, at {where}: {first['msg']}"
                 ) from error
+            except NoLabelsError as error:
+                raise NoLabelsError(f"{location}: {error}") from error
             except (ReadError, csv.Error, ValueError, RecursionError) as error:
                 raise ReadError(f"{location}: {error}") from error
 
@@ -83,12 +85,9 @@ class Manifest:
                 if role == "label" and role in roles and splits.SPLITS.get(split) == splits.TEST:
                     self._notes.pass_over("test images with no label", texts["path"])
                     continue
-                fix = (
-                    "fill it in or remove it"
-                    if role in roles
-                    else f"pass {columns.FLAGS[role]} one of {names.some(values)}"
-                )
-                raise ReadError(f"{where} has no {role}; {fix}")
+                if role in roles:
+                    raise ReadError(f"{where} has no {role}; fill it in or remove it")
+                raise NoLabelsError(f"{where} has no {role}; pass {columns.FLAGS[role]} one of {names.some(values)}")
             first_with.setdefault(bool(texts.get("sample_id")), where)
             if len(first_with) > 1:
                 raise ReadError(f"{first_with[False]} has no sample_id, though others do; give every row one")

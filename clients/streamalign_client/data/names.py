@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable
 
 IMAGES = (
@@ -14,6 +15,7 @@ MANIFESTS = (".csv", ".tsv", *JSON)
 
 _SYSTEM = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"})
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _SHOWN = 3
 
 
@@ -39,7 +41,7 @@ def stem(name: str) -> str:
 
 
 def words(part: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+", part)]
+    return [word.lower() for word in _WORD.findall(unicodedata.normalize("NFKC", part))]
 
 
 def to_blob(name: str) -> bytes:

@@ -4,7 +4,7 @@ from streamalign_client.errors import ReadError
 
 
 class NoLabelsError(ReadError):
-    """Nothing in a folder says what its images are. More files may change that."""
+    """Nothing says what the images are. Unlike other errors, this leaves room for more files or another layout."""
 
 
 class Notes:

@@ -27,13 +27,13 @@ def open_source(source: str | os.PathLike[str], reading: Reading) -> tuple[Tree,
     if names.is_url(text):
         if not names.ends(text, (*names.ARCHIVES, *names.MANIFESTS, ".txt", *names.IMAGES, *_UNREAD)):
             return Bucket(text), None
-        cut = names.without_query(text).rindex("/") + 1
-        outer, name = Bucket(text[:cut]), text[cut:]
+        folder, _, name = (plain := names.without_query(text)).rpartition("/")
+        outer = Bucket(f"{folder}/{text.removeprefix(plain)}")
     elif Path(text).is_dir():
         return Folder(Path(text)), None
     else:
         outer, name = Folder(Path(text).parent), Path(text).name
-    if names.ends(name, names.ARCHIVES) and (_RANGE.search(name) or "*" in names.without_query(name)):
+    if names.ends(name, names.ARCHIVES) and (_RANGE.search(name) or "*" in name):
         if not (shards := _numbered(name) if _RANGE.search(name) else outer.glob(name)):
             raise ReadError(f"no file matches {outer.location(name)}")
         return _side_by_side(outer, shards, reading), None
@@ -63,7 +63,7 @@ def list_files(tree: Tree, reading: Reading) -> Listing:
 def _side_by_side(outer: Folder | Bucket, archives: list[str], reading: Reading) -> Archives:
     """Each archive becomes a folder of its own name."""
     suffix = re.compile(f"({'|'.join(map(re.escape, names.ARCHIVES))})$", re.IGNORECASE)
-    mounts = {name: suffix.sub("", names.without_query(name)) + "/" for name in archives}
+    mounts = {name: suffix.sub("", name) + "/" for name in archives}
     return Archives(outer, mounts, reading.max_unpacked_gb)
 
 

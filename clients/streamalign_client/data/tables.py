@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from streamalign_client.data import columns, label_studio, names
+from streamalign_client.data.notes import NoLabelsError
 from streamalign_client.data.options import Reading
 from streamalign_client.errors import ReadError
 
@@ -48,7 +49,7 @@ def _readings(top: list[str], separators: str) -> Iterator[tuple[int, str, list[
 def _with_header(top: list[str], reading: Reading) -> _Shape | None:
     """The header is the first row that names a path and a label, and it shows the separator."""
     for at, separator, cells in _readings(top, _SEPARATORS):
-        if any(names.ends(cell.strip(), names.IMAGES) for cell in cells):
+        if _images(cells):
             continue
         if {"path", "label"} <= columns.roles(cells, reading).keys() or label_studio.is_flat(cells):
             return _Shape(at + 1, separator, cells)
@@ -56,24 +57,35 @@ def _with_header(top: list[str], reading: Reading) -> _Shape | None:
 
 
 def _without_header(top: list[str], reading: Reading, exists: Callable[[str], bool]) -> _Shape:
-    """Only a first row that names an existing image is taken as data. The columns are then called 1, 2, 3…"""
-    first = next((at for at, line in enumerate(top) if line.strip(f"{_SEPARATORS} \n")), 0)
-    widest: list[str] = []
-    for _, separator, cells in _readings(top[first : first + 1], f"{_SEPARATORS} "):
-        filled = [at for at, cell in enumerate(cells) if cell.strip()]
-        images = [at for at in filled if names.ends(cells[at].strip(), names.IMAGES) and exists(cells[at].strip())]
-        if images and len(filled) > 1:
-            header = [str(at + 1) for at in range(len(cells))]
-            if not reading.path_column:
-                header[images[0]] = "path"
-            if not reading.label_column:
-                if len(filled) > 2:
-                    raise ReadError(f"it has no header and {len(filled)} columns; give --label-column a number")
-                header[next(at for at in filled if at != images[0])] = "label"
-            return _Shape(first, separator, header)
-        widest = max(widest, cells, key=len) if separator != " " else widest
+    """The first row with an image in it is data, if only titles come before it. The columns are called 1, 2, 3…"""
+    rows = [row for row in _readings(top, _SEPARATORS + " ") if len(_filled(row[2])) > 1 or _images(row[2])]
+    named = [row for row in rows if _images(row[2]) and len(_filled(row[2])) > 1]
+    if found := next((row for row in named if exists(row[2][_images(row[2])[0]].strip())), None):
+        first, separator, cells = next(row for row in rows if row[1] == found[1] and not top[row[0]].startswith("sep="))
+        if images := _images(cells):
+            return _Shape(first, separator, _numbered(found[2], images[0], reading))
+    widest = max((cells for _, separator, cells in rows[:4] if separator != " "), key=len, default=top[:1])
     path, label = reading.path_column or "path", reading.label_column or "label"
-    raise ReadError(
-        f"no header row names the columns `{path}` and `{label}`, and the first row ({names.some(widest)}) names no "
-        "image that exists; add a header, or pass --path-column and --label-column"
+    raise NoLabelsError(
+        f"no header row names the columns `{path}` and `{label}`, and the first row ({names.some(widest)}) is not an "
+        "existing image with its label; add a header, or pass --path-column and --label-column"
     )
+
+
+def _numbered(cells: list[str], image: int, reading: Reading) -> list[str]:
+    header, others = [str(at + 1) for at in range(len(cells))], [at for at in _filled(cells) if at != image]
+    if not reading.path_column:
+        header[image] = "path"
+    if not reading.label_column:
+        if len(others) > 1:
+            raise ReadError(f"it has no header and {len(others) + 1} columns; give --label-column a number")
+        header[others[0]] = "label"
+    return header
+
+
+def _filled(cells: list[str]) -> list[int]:
+    return [at for at, cell in enumerate(cells) if cell.strip()]
+
+
+def _images(cells: list[str]) -> list[int]:
+    return [at for at, cell in enumerate(cells) if names.ends(cell.strip(), names.IMAGES)]

@@ -5,6 +5,7 @@ import glob
 import io
 import os
 import posixpath
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import IO, Any
 
 from streamalign_client.data import names
 from streamalign_client.errors import ReadError
+
+_QUERY = r"\?[^\s']+"
 
 
 class Tree(ABC):
@@ -84,7 +87,8 @@ class Bucket(Tree):
     """Whatever fsspec reaches. Credentials are those that the store's own package finds."""
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url = names.without_query(url)
+        self._query = url.removeprefix(self._url)
 
     def walk(self) -> Iterator[str]:
         if self._url.startswith(("http://", "https://")):
@@ -95,7 +99,12 @@ class Bucket(Tree):
         return (name for name in relative if name and not any(map(names.is_hidden, name.split("/"))))
 
     def location(self, name: str = "") -> str:
-        return names.without_query(self._url_of(name))
+        if not name:
+            return self._url
+        url, name = self._url.removesuffix("/"), posixpath.normpath(name)
+        while name.startswith("../") and "/" in url.partition("://")[2]:
+            url, name = url.rpartition("/")[0], name.removeprefix("../")
+        return f"{url}/{name}"
 
     def exists(self, name: str) -> bool:
         with self._connected(name) as (store, path):
@@ -114,27 +123,19 @@ class Bucket(Tree):
             store.get_file(path, str(scratch))
         return scratch
 
-    def _url_of(self, name: str) -> str:
-        if not name:
-            return self._url
-        url, name = self._url.removesuffix("/"), name if "?" in name else posixpath.normpath(name)
-        while name.startswith("../") and "/" in url.partition("://")[2]:
-            url, name = url.rpartition("/")[0], name.removeprefix("../")
-        return f"{url}/{name}"
-
     @contextlib.contextmanager
     def _connected(self, name: str) -> Iterator[tuple[Any, str]]:
         import fsspec  # type: ignore[import-untyped, unused-ignore]
 
-        if "::" in self._url_of(name).partition("://")[2].rpartition("]")[2]:  # fsspec would chain another protocol
-            raise ReadError(f"cannot read {self.location(name)}: a URL may not hold '::'")
+        location = self.location(name)
+        if "::" in location + self._query:  # fsspec would go on to another protocol
+            raise ReadError(f"cannot read {location}: a URL may not hold '::'")
         try:
-            yield fsspec.url_to_fs(self._url_of(name))
+            yield fsspec.url_to_fs(location + self._query)
         except FileNotFoundError as error:
-            raise ReadError(f"cannot read {self.location(name)}: it does not exist, or cannot be reached") from error
+            raise ReadError(f"cannot read {location}: it does not exist, or cannot be reached") from error
         except Exception as error:  # each store's package has errors of its own
-            reason = str(error).replace(self._url_of(name), self.location(name))
-            raise ReadError(f"cannot read {self.location(name)}: {reason}") from error
+            raise ReadError(f"cannot read {location}: {re.sub(_QUERY, '', str(error))}") from error
 
 
 @contextlib.contextmanager

@@ -18,13 +18,21 @@ def serve(
     host: Annotated[str | None, typer.Option(help="[default: 127.0.0.1]")] = None,
     port: Annotated[int | None, typer.Option(help="[default: 8000]")] = None,
     redis_url: Annotated[str | None, typer.Option(help="[default: a Redis of its own in the data directory]")] = None,
-    name: Annotated[str | None, typer.Option(help="The model's name in Redis. [default: default]")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The default model's name, and the server's in Redis. [default: default]")
+    ] = None,
     role: Annotated[str | None, typer.Option(help="all, api or learner. [default: all]")] = None,
     method: Annotated[
         str | None, typer.Option(envvar="STREAMALIGN_METHOD", help="guarded, streamalign or memory. [default: guarded]")
     ] = None,
+    good: Annotated[
+        list[str] | None, typer.Option(help="A class of sound parts, which makes this an inspection model.")
+    ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N. [default: auto]")] = None,
     archive: Annotated[bool, typer.Option("--archive", help="Keep learned images, for rebuild.")] = False,
+    thumbnails: Annotated[
+        bool | None, typer.Option(help="Keep small pictures of samples. [default: on for new models]")
+    ] = None,
     from_export: Annotated[Path | None, typer.Option(help="Start a new data directory from this export.")] = None,
     new_log: Annotated[
         bool, typer.Option("--new-log", help="Go on from the last checkpoint if the log is lost.")
@@ -48,13 +56,14 @@ def serve(
         role=role,
         device=device,
         archive=archive or None,
+        thumbnails=thumbnails,
         from_export=from_export,
         new_log=new_log or None,
         allow_no_keys=allow_no_keys or None,
     )
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     keep_freed_memory()
-    run(settings, file.learning(method=method))
+    run(settings, file.learning(method=method, good=good or None))
 
 
 @commands.command()

@@ -15,6 +15,10 @@ class OverloadedError(StreamAlignError):
     """A queue is full; the request may be sent again later."""
 
 
+class NoSuchModelError(StreamAlignError):
+    """This server has no model of that name."""
+
+
 class KeyReusedError(StreamAlignError):
     """An idempotency key came again with other content."""
 

@@ -7,6 +7,7 @@ import time
 import redis
 
 from streamalign.model.engine import Engine
+from streamalign_server.decoding import Decoding
 from streamalign_server.errors import LeaseLostError, UnfitError
 from streamalign_server.monitoring.traffic import Traffic
 from streamalign_server.serving.current import Current
@@ -25,6 +26,9 @@ class Hosted:
         self.name, self.engine, self.store, self.log, self.settings = name, engine, store, store.log, settings
         self.current, self.traffic = Current(engine), Traffic(settings.drift_window)
         self.held = HeldImages(store.log, settings, engine.backbone.image_size, engine.backbone.width)
+        self.decoding = Decoding(
+            engine.backbone.image_size, settings.max_pixels, engine.config.region, engine.config.white_level
+        )
         self.writer: Writer | None = None
         self.has_lease = False
         self.problem: str | None = None
@@ -53,9 +57,9 @@ class Hosted:
             self.writer = None
         self.due = 0.0 if busy else time.monotonic() + _IDLE_SECONDS
 
-    def close(self) -> None:
+    def close(self, save: bool = True) -> None:
         try:
-            if self.writer and not self.problem:
+            if save and self.writer and not self.problem:
                 self.writer.finish()
         except (*PASSING, *LASTING, LeaseLostError) as error:
             logger.error("The last updates of %r stay in the log, with no checkpoint: %s", self.name, error)

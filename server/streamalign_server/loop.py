@@ -1,25 +1,36 @@
 """The one thread that learns. The models take turns, an entry each, so a backlog in one starves no other."""
 
 import contextlib
+import logging
 import threading
 import time
 
 import redis
 
 from streamalign_server.registry import Registry
+from streamalign_server.store.names import RING
 
+logger = logging.getLogger(__name__)
 _LONGEST_WAIT_MS = 250
+_LIST_SECONDS = 2
 
 
 class Loop:
     def __init__(self, registry: Registry) -> None:
         self.stopping, self.ended = threading.Event(), threading.Event()
         self._registry, self._settings, self._heard = registry, registry.settings, b"0-0"
+        self._list_due = 0.0
+        self.caught_up = False  # every log that can be replayed has been, once
 
     def run(self) -> None:
         try:
             while not self.stopping.is_set():
-                self._listen(wait=not self._round())
+                self._follow_the_list()
+                busy, models = self._round(), self._registry.models.values()
+                self.caught_up |= not any(
+                    each.writer and each.writer.is_replaying and not each.problem for each in models
+                )
+                self._listen(wait=not busy)
             deadline = time.monotonic() + self._settings.drain_seconds
             for model in self._registry.models.values():
                 model.due = 0.0
@@ -38,6 +49,18 @@ class Loop:
                         model.store.lease.renew(batch)
                 batch.execute()
 
+    def _follow_the_list(self) -> None:
+        if time.monotonic() < self._list_due:
+            return
+        self._list_due = time.monotonic() + _LIST_SECONDS
+        try:
+            self._registry.follow()
+            self._registry.tidy()
+        except redis.RedisError:
+            pass  # each model says so
+        except Exception as error:
+            logger.error("A model cannot be opened or removed: %r", error)
+
     def _round(self) -> bool:
         """Whether any model has more to do."""
         models = self._registry.models.values()
@@ -55,6 +78,8 @@ class Loop:
             return
         rings = heard[0][1] if heard else []
         self._heard, rung = rings[-1][0] if rings else self._heard, {fields[b"model"].decode() for _, fields in rings}
+        if RING in rung:
+            self._list_due = 0.0
         for model in self._registry.models.values():
             if model.log.model_id in rung and not model.problem:
                 model.due = 0.0

@@ -49,7 +49,7 @@ def open_models(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Reg
         )
 
         store = stack.enter_context(contextlib.closing(Store(identity, keyspace, folder, settings)))
-        yield Registry(Hosted(settings.name, engine, store, settings), warnings)
+        yield Registry(Hosted(settings.name, engine, store, settings), folder, asked, warnings)
 
 
 def _import(folder: DataDir, export: Export) -> None:

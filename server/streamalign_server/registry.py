@@ -1,10 +1,125 @@
-"""The models of this server, by name."""
+"""The models of this server, by name. Redis has the list, and each process follows it."""
 
+import logging
+import threading
+import weakref
+from typing import Any
+
+from streamalign.config import LearningConfig
+from streamalign.encoder.run import Backbone
+from streamalign.errors import RefusedError
+from streamalign.model.engine import Engine
+from streamalign_server.errors import LogError, NoSuchModelError
 from streamalign_server.hosted import Hosted
+from streamalign_server.store.datadir import DataDir
+from streamalign_server.store.identity import Identity
+from streamalign_server.store.log import Keyspace
+from streamalign_server.store.names import Names
+from streamalign_server.store.saves import DiskSaves
+from streamalign_server.store.stored import Store
+
+logger = logging.getLogger(__name__)
 
 
 class Registry:
-    def __init__(self, default: Hosted, warnings: list[str]) -> None:
-        self.default, self.warnings = default, warnings
+    def __init__(self, default: Hosted, folder: DataDir | None, asked: dict[str, Any], warnings: list[str]) -> None:
+        self.default, self.asked, self.warnings, self._folder = default, asked, warnings, folder
         self.settings, self.client = default.settings, default.log.client
-        self.models = {default.name: default}
+        self.models = {default.name: default}  # replaced and never changed, so any thread may read it
+        self._names, self._lock = Names(Keyspace(self.client, default.name)), threading.Lock()
+        self._deleted: list[Hosted] = []
+        config = default.engine.config
+        self._backbones = weakref.WeakValueDictionary[tuple[int, str], Backbone]()
+        self._backbones[config.adapt_blocks, config.precision] = default.engine.backbone
+        for identity in folder.named() if folder else ():
+            self._attach(identity)
+        self.follow()
+
+    def find(self, name: str) -> Hosted:
+        """Another process may have made it a moment ago."""
+        if name not in self.models:
+            self.follow()
+        if model := self.models.get(name):
+            return model
+        raise NoSuchModelError(
+            f"there is no model named {name[:80]!r}; `streamalign models list` shows those there are"
+        )
+
+    def create(self, name: str, learning: dict[str, Any], made_by: str) -> Hosted:
+        """Unless told otherwise, it cuts the encoder as the default model does, and so shares its trunk."""
+        if name == self.default.name:
+            raise RefusedError(f"a model named {name!r} exists: it is the default one; pick another name")
+        trunk = self.default.engine.config.model_dump(include={"adapt_blocks", "precision"})
+        identity = Identity.new(self.default.engine.bundle, LearningConfig(**trunk | learning), name=name)
+        with self._lock:
+            engine = self._engine(identity)  # before anything is stored, since it may refuse the settings
+        self.default.log.check_current()
+        self._names.add(identity, self.settings.max_models, made_by=made_by)
+        model = self.find(name)
+        del engine  # it kept a new backbone alive until now
+        return model
+
+    def delete(self, name: str) -> None:
+        if (model := self.find(name)) is self.default:
+            raise RefusedError(f"{name!r} is the default model, which goes only with its data directory")
+        self._names.remove(name, model.log.model_id)
+        self.follow()
+
+    def follow(self) -> None:
+        """A model that Redis has merely lost stays, and says so."""
+        with self._lock:
+            ids = self._names.ids()
+            for name, model in self.models.items():
+                if (
+                    model is not self.default
+                    and ids.get(name) != model.log.model_id
+                    and self._names.was_deleted(model.log.model_id)
+                ):
+                    self.models = {other: each for other, each in self.models.items() if each is not model}
+                    self._deleted.append(model)
+            for name in sorted(ids.keys() - self.models.keys()):
+                if identity := self._names.keyspace(ids[name]).identity():
+                    self.models = self.models | {name: self._host(name, identity)}
+
+    def tidy(self) -> None:
+        """Close deleted models and remove their data. It is for the learner's thread, which may be using them."""
+        while self._deleted:
+            self._deleted[0].close(save=False)
+            self._remove(self._deleted[0].store.identity)
+            self._deleted.pop(0)
+
+    def _host(self, name: str, identity: Identity) -> Hosted:
+        engine, folder = self._engine(identity), self._folder.of(identity) if self._folder else None
+        if folder:
+            folder.keep(identity, engine.bundle, has_log=True)
+        settings = self.settings.model_copy(update={"archive": bool(self.default.store.archive), "labels": []})
+        return Hosted(
+            name, engine, Store(identity, self._names.keyspace(identity.model_id), folder, settings), settings
+        )
+
+    def _engine(self, identity: Identity) -> Engine:
+        config, first = identity.config, self.default.engine
+        cut = (config.adapt_blocks, config.precision)
+        backbone = self._backbones.get(cut) or Backbone(first.bundle.encoder, cut[0], first.backbone.device, cut[1])
+        self._backbones[cut] = backbone
+        return Engine(first.bundle, config, backbone)
+
+    def _attach(self, identity: Identity) -> None:
+        """Check a model on disk against Redis."""
+        assert self._folder
+        if self._names.was_deleted(identity.model_id):
+            self._remove(identity)
+        elif not self._names.keyspace(identity.model_id).identity():
+            version = max(DiskSaves(self._folder.of(identity).path).versions("checkpoints"), default=0)
+            if not self.settings.new_log:
+                raise LogError(
+                    f"Redis has no log for the model {identity.name!r}. Bring the right Redis back, or pass --new-log "
+                    f"once to go on from the checkpoint at version {version}"
+                )
+            self._names.add(identity, len(self._names.ids()) + 2, version)
+
+    def _remove(self, identity: Identity) -> None:
+        self._names.sweep(identity.model_id)
+        if self._folder:
+            self._folder.of(identity).remove()
+        logger.info("The model %r is deleted", identity.name)

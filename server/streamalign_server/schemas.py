@@ -1,12 +1,30 @@
 """The JSON of the HTTP contract. Fields are only ever added."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic_core import PydanticCustomError
+
+from streamalign.config import ClassPrior, LearningConfig, Rate
 
 Text = StrictStr | StrictInt
-SnapshotName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 Status = Literal["queued", "applied", "failed"]
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(_NAME, name):
+        raise PydanticCustomError(
+            "string_pattern_mismatch",
+            "a name has 1 to 64 letters, digits, '.', '_' or '-', and starts with a letter or digit",
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name), Field(json_schema_extra={"pattern": f"^{_NAME}$"})]
+Texts = Annotated[list[Text | None], Field(fail_fast=True)]  # or pydantic would build an error for each bad item
+Strings = Annotated[list[StrictStr], Field(fail_fast=True)]
 
 
 class Body(BaseModel):
@@ -14,17 +32,19 @@ class Body(BaseModel):
 
 
 class PredictBody(Body):
-    images: list[StrictStr] = Field(description="Base64 or data: URLs")
+    images: Strings = Field(description="Base64 or data: URLs")
 
 
 class LearnBody(PredictBody):
-    labels: list[Text | None]
-    sample_ids: list[Text | None] | None = None
+    labels: Texts
+    sample_ids: Texts | None = None
+    names: Strings | None = Field(None, description="For people to know the images by; file names by default")
 
 
 class FeedbackBody(Body):
-    ids: list[StrictStr]
-    labels: list[Text | None]
+    ids: Strings
+    labels: Texts
+    only_new: bool = Field(False, description="Refuse if an image has a label already")
 
 
 class ClassBody(Body):
@@ -36,11 +56,59 @@ class ClassToBody(ClassBody):
 
 
 class EraseBody(Body):
-    sample_ids: list[Text | None]
+    sample_ids: Texts
+
+
+class LabelsBody(EraseBody):
+    labels: Texts
+
+
+class SettingsBody(Body):
+    class_prior: ClassPrior | None = None
+    unknown_rate: Rate | None = None
+    false_reject_rate: Rate | None = None
+
+
+class ModelBody(Body):
+    name: Name
+    learning: LearningConfig = LearningConfig()
+
+
+class ModelInfo(BaseModel):
+    name: str
+    version: int
+    samples: int
+    class_count: int
+    default: bool = Field(description="The routes with no /models/{name} before them mean this one")
+    inspection: bool
+
+
+class Models(BaseModel):
+    models: list[ModelInfo]
+
+
+class Sample(BaseModel):
+    id: str
+    label: str
+    version: int
+    time: float | None = Field(description="Unix seconds")
+    name: str | None
+    suggestion: str | None = Field(None, description="With suspect=true: the label that it looks like")
+    confidence: float | None = Field(None, description="Of the suggestion")
+
+
+class Samples(BaseModel):
+    samples: list[Sample]
+    total: int
+    next_offset: int | None
+
+
+class Known(BaseModel):
+    known: list[bool]
 
 
 class SnapshotBody(Body):
-    name: SnapshotName
+    name: Name
 
 
 class Dispute(BaseModel):
@@ -74,8 +142,18 @@ class Update(Accepted):
     error: str | None = None
 
 
+class PastUpdate(Update):
+    """An entry with what became of it."""
+
+    time: float | None = Field(description="When it was accepted, in Unix seconds")
+    details: dict[str, Any] = Field(description="What it was about")
+    undone: Literal["retracted", "restored"] | None
+    undone_by: int | None
+    retractable: bool
+
+
 class Updates(BaseModel):
-    updates: list[Update]
+    updates: list[PastUpdate]
 
 
 class FailedBatch(BaseModel):
@@ -91,11 +169,23 @@ class Candidate(BaseModel):
     confidence: float
 
 
+class Example(BaseModel):
+    id: str
+    label: str
+    similarity: float
+
+
 class Prediction(Candidate):
     unknown: bool
     novelty: float
     top: list[Candidate]
     id: str | None = Field(None, description="Only with keep=true")
+    verdict: Literal["pass", "reject"] | None = Field(
+        None, description="Of an inspection model; null until it has a threshold"
+    )
+    defect_score: float | None = Field(None, description="Of an inspection model; higher is worse")
+    heatmap: list[list[float]] | None = Field(None, description="Of an inspection model, with explain=true")
+    examples: list[Example] | None = Field(None, description="The nearest learned samples, with explain=true")
 
 
 class Predictions(BaseModel):
@@ -118,6 +208,23 @@ class Audit(BaseModel):
     adapted: float
     mix: float
     worst_classes: dict[str, float]
+    labels: list[str] = Field(description="The classes that had held-out images")
+    time: float | None
+    samples_since: int
+
+
+class Recent(BaseModel):
+    """What recent_accuracy mostly rests on."""
+
+    samples: int
+    labels: list[str]
+    time: float | None
+
+
+class Inspection(BaseModel):
+    good: list[str]
+    good_samples: int
+    needed_samples: int = Field(description="Good images that false_reject_rate needs")
 
 
 class Limits(BaseModel):
@@ -129,6 +236,7 @@ class Limits(BaseModel):
 
 
 class Model(BaseModel):
+    name: str
     model_id: str
     version: int
     accepted_version: int | None = Field(description="null while Redis cannot be reached")
@@ -143,6 +251,11 @@ class Model(BaseModel):
     limits: Limits
     audit: Audit | None
     recent_accuracy: float | None = Field(description="Running mean of accuracy_before")
+    recent: Recent | None
+    inspection: Inspection | None
+    defect_threshold: float | None
+    thumbnails: bool
+    scope: str = Field(description="What the caller's key may do: predict, learn or admin")
     problems: list[str] = Field(description="What is wrong right now, in words; empty when healthy")
     warnings: list[str] = Field(description="Standing risks, such as a Redis that does not fsync")
 
@@ -151,6 +264,8 @@ class ClassInfo(BaseModel):
     label: str
     samples: int
     aliases: list[str]
+    recall: float | None = Field(description="On recent samples, each judged by a model that leaves it out")
+    recall_samples: int
 
 
 class Classes(BaseModel):
@@ -173,6 +288,7 @@ class Drift(BaseModel):
 
 class HeldImage(BaseModel):
     id: str
+    name: str | None
     label: str
     confidence: float
     novelty: float
@@ -180,7 +296,7 @@ class HeldImage(BaseModel):
 
 
 class ReviewGroup(BaseModel):
-    suggestion: str | None = Field(description="The likeliest known label; null if the group looks like a new class")
+    suggestion: str | None = Field(description="The likeliest known label; null if the images are unknown")
     images: list[HeldImage]
 
 
@@ -194,6 +310,7 @@ class SnapshotInfo(BaseModel):
     version: int
     samples: int
     periodic: bool
+    time: float | None
 
 
 class Snapshots(BaseModel):

@@ -43,12 +43,15 @@ class ServerSettings(BaseSettings):
     learn_keys: Keys = Field(default_factory=list)
     admin_keys: Keys = Field(default_factory=list)
     allow_no_keys: bool = False
+    root_path: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
+    allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_commas)] = Field(default_factory=list)
     labels: Annotated[list[str], NoDecode, BeforeValidator(_commas)] = Field(default_factory=list)
 
     max_body_bytes: int = Field(768 * _MIB, ge=1)
     max_images: int = Field(256, ge=1)
     max_pixels: int = Field(MAX_PIXELS, ge=1)
     max_label_length: int = Field(MAX_LABEL_LENGTH, ge=1)
+    max_models: int = Field(100, ge=1)
     max_classes: int = Field(20_000, ge=1)
     max_queued_bytes: int = Field(256 * _MIB, ge=1)
     max_queued_predictions: int = Field(512, ge=1)
@@ -64,6 +67,8 @@ class ServerSettings(BaseSettings):
     snapshot_every: int = Field(10_000, ge=0)
     periodic_snapshots_kept: int = Field(3, ge=1)
     max_snapshots: int = Field(20, ge=1)
+    thumbnails: bool | None = None
+    thumbnail_bytes: int = Field(128 * _MIB, ge=1)
     held_bytes: int = Field(256 * _MIB, ge=1)
     held_seconds: int = Field(86_400, ge=1)
     drift_window: int = Field(256, ge=16)

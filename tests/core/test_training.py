@@ -1,6 +1,5 @@
 """A gradient step is the one that docs/method.md describes, and the steps make the model better."""
 
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -62,6 +61,21 @@ def test_two_steps_equal_the_whole_model_trained_by_torchs_adam(bundle, make_lea
     expected, found = moved(blocks.parameters()), moved(value for name, value in ours.weights.items() if name != HEAD)
     assert (found - expected).norm() < 0.05 * expected.norm()  # Adam magnifies the rounding of gradients near zero
     assert torch.allclose(ours.weights[HEAD].double(), head, atol=1e-3)
+
+
+def test_classes_of_scattered_colours_are_learned_only_by_the_steps(make_learner):
+    """No mean and no linear head on the frozen features tells them apart, so a rate of next to zero fails."""
+
+    def accuracy(rate):
+        learner = make_learner(method="streamalign", adapter="full", adapter_rate=rate, step_size=26)
+        encoded, labels = learner.encode(tiny.batch(0, range(26), 52)[0]), [str(row % 26 % 3) for row in range(52)]
+        for _ in range(15):
+            learner.learn(encoded, labels)
+        answers = learner.predict(tiny.batch(1, range(26), 52)[0])
+        return sum(answer.label == label for answer, label in zip(answers, labels, strict=True)) / 52
+
+    assert accuracy(1e-30) < 0.65
+    assert accuracy(1e-3) > 0.8
 
 
 def test_a_merge_keeps_what_both_rows_were_trained_to(make_learner):

@@ -56,19 +56,18 @@ class Page:
         if rows.all():
             return self
         mask = rows.tolist()
-        return Page(
-            *(
-                Texts(itertools.compress(each, mask)) if isinstance(each, Texts) else each[rows]
-                for each in self._columns()
-            )
-        )
+        parts: list[Any] = [
+            Texts(itertools.compress(each, mask)) if isinstance(each, Texts) else each[rows] for each in self._columns()
+        ]
+        return Page(*parts)
 
     @staticmethod
     def join(pages: Iterable["Page"]) -> "Page":
         columns = zip(*(page._columns() for page in pages), strict=True)
-        return Page(
-            *(Texts(itertools.chain(*each)) if isinstance(each[0], Texts) else torch.cat(each) for each in columns)
-        )
+        parts: list[Any] = [
+            Texts(itertools.chain(*each)) if isinstance(each[0], Texts) else torch.cat(each) for each in columns
+        ]
+        return Page(*parts)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,11 +2,13 @@
 
 import enum
 import hmac
+import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 
@@ -15,7 +17,7 @@ from streamalign_server.http.problems import ProblemError
 from streamalign_server.service import Service
 from streamalign_server.settings import ServerSettings, is_loopback
 
-OPEN_PATHS = frozenset({"/", "/console.js", "/console.css", "/healthz", "/readyz", "/docs", "/openapi.json"})
+OPEN_PATHS = re.compile(r"/|/console[./].*|/healthz|/readyz|/docs(/.*)?|/openapi\.json")
 
 
 class Scope(enum.IntEnum):
@@ -29,7 +31,7 @@ class Scope(enum.IntEnum):
 
 def granted(settings: ServerSettings, path: str, headers: Headers) -> Scope:
     """Decided from the headers alone, before any of the body is read."""
-    if path in OPEN_PATHS:
+    if OPEN_PATHS.fullmatch(path):
         return Scope.NONE
     if not settings.has_keys:
         _refuse_other_origins(settings, headers)
@@ -54,8 +56,10 @@ def _refuse_other_origins(settings: ServerSettings, headers: Headers) -> None:
         raise ProblemError(
             403, "foreign_host", "a server without keys answers only as localhost; set keys, or pass --allow-no-keys"
         )
-    if foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
-        raise ProblemError(403, "cross_origin", "a server without keys does not answer web pages of other origins")
+    foreign = foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    if foreign and origin not in settings.allowed_origins:
+        detail = "a server without keys does not answer web pages of other origins; add this one to allowed_origins"
+        raise ProblemError(403, "cross_origin", detail)
 
 
 _BEARER = HTTPBearer(auto_error=False)  # only for the OpenAPI document
@@ -76,7 +80,9 @@ def service_of(request: Request) -> Service:
 
 
 async def asked_model(request: Request) -> Hosted:
-    return service_of(request).registry.default
+    registry = service_of(request).registry
+    name = request.state.model_name or registry.default.name
+    return registry.models.get(name) or await run_in_threadpool(registry.find, name)
 
 
 Reader = Annotated[Hosted, Depends(_needs(Scope.PREDICT))]

@@ -13,8 +13,8 @@ from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from streamalign.errors import InputError, ItemsError, NoClassesError, RefusedError, StorageError
-from streamalign_server.errors import KeyReusedError, LogError, OverloadedError
+from streamalign.errors import ConfigError, InputError, ItemsError, NoClassesError, RefusedError, StorageError
+from streamalign_server.errors import KeyReusedError, LogError, NoSuchModelError, OverloadedError
 from streamalign_server.schemas import ItemError, Problem
 from streamalign_server.settings import ServerSettings
 
@@ -22,6 +22,8 @@ _ERRORS_SHOWN = 3
 _NEARLY_FULL_BYTES = 32 << 20
 _STATUSES: dict[type[Exception], tuple[int, str]] = {
     NoClassesError: (409, "no_classes"),
+    NoSuchModelError: (404, "no_such_model"),
+    ConfigError: (422, "invalid_settings"),
     RefusedError: (409, "refused"),
     KeyReusedError: (422, "idempotency_key_reused"),
     OverloadedError: (429, "overloaded"),
@@ -57,7 +59,7 @@ class ProblemError(Exception):
             ItemError(
                 index=next((part for part in error["loc"] if isinstance(part, int)), None),
                 code=error["type"],
-                detail=f"{'.'.join(str(part)[:64] for part in error['loc'][:2]) or 'body'}: {error['msg']}",
+                detail=f"{_place(error['loc'])}: {error['msg']}",
             )
             for error in errors[:100]
         ]
@@ -68,6 +70,12 @@ class ProblemError(Exception):
         extra = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
         body = self.problem.model_dump_json(exclude={"version"} if self.problem.version is None else None)
         return Response(body, status, extra.get(status, {}) | (headers or {}), "application/problem+json")
+
+
+def _place(location: Sequence[object]) -> str:
+    """Past a list's index come only the names of a union's types."""
+    end = next((at + 1 for at, part in enumerate(location) if isinstance(part, int)), 3)
+    return ".".join(str(part)[:64] for part in location[:end]) or "body"
 
 
 def redis_trouble(error: Exception, settings: ServerSettings) -> str:

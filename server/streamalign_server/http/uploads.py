@@ -20,7 +20,9 @@ from starlette.exceptions import HTTPException
 from torch import Tensor
 
 from streamalign.errors import InputError, ItemsError
-from streamalign.images import decode, open_image
+from streamalign.images import Decoded, open_image, read_image
+from streamalign.labels import tidy_name
+from streamalign_server.decoding import Decoding
 from streamalign_server.http.problems import ProblemError
 from streamalign_server.schemas import ItemError, LearnBody, PredictBody
 from streamalign_server.settings import ServerSettings
@@ -37,8 +39,9 @@ class Image:
     def open(self) -> IO[bytes]:
         if isinstance(self.content, str):
             text = self.content.partition(",")[2] if self.content.startswith("data:") else self.content
+            text = "".join(text.split())
             try:
-                self.content = io.BytesIO(base64.b64decode("".join(text.split()), validate=True))
+                self.content = io.BytesIO(base64.b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True))
             except ValueError as error:
                 raise InputError(
                     "is neither base64 nor a data: URL; the server fetches no URLs", "invalid_base64"
@@ -53,18 +56,32 @@ class Upload:
     labels: Sequence[object] = field(default_factory=list)
     sample_ids: Sequence[object] | None = None
 
-    async def inspect(self, settings: ServerSettings, pool: Executor) -> list[str]:
+    async def inspect(self, how: Decoding, pool: Executor) -> list[str]:
         """Check every header, and return a digest of each file."""
 
         def look(image: Image) -> str:
-            open_image(image.open(), settings.max_pixels)
+            open_image(image.open(), how.max_pixels, how.size, how.region)
             return hashlib.sha256(image.open().read()).hexdigest()
 
         return await self._each(look, pool)
 
-    async def pixels(self, size: int, settings: ServerSettings, pool: Executor) -> Tensor:
-        decoded = await self._each(lambda image: decode(image.open().read(), size, settings.max_pixels), pool)
-        return torch.from_numpy(np.stack(decoded))
+    async def pixels(self, how: Decoding, pool: Executor) -> tuple[Tensor, list[str]]:
+        """With the first warning, if any image has one."""
+
+        def read(image: Image) -> Decoded:
+            return read_image(
+                image.open().read(), how.size, how.max_pixels, region=how.region, white_level=how.white_level
+            )
+
+        decoded = await self._each(read, pool)
+        warnings = [
+            f"image {at}{_named(self.images[at])} {each.warning}" for at, each in enumerate(decoded) if each.warning
+        ]
+        return torch.from_numpy(np.stack([each.pixels for each in decoded])), warnings[:1]
+
+    @property
+    def names(self) -> list[str]:
+        return [tidy_name(image.filename) for image in self.images]
 
     async def _each(self, work: Callable[[Image], T], pool: Executor) -> list[T]:
         loop = asyncio.get_running_loop()
@@ -133,7 +150,9 @@ def _from_form(form: FormData, labeled: bool) -> Upload:
         detail = f"image {text_parts[0]} is a text field; send it as a file, as in curl -F images=@photo.jpg"
         raise ProblemError.of_items([ItemError(index=text_parts[0], code="not_a_file", detail=detail)])
     images = [Image(part.file, part.filename) for part in parts if isinstance(part, UploadFile)]
-    return Upload(images, form.getlist("labels"), form.getlist("sample_ids") or None)
+    return Upload(
+        _with_names(images, form.getlist("names")), form.getlist("labels"), form.getlist("sample_ids") or None
+    )
 
 
 async def _from_json(data: bytes, schema: type[PredictBody]) -> Upload:
@@ -143,7 +162,19 @@ async def _from_json(data: bytes, schema: type[PredictBody]) -> Upload:
     except ValidationError as error:
         raise ProblemError.of_validation(error.errors(include_input=False)) from error
     images = [Image(text) for text in body.images]
-    return Upload(images, body.labels, body.sample_ids) if isinstance(body, LearnBody) else Upload(images)
+    return (
+        Upload(_with_names(images, body.names), body.labels, body.sample_ids)
+        if isinstance(body, LearnBody)
+        else Upload(images)
+    )
+
+
+def _with_names(images: list[Image], names: Sequence[object] | None) -> list[Image]:
+    if not names:
+        return images
+    if len(names) != len(images) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"there are {len(images)} images; give a name for each, as text, or none", "count_mismatch")
+    return [Image(image.content, str(name)) for image, name in zip(images, names, strict=True)]
 
 
 def documented(labeled: bool) -> dict[str, Any]:

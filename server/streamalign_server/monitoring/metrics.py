@@ -1,4 +1,7 @@
-"""Prometheus metrics. Figures about the model are the same on every replica; those about traffic are each one's own."""
+"""Prometheus metrics. Figures about a model are the same on every replica; those about traffic are each one's own.
+
+A named model's series have the label `model`, and the default model's have none.
+"""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -10,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from streamalign_server.errors import LogError
+from streamalign_server.hosted import Hosted
 from streamalign_server.registry import Registry
 from streamalign_server.store.published import Published
 
@@ -18,63 +22,102 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 class Metrics(Collector):
     def __init__(self, models: Registry) -> None:
-        self._model = models.default
-        self.registry = registry = CollectorRegistry()
-        self.requests = Counter("streamalign_requests", "HTTP requests.", ["route", "status"], registry=registry)
-        self.latency = Histogram(
-            "streamalign_request_duration_seconds", "Time to answer.", ["route"], buckets=_SECONDS, registry=registry
-        )
+        self._models, self.registry = models, CollectorRegistry()
+        self._requests: dict[Hosted, tuple[Counter, Histogram]] = {}
         self.batch_size = Histogram(
             "streamalign_batch_images",
             "Images in a batch that was predicted, or accepted for learning.",
             ["kind"],
             buckets=[1 << power for power in range(9)],
-            registry=registry,
+            registry=self.registry,
         )
-        ProcessCollector(namespace="streamalign", registry=registry)
-        registry.register(self)
+        ProcessCollector(namespace="streamalign", registry=self.registry)
+        self.registry.register(self)
+
+    def note_request(self, name: str | None, route: str, status: int, seconds: float) -> None:
+        """A request for no model of this server counts as the default one's, so that the series stay bounded."""
+        model = self._models.models.get(name or "", self._models.default)
+        if model not in self._requests:
+            self._requests = {
+                other: each for other, each in self._requests.items() if other in self._models.models.values()
+            } | {
+                model: (
+                    Counter("streamalign_requests", "HTTP requests.", ["route", "status"], registry=None),
+                    Histogram(
+                        "streamalign_request_duration_seconds",
+                        "Time to answer.",
+                        ["route"],
+                        buckets=_SECONDS,
+                        registry=None,
+                    ),
+                )
+            }
+        count, latency = self._requests[model]
+        count.labels(route, status).inc()
+        latency.labels(route).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
-        device, serving = self._model.engine.backbone.device, self._model.current.serving
+        device = self._models.default.engine.backbone.device
         reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
         yield _gauge("gpu_memory_bytes", "GPU memory that PyTorch holds; 0 on a CPU.", reserved)
-        yield _gauge("learner_leading", "1 on the process that is learning.", self._model.writer is not None)
-        yield _gauge("problems", "Faults that GET /model names under problems.", self._model.problem is not None)
-        yield from self._log()
-        if serving:
-            yield from _learning(serving.published)
-            drift = self._model.traffic.drift(serving.published.solution)
-            yield _gauge("drift_score", "Traffic against what was learned; above 1 is drift.", drift.score)
-            yield _gauge("class_shift", "Predicted against learned class mix, from 0 to 1.", drift.class_shift)
-            yield _gauge("unknown_ratio", "Share of recent predictions flagged unknown.", drift.unknown_rate)
-            yield _gauge("confidence_ratio", "Mean confidence of recent predictions.", drift.mean_confidence)
+        families: dict[str, Metric] = {}
+        for name, model in self._models.models.items():
+            label = {} if model is self._models.default else {"model": name}
+            requests = (family for each in self._requests.get(model, ()) for family in each.collect())
+            for family in (*requests, *_log(model), *_model(model)):
+                samples = [each._replace(labels=each.labels | label) for each in family.samples]
+                families.setdefault(
+                    family.name, Metric(family.name, family.documentation, family.type)
+                ).samples += samples
+        yield from families.values()
 
-    def _log(self) -> Iterator[Metric]:
-        log, up = self._model.log, "1 while Redis answers and holds this model's log."
-        try:
-            position = log.position()
-            oldest = log.report(position.done + 1)
-        except (redis.RedisError, LogError):
-            yield _gauge("log_up", up, 0)
-            return
-        now, capacity = time.time(), self._model.settings.max_queued_bytes
-        unsaved = position.done > position.checkpoint_version and position.checkpoint_time
-        yield _gauge("log_up", up, 1)
-        yield _gauge("accepted_version", "The last version in the log.", position.head)
-        yield _gauge("queue_entries", "Entries accepted and not yet applied.", position.head - position.done)
-        yield _gauge("queue_fill_ratio", "Queued bytes over max_queued_bytes.", position.queued_bytes / capacity)
-        yield _gauge("queue_lag_seconds", "Age of the oldest queued entry.", now - oldest["accepted"] if oldest else 0)
+
+def _model(model: Hosted) -> Iterator[Metric]:
+    yield _gauge("learner_leading", "1 on the process that is learning.", model.writer is not None)
+    yield _gauge("problems", "Faults that GET /model names under problems.", model.problem is not None)
+    if not (serving := model.current.serving):
+        return
+    yield from _learning(serving.published)
+    drift = model.traffic.drift(serving.published.solution)
+    yield _gauge("drift_score", "Traffic against what was learned; above 1 is drift.", drift.score)
+    yield _gauge("class_shift", "Predicted against learned class mix, from 0 to 1.", drift.class_shift)
+    yield _gauge("unknown_ratio", "Share of recent predictions flagged unknown.", drift.unknown_rate)
+    yield _gauge("confidence_ratio", "Mean confidence of recent predictions.", drift.mean_confidence)
+    if (config := serving.predictor.config).good:
+        rejected, score = model.traffic.inspected()
+        yield _gauge("reject_ratio", "Share of recent verdicts that reject.", rejected)
+        yield _gauge("defect_score", "Mean defect score of recent verdicts.", score)
         yield _gauge(
-            "replica_lag_versions",
-            "Versions applied but not yet served here.",
-            max(position.done - self._model.current.version, 0),
+            "false_reject_rate_ratio", "The share of good parts that may be rejected.", config.false_reject_rate
         )
-        yield _gauge(
-            "checkpoint_age_seconds",
-            "Age of the last checkpoint while there are newer updates; otherwise 0.",
-            now - position.checkpoint_time if unsaved else 0,
-        )
-        yield CounterMetricFamily("streamalign_failed_updates", "Batches marked failed.", position.failures)
+
+
+def _log(model: Hosted) -> Iterator[Metric]:
+    log, up = model.log, "1 while Redis answers and holds this model's log."
+    try:
+        position = log.position()
+        oldest = log.report(position.done + 1)
+    except (redis.RedisError, LogError):
+        yield _gauge("log_up", up, 0)
+        return
+    now, capacity = time.time(), model.settings.max_queued_bytes
+    unsaved = position.done > position.checkpoint_version and position.checkpoint_time
+    yield _gauge("log_up", up, 1)
+    yield _gauge("accepted_version", "The last version in the log.", position.head)
+    yield _gauge("queue_entries", "Entries accepted and not yet applied.", position.head - position.done)
+    yield _gauge("queue_fill_ratio", "Queued bytes over max_queued_bytes.", position.queued_bytes / capacity)
+    yield _gauge("queue_lag_seconds", "Age of the oldest queued entry.", now - oldest["accepted"] if oldest else 0)
+    yield _gauge(
+        "replica_lag_versions",
+        "Versions applied but not yet served here.",
+        max(position.done - model.current.version, 0),
+    )
+    yield _gauge(
+        "checkpoint_age_seconds",
+        "Age of the last checkpoint while there are newer updates; otherwise 0.",
+        now - position.checkpoint_time if unsaved else 0,
+    )
+    yield CounterMetricFamily("streamalign_failed_updates", "Batches marked failed.", position.failures)
 
 
 def _learning(published: Published) -> Iterator[Metric]:

@@ -3,6 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -18,27 +20,35 @@ CLASS_SHIFT_THRESHOLD = 0.25
 class Traffic:
     def __init__(self, window: int) -> None:
         self._window, self._lock = window, threading.Lock()
-        self._latest: deque[tuple[Tensor, float, bool]] = deque(maxlen=window)
+        self._latest: deque[tuple[Tensor, Prediction]] = deque(maxlen=window)
 
     def note(self, predictions: Sequence[Prediction], features: Tensor) -> None:
-        rows = [(row.clone(), each.confidence, each.unknown) for each, row in zip(predictions, features, strict=True)]
+        rows = [(row.clone(), replace(each, top=())) for each, row in zip(predictions, features, strict=True)]
         with self._lock:
             self._latest.extend(rows)
+
+    def inspected(self) -> tuple[float | None, float | None]:
+        """The share of verdicts that reject, and the mean defect score."""
+        with self._lock:
+            judged = [each for _, each in self._latest if each.verdict]
+        if not judged:
+            return None, None
+        return fmean(each.verdict == "reject" for each in judged), fmean(each.defect_score or 0 for each in judged)
 
     def drift(self, solution: Solution) -> Drift:
         with self._lock:
             latest = list(self._latest)
         score = shift = 0.0
         if len(latest) == self._window and solution.labels:
-            score, shift = solution.memory.drift(torch.stack([row for row, _, _ in latest]))
+            score, shift = solution.memory.drift(torch.stack([row for row, _ in latest]))
         return Drift(
             drifted=score > THRESHOLD,
             score=score,
             threshold=THRESHOLD,
             window=self._window,
             samples=len(latest),
-            unknown_rate=sum(unknown for _, _, unknown in latest) / len(latest) if latest else None,
-            mean_confidence=sum(confidence for _, confidence, _ in latest) / len(latest) if latest else None,
+            unknown_rate=sum(each.unknown for _, each in latest) / len(latest) if latest else None,
+            mean_confidence=sum(each.confidence for _, each in latest) / len(latest) if latest else None,
             class_shift=shift,
             class_shifted=shift > CLASS_SHIFT_THRESHOLD,
         )

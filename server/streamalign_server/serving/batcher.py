@@ -17,10 +17,11 @@ from streamalign.encoder import cores
 from streamalign.encoder.run import Backbone
 from streamalign.model.lane import Lane
 from streamalign.model.predictor import Prediction, Predictor
+from streamalign.model.scorer import Scores
 from streamalign_server.errors import OverloadedError
 
 T = TypeVar("T")
-Answers = tuple[list[Prediction], Tensor]  # with the frozen features [N, d]
+Answers = tuple[list[Prediction], Scores]
 
 # The learner waits this long between blocks or images while predictions run, which leaves it a small share of the time.
 _LEARNER_PAUSE_SECONDS = 0.3
@@ -65,13 +66,15 @@ class Batcher:
 
     async def predict(self, pixels: Tensor, predictor: Predictor, top_k: int) -> Answers:
         """A large request goes piece by piece, so that small ones get their turn in between."""
-        predictions, features = [], []
+        predictions, parts = [], []
         for piece in pixels.split(self._size):
             self._jobs.put(job := _Job(piece, predictor, top_k))
             answers = await asyncio.wrap_future(job.result)
             predictions += answers[0]
-            features.append(answers[1])
-        return predictions, torch.cat(features)
+            parts.append(answers[1])
+        if len(parts) == 1:
+            return predictions, parts[0]
+        return predictions, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def give_way(self) -> None:
         """For the learner. A GPU needs none of this, since predictions have a stream of higher priority."""
@@ -126,9 +129,10 @@ class Batcher:
             return
         self._on_batch(ends[-1])
         for group, predictions, best in zip(groups.values(), answers, bests, strict=True):
+            kept = {name: value for name, value in best.items() if name not in ("columns", "confidences")}
             for job, end in zip(group, itertools.accumulate(len(job.pixels) for job in group), strict=True):
                 rows = slice(end - len(job.pixels), end)
-                job.result.set_result((predictions[rows], best["features"][rows]))
+                job.result.set_result((predictions[rows], {name: value[rows] for name, value in kept.items()}))
 
 
 def _grouped(jobs: list[_Job], key: Callable[[_Job], T]) -> dict[T, list[_Job]]:

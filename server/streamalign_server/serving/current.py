@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from streamalign import storage
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
 from streamalign_server.store.log import Log
@@ -64,6 +63,6 @@ class Current:
 
     def follow(self, log: Log) -> None:
         """Catch up with a writer in another process, skipping straight to its newest version."""
-        if log.position().published > self.version:
-            data = log.client.get(log.key("snapshot")) or b""
-            self.install(storage.loads(Published, data, "the published model in Redis"))
+        have = self.serving.published.solution.pages if self.serving else ()
+        if log.position().published > self.version and (published := Published.fetch(log, have)):
+            self.install(published)

@@ -20,6 +20,7 @@ class Snapshot:
     version: int
     samples: int
     periodic: bool
+    time: float | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from streamalign_server.settings import ServerSettings
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.lease import Lease
 from streamalign_server.store.log import Log, Record
+from streamalign_server.store.published import Published
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Consumer:
         finally:
             count(self._crashes[version])
 
-    def report(self, outcomes: Sequence[Outcome], version: int, published: bytes | None) -> None:
+    def report(self, outcomes: Sequence[Outcome], version: int, published: Published | None) -> None:
         """Reports and what is published appear together, so whoever sees `applied` can predict with it."""
         done = self._log.position().done
         fresh = [outcome for outcome in outcomes if outcome.version > done]  # a lost reply must not count twice
@@ -90,7 +91,7 @@ class Consumer:
                 transaction.hset(self._key("meta"), "done", version)
                 transaction.hincrby(self._key("meta"), "queued_bytes", -sum(outcome.size for outcome in fresh))
             if published:
-                transaction.set(self._key("snapshot"), published)
+                published.send(self._log, transaction)
                 transaction.hset(self._key("meta"), "published", version)
                 transaction.xadd(self._log.bell, {"model": self._log.model_id}, maxlen=64, approximate=False)
 

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import shutil
 import socket
 import time
 from collections.abc import Iterator
@@ -43,10 +44,12 @@ def lock(folder: Path, patience: float = 2) -> Iterator[int]:
 
 
 class DataDir:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """A named model's folder lies under the data directory, its `root`, and uses the bundle there."""
+
+    def __init__(self, path: Path, root: Path | None = None) -> None:
+        self.path, self._root = path, root or path
         self.redis, self.archive = path / "redis", path / "archive.sqlite"
-        self._bundle, self._model = path / "bundle", path / "model.json"
+        self._bundle, self._model = self._root / "bundle", path / "model.json"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator["DataDir"]:
@@ -56,8 +59,23 @@ class DataDir:
 
     def place(self) -> str:
         """The same across restarts, and different for a copy or for another container's folder at this path."""
-        status = self.path.stat()
+        status = self._root.stat()
         return f"{socket.gethostname()}:{status.st_dev}:{status.st_ino}"
+
+    def of(self, identity: Identity) -> "DataDir":
+        return DataDir(self.path / "models" / f"{identity.name}.{identity.model_id}", self.path)
+
+    def named(self) -> list[Identity]:
+        found = (
+            DataDir(path.parent, self.path).identity()[0] for path in sorted(self.path.glob("models/*/model.json"))
+        )
+        return [identity for identity in found if identity]
+
+    def remove(self) -> None:
+        """The identity goes last, so that a removal that was cut off is taken up again."""
+        for child in sorted(self.path.glob("*"), key=lambda child: child == self._model):
+            shutil.rmtree(child) if child.is_dir() else child.unlink()
+        shutil.rmtree(self.path, ignore_errors=True)
 
     def identity(self) -> tuple[Identity | None, bool]:
         """The identity, and whether a log was ever made for it."""
@@ -70,6 +88,9 @@ class DataDir:
         return Bundle.load(self._bundle)
 
     def keep(self, identity: Identity, bundle: Bundle, has_log: bool) -> None:
+        if not self.path.exists():
+            self.path.mkdir(parents=True)
+            storage.sync_folder(self.path.parent)
         if not self._bundle.exists():
             bundle.save(self._bundle)
         elif read_manifest(self._bundle).id != identity.bundle_id:

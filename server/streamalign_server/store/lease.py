@@ -10,9 +10,12 @@ from streamalign_server.errors import LeaseLostError
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.log import Log
 
+# Whoever leads the default model gets the others too, so that one disk has their checkpoints and archives.
 _ACQUIRE = """
 local holder = redis.call('GET', KEYS[1])
 if holder and holder ~= ARGV[1] then return 0 end
+local leader = redis.call('GET', KEYS[3])
+if leader and leader ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
 redis.call('SET', KEYS[2], ARGV[2])
 return 1
@@ -69,7 +72,7 @@ class Lease:
         self._noted = fields
 
     def _run(self, script: str, client: Redis = None) -> object:
-        keys = (self._log.key("lease"), self._log.key("fence"))
+        keys = (self._log.key("lease"), self._log.key("fence"), f"{self._log.server}lease")
         return (self._log.client if client is None else client).eval(
-            script, 2, *keys, self._holder, self._token, int(1000 * self._seconds)
+            script, 3, *keys, self._holder, self._token, int(1000 * self._seconds)
         )

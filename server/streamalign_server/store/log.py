@@ -1,18 +1,19 @@
 """The log as its clients see it: append once, and read what became of an entry.
 
-Keys under `streamalign:{name}:`
+Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name}:model:{model_id}:`
   log        stream of entries; entry v has the id `v-0`
   meta       identity, head (last accepted version), done (last reported), queued_bytes and the learner's notes
   reports    version → report
   keys       idempotency key → version and content digest; `keys_by_version` lets them expire
   failed     versions that failed; `failed_batches` keeps their entries
-  snapshot   what the writer last published
+  snapshot   what the writer last published; `pages` has its samples
   bell       the ids of models that have news; it only saves polling
 """
 
 import hashlib
 import json
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from streamalign_server.store.entries import Learn
 from streamalign_server.store.identity import Identity
 
 Record = dict[str, Any]
+_ITEMS_SHOWN = 5
 
 # XADD is the first write and the only one that can fail, so a failed script leaves nothing behind.
 _APPEND = """
@@ -62,6 +64,7 @@ class Position:
     checkpoint_time: float
     fault: str  # why the learner cannot go on at all
     trouble: str  # what the learner is retrying
+    thumbnails: bool | None  # what a learner was last told
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,14 @@ class Ticket:
 
 
 class Keyspace:
-    def __init__(self, client: Redis, name: str) -> None:
-        self.client, self.name, self.bell = client, name, f"streamalign:{name}:bell"
+    """A server's own keys, which are the default model's too, or with `model_id` those of a named model."""
+
+    def __init__(self, client: Redis, name: str, model_id: str | None = None) -> None:
+        self.client, self.name, self.server = client, name, f"streamalign:{name}:"
+        self.bell, self._prefix = f"{self.server}bell", f"{self.server}model:{model_id}:" if model_id else self.server
 
     def key(self, suffix: str) -> str:
-        return f"streamalign:{self.name}:{suffix}"
+        return self._prefix + suffix
 
     def identity(self) -> Identity | None:
         stored = self.client.hget(self.key("meta"), "identity")
@@ -95,20 +101,14 @@ class Keyspace:
 
     def create(self, identity: Identity, version: int = 0) -> Identity:
         """Start a log after `version`, unless one exists. Returns the identity of the one that does now."""
-        fields = stamped(identity) | {"queued_bytes": "0"}
-        pairs = [
-            part
-            for pair in (fields | dict.fromkeys(("head", "done", "expired"), str(version))).items()
-            for part in pair
-        ]
-        self.client.eval(_CREATE, 1, self.key("meta"), *pairs)
+        self.client.eval(_CREATE, 1, self.key("meta"), *first_meta(identity, version))
         return self.identity() or identity
 
 
 class Log:
     def __init__(self, keyspace: Keyspace, model_id: str) -> None:
         self.client, self.key, self.name, self.model_id = keyspace.client, keyspace.key, keyspace.name, model_id
-        self.bell = keyspace.bell
+        self.bell, self.server = keyspace.bell, keyspace.server
         self.floor = 0  # a version that the log is known to have reached
         self._append = self.client.register_script(_APPEND)
 
@@ -137,14 +137,24 @@ class Log:
             checkpoint_time=float(meta.get("checkpoint_time", 0)),
             fault=meta.get("fault", ""),
             trouble=meta.get("trouble", ""),
+            thumbnails=meta["thumbnails"] == "on" if "thumbnails" in meta else None,
         )
+
+    def check_current(self) -> None:
+        if self.client.hget(self.key("meta"), "model_id") != stamp(self.model_id).encode():
+            self.position()
+            raise LogError("the log is in an older format until a learner of this release leads it; stop the old one")
 
     def reached(self, version: int) -> None:
         self.floor = max(self.floor, version)
 
     def append(self, entry: Change, ticket: Ticket | None, max_queued_bytes: int) -> tuple[int, bool]:
         """The entry's version, and whether it was there already. Entry and key are written in one atomic step."""
-        stored = entry.kind, storage.dumps(entry), json.dumps(queued(entry) | {"accepted": time.time()})
+        stored = (
+            entry.kind,
+            storage.dumps(entry),
+            json.dumps(queued(entry) | {"accepted": time.time(), "details": _details(entry)}),
+        )
         key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
         outcome, *rest = self._append(
             [self.key(name) for name in ("log", "meta", "reports", "keys", "keys_by_version")] + [self.bell],
@@ -157,7 +167,8 @@ class Log:
             return _version_for(rest[0], digest), True
         if outcome == b"full":
             raise queue_full(max_queued_bytes)
-        raise LogError(self.position().fault or "a learner of this release has yet to take over the log")
+        self.check_current()
+        raise LogError(self.position().fault or "the log changed during the request")
 
     def find(self, ticket: Ticket) -> int | None:
         known = self.client.hget(self.key("keys"), ticket.key)
@@ -167,16 +178,16 @@ class Log:
         stored = self.client.hget(self.key("reports"), version)
         return {"version": version, **json.loads(stored)} if stored else None
 
-    def reports(self, status: str | None, limit: int) -> list[Record]:
+    def reports(self, status: str | None, limit: int, before: int) -> list[Record]:
         """The latest first."""
         position = self.position()
         last, first = (
             position.done if status == "applied" else position.head,
             position.done if status == "queued" else 0,
         )
-        versions = list(range(last, max(first, last - limit), -1))
+        versions = list(range(min(last, before - 1), first, -1)[:limit])
         if status == "failed":
-            versions = [int(each) for each in self.client.zrevrange(self.key("failed"), 0, limit - 1)]
+            versions = [int(each) for each in self.client.zrevrangebyscore(self.key("failed"), before - 1, 0, 0, limit)]
         stored = self.client.hmget(self.key("reports"), versions) if versions else []
         found = [{"version": at, **json.loads(each)} for at, each in zip(versions, stored, strict=True) if each]
         return [each for each in found if status in (None, each["status"])]
@@ -193,6 +204,25 @@ def stamp(model_id: str) -> str:
 
 def stamped(identity: Identity) -> dict[str, str]:
     return {"identity": identity.model_dump_json(), "model_id": stamp(identity.model_id)}
+
+
+def first_meta(identity: Identity, version: int) -> list[str]:
+    """Fields and values, in turn."""
+    fields = stamped(identity) | {"queued_bytes": "0"} | dict.fromkeys(("head", "done", "expired"), str(version))
+    return [part for pair in fields.items() for part in pair]
+
+
+def _details(entry: Change) -> Record:
+    """What a change was about, in a few words."""
+    if isinstance(entry, Learn):
+        return {"labels": Counter(entry.labels), "names": [name for name in entry.names or () if name][:_ITEMS_SHOWN]}
+    details: Record = {}
+    for name, value in getattr(entry, "settings", vars(entry)).items():
+        if isinstance(value, tuple):
+            details |= {name: value[:_ITEMS_SHOWN], "count": len(value)}
+        elif not name.startswith("max_"):
+            details[name] = value
+    return details
 
 
 def queued(entry: Change) -> Record:

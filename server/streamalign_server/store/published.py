@@ -1,13 +1,25 @@
 """What the writer hands to readers, in its own process or through Redis."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+import torch
+from torch import Tensor
+
+from streamalign import storage
 from streamalign.adaptation.alignment import distances_from_prior
+from streamalign.memory.ledger import Page
+from streamalign.memory.sample_ids import SampleIds
 from streamalign.model.engine import Engine
 from streamalign.model.solution import Solution
+from streamalign.model.state import Undone
 from streamalign_server.store.checkpoints import Checkpoint, Snapshot
+from streamalign_server.store.connection import Redis
+from streamalign_server.store.log import Log
 
 WORST_CLASSES = 10
+ACCURACY_SAMPLES = 256  # the running accuracy follows about this many
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,12 @@ class Health:
     audited: int = 0
     held_out_accuracy: dict[str, float] = field(default_factory=dict)
     worst_classes: dict[str, float] = field(default_factory=dict)
+    audited_labels: tuple[str, ...] = ()
+    audit_time: float | None = None
+    since_audit: int = 0
+    recent_samples: int = 0
+    recent_labels: tuple[str, ...] = ()
+    recent_time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -28,10 +46,51 @@ class Published:
     solution: Solution = field(metadata={"stored_as": "snapshot"})
     health: Health
     snapshots: tuple[Snapshot, ...]
+    undone: tuple[Undone, ...] = ()
+    barrier: int = 0
+    correcting: tuple[int, ...] = ()
+    sample_ids: SampleIds = field(default_factory=SampleIds)  # too large to send, so a replica knows only its pages'
+    fingerprints: tuple[str, ...] = ()  # in Redis, in place of the solution's pages
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, engine: Engine) -> "Published":
-        return cls(engine.solve(checkpoint.state), _health(checkpoint, engine), checkpoint.snapshots)
+        state, health = checkpoint.state, _health(checkpoint, engine)
+        history = state.undone, state.barrier, state.correcting
+        return cls(engine.solve(state), health, checkpoint.snapshots, *history, state.sample_ids)
+
+    def send(self, log: Log, transaction: Redis) -> None:
+        """Only the pages that Redis lacks travel."""
+        pages, there = (
+            {page.fingerprint: page for page in self.solution.pages},
+            {*map(bytes.decode, log.client.hkeys(log.key("pages")))},
+        )
+        for fingerprint in pages.keys() - there:
+            transaction.hset(log.key("pages"), fingerprint, storage.dumps(pages[fingerprint]))
+        for fingerprint in there - pages.keys():
+            transaction.hdel(log.key("pages"), fingerprint)
+        light = replace(
+            self, solution=replace(self.solution, pages=()), sample_ids=SampleIds(), fingerprints=tuple(pages)
+        )
+        transaction.set(log.key("snapshot"), storage.dumps(light))
+
+    @classmethod
+    def fetch(cls, log: Log, have: Sequence[Page]) -> "Published | None":
+        """None if the writer moved on meanwhile."""
+        light = storage.loads(cls, log.client.get(log.key("snapshot")) or b"", "the published model in Redis")
+        pages = {page.fingerprint: page for page in have}
+        for fingerprint in [each for each in reversed(light.fingerprints) if each not in pages]:  # the last goes first
+            if not (data := log.client.hget(log.key("pages"), fingerprint)):
+                return None
+            pages[fingerprint] = storage.loads(Page, data, "a page of samples in Redis")
+        return replace(light, solution=replace(light.solution, pages=tuple(pages[each] for each in light.fingerprints)))
+
+    @cached_property
+    def retractable(self) -> set[int]:
+        versions = {version for page in self.solution.pages for version in page.versions.unique().tolist()}
+        return {version for version in versions if version >= self.barrier} - set(self.correcting)
+
+    def undoing(self, version: int) -> Undone | None:
+        return next((span for span in self.undone if span.first <= version <= span.last), None)
 
 
 def _health(checkpoint: Checkpoint, engine: Engine) -> Health:
@@ -52,4 +111,24 @@ def _health(checkpoint: Checkpoint, engine: Engine) -> Health:
             label: float(audit.recalls[id_]) for id_ in ranked if (label := labels[id_]) and audit.recalls[id_] <= 1
         }
     shift = adaptation.feature_shift if adaptation else None
-    return Health(checkpoint.recent_accuracy, losses, geometry, shift, audit.samples if audit else 0, accuracy, worst)
+    latest = checkpoint.state.ledger.pages[-2:]
+    recent = torch.cat([torch.zeros(0, dtype=torch.int64), *(page.class_ids for page in latest)])[-ACCURACY_SAMPLES:]
+    return Health(
+        checkpoint.recent_accuracy,
+        losses,
+        geometry,
+        shift,
+        audit.samples if audit else 0,
+        accuracy,
+        worst,
+        audited_labels=_labels(checkpoint, (audit.recalls <= 1).nonzero()[:, 0]) if audit else (),
+        audit_time=audit.time if audit else None,
+        since_audit=checkpoint.state.serial - audit.serial if audit else 0,
+        recent_samples=len(recent),
+        recent_labels=_labels(checkpoint, recent.unique()),
+        recent_time=float(latest[-1].times[-1]) or None if latest else None,
+    )
+
+
+def _labels(checkpoint: Checkpoint, class_ids: Tensor) -> tuple[str, ...]:
+    return tuple(filter(None, map(checkpoint.state.classes.label, class_ids.tolist())))

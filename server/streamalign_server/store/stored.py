@@ -7,6 +7,7 @@ from streamalign_server.store.identity import Identity
 from streamalign_server.store.lease import Lease
 from streamalign_server.store.log import Keyspace, Log
 from streamalign_server.store.saves import DiskSaves, RedisSaves, Saves
+from streamalign_server.store.thumbnails import Thumbnails
 
 
 class Store:
@@ -20,6 +21,7 @@ class Store:
         self.disk = DiskSaves(folder.path if folder else settings.data_dir)
         places: list[Saves] = [self.disk, RedisSaves(self.log, self.lease)]
         self.saves, self.other_saves = places if settings.role == "all" else places[::-1]
+        self.thumbnails = Thumbnails(self.log, self.lease, settings.thumbnail_bytes)
         self.archive = None
         if folder:
             self.log.reached(max(self.disk.versions("checkpoints"), default=0))

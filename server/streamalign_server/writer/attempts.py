@@ -20,6 +20,7 @@ from streamalign_server.store import entries
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
 from streamalign_server.store.log import Record
+from streamalign_server.store.published import ACCURACY_SAMPLES
 from streamalign_server.store.stored import Store
 from streamalign_server.writer.apply import apply
 
@@ -28,7 +29,6 @@ logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 3
 PASSING = (redis.RedisError, OSError, sqlite3.OperationalError, UnfitError)
 LASTING = (LogError, NewerFormatError)
-_ACCURACY_SAMPLES = 256  # the running accuracy follows about this many
 
 Verdict = tuple[Checkpoint | None, Record]  # no checkpoint: the entry failed
 
@@ -41,7 +41,7 @@ class Attempts:
         new, fields = self._replay(old, delivery) if delivery.is_replay else self._first(old, delivery, before)
         record = delivery.record | fields | {"status": "applied" if new else "failed"}
         if new:
-            return _with_accuracy(old, new, record), Outcome(delivery.version, len(delivery.data), record)
+            return _with_report(old, new, record), Outcome(delivery.version, len(delivery.data), record)
         if self._store.archive:
             self._store.archive.skip(delivery.version)
         skipped = replace(old, state=replace(old.state, version=delivery.version))
@@ -79,6 +79,8 @@ class Attempts:
                 new, report = apply(old, change, self._engine, self._store.saves, before)
             if self._store.archive:
                 self._store.archive.record(change, old, new, report)
+            pixels = getattr(change, "pixels", None)
+            self._store.thumbnails.follow(old.state.ledger.pages, new.state.ledger.pages, pixels)
             return new, asdict(report) | ({"frugal": True} if frugal else {})
         except (*PASSING, *LASTING, LeaseLostError):
             raise
@@ -91,11 +93,15 @@ class Attempts:
         return failure
 
 
-def _with_accuracy(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint:
-    """From the report, so that a replay gives the same figure."""
+def _with_report(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint:
+    """A new snapshot's time and the running accuracy come from the report, so that a replay gives the same."""
+    timed = (
+        replace(each, time=record.get("accepted")) if each.version == new.version else each for each in new.snapshots
+    )
+    new = replace(new, snapshots=tuple(timed))
     if (accuracy := record.get("accuracy_before")) is None:
         return new
-    share = min(1.0, (new.state.serial - old.state.serial) / min(new.state.serial, _ACCURACY_SAMPLES))
+    share = min(1.0, (new.state.serial - old.state.serial) / min(new.state.serial, ACCURACY_SAMPLES))
     return replace(new, recent_accuracy=share * accuracy + (1 - share) * (old.recent_accuracy or 0))
 
 

@@ -32,6 +32,7 @@ class Writer:
         self._consumer = Consumer(store.log, store.lease, settings)
         self._attempts = Attempts(engine, store, self._consumer)
         store.lease.note(**stamped(store.identity))  # shuts older releases out before anything else is written
+        store.thumbnails.turn(settings.thumbnails, store.identity.thumbnails)
         saves.catch_up(store.saves, store.other_saves)
         self._reported = store.log.position().done
         self._current = checkpoints.load_newest(store.saves, store.identity, engine, self._reported)
@@ -93,8 +94,7 @@ class Writer:
 
     def _publish(self) -> None:
         started, published = time.monotonic(), Published.of(self._current, self._engine)
-        data = storage.dumps(published) if self._settings.redis_url else None
-        self._consumer.report(self._unreported, self._current.version, data)
+        self._consumer.report(self._unreported, self._current.version, published if self._settings.redis_url else None)
         self._serve(published)
         self._unreported, self._must_publish, self._judge = [], False, self._engine.predictor(published.solution)
         self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _OVERHEAD)

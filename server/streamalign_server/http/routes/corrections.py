@@ -1,21 +1,21 @@
-"""Corrections: classes, single batches and samples, and snapshots to go back to."""
+"""Corrections: classes, single batches, and snapshots to go back to."""
 
 from fastapi import APIRouter, Response
 
 from streamalign import storage
 from streamalign.errors import RefusedError
 from streamalign.export import Export
-from streamalign.labels import check_sample_ids, normalize
+from streamalign.labels import normalize
 from streamalign.model import changes
 from streamalign_server import schemas
 from streamalign_server.hosted import Hosted
-from streamalign_server.http import submission, uploads
+from streamalign_server.http import submission
 from streamalign_server.http.access import Admin
 from streamalign_server.http.problems import ProblemError
-from streamalign_server.http.routes.learn import Version
 from streamalign_server.http.routes.status import serving
+from streamalign_server.http.routes.updates import Version
 from streamalign_server.http.submission import Submit
-from streamalign_server.schemas import SnapshotName, Update
+from streamalign_server.schemas import Name, Update
 from streamalign_server.store import entries
 from streamalign_server.store.checkpoints import find_snapshot, read_snapshot
 
@@ -50,11 +50,10 @@ async def retract(_: Admin, submit: Submit, version: Version) -> Update:
     return await submit(changes.Retract(version))
 
 
-@router.post("/samples/erase", **submission.ROUTE)
-async def erase(model: Admin, submit: Submit, body: schemas.EraseBody) -> Update:
-    uploads.check_count(len(body.sample_ids), model.settings, "sample_ids")
-    sample_ids = check_sample_ids(body.sample_ids, len(body.sample_ids), distinct=False)
-    return await submit(changes.Erase(sample_ids))
+@router.post("/classes/unalias", **submission.ROUTE)
+async def unalias(model: Admin, submit: Submit, body: schemas.ClassBody) -> Update:
+    """Free an alias, so that it can name a class of its own."""
+    return await submit(changes.Unalias(_label(model, body.label)))
 
 
 @router.post("/adapter/reset", **submission.ROUTE)
@@ -79,20 +78,20 @@ def snapshots(model: Admin) -> schemas.Snapshots:
 
 
 @router.post("/snapshots/{name}/restore", **submission.ROUTE)
-async def restore(_: Admin, submit: Submit, name: SnapshotName) -> Update:
+async def restore(_: Admin, submit: Submit, name: Name) -> Update:
     """A restore is a new version."""
     return await submit(entries.Restore(name))
 
 
 @router.delete("/snapshots/{name}", **submission.ROUTE)
-async def delete_snapshot(_: Admin, submit: Submit, name: SnapshotName) -> Update:
+async def delete_snapshot(_: Admin, submit: Submit, name: Name) -> Update:
     return await submit(entries.DropSnapshot(name))
 
 
 @router.get(
     "/snapshots/{name}/export", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
 )
-def export(model: Admin, name: SnapshotName) -> Response:
+def export(model: Admin, name: Name) -> Response:
     """One file for `serve --from-export` and `Learner.load`."""
     try:
         snapshot = find_snapshot(serving(model).published.snapshots, name)

@@ -6,6 +6,7 @@ import redis
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from streamalign.config import LIVE
 from streamalign_server import schemas
 from streamalign_server.errors import LogError
 from streamalign_server.hosted import Hosted
@@ -33,6 +34,8 @@ async def healthz() -> dict[str, str]:
 async def readyz(request: Request) -> dict[str, str]:
     """Warmed up and able to predict, with or without Redis."""
     serving(service_of(request).registry.default)
+    if not service_of(request).loop.caught_up:
+        raise ProblemError(503, "not_ready", "the logs are being replayed")
     return {"status": "ready"}
 
 
@@ -41,19 +44,32 @@ def describe(model: Reader, request: Request) -> schemas.Model:
     published, engine = serving(model).published, model.engine
     solution, health, manifest = published.solution, published.health, engine.bundle.manifest
     accepted, problems = None, [model.problem] if model.problem else []
+    thumbnails = model.store.identity.thumbnails
     try:
         position = model.log.position()
+        thumbnails = thumbnails if position.thumbnails is None else position.thumbnails
         accepted, problems = position.head, problems or [text for text in [position.trouble or position.fault] if text]
     except redis.RedisError as error:
         problems.insert(0, redis_trouble(error, model.settings))
     except LogError as error:
         problems = problems or [str(error)]
-    audit = (
-        schemas.Audit(samples=health.audited, worst_classes=health.worst_classes, **health.held_out_accuracy)
-        if health.audited
-        else None
-    )
+    audit = recent = None
+    if health.audited:
+        basis = {"labels": health.audited_labels, "time": health.audit_time, "samples_since": health.since_audit}
+        figures = {"samples": health.audited, "worst_classes": health.worst_classes, **health.held_out_accuracy}
+        audit = schemas.Audit.model_validate(basis | figures)
+    if health.recent_accuracy is not None:
+        recent = schemas.Recent(
+            samples=health.recent_samples, labels=list(health.recent_labels), time=health.recent_time
+        )
+    registry, learning = service_of(request).registry, engine.config.changed(solution.settings).model_dump()
+    overruled = [
+        f"{name} is {learning[name]}, not the configured {value}: a model keeps its own; use `streamalign settings`"
+        for name, value in registry.asked.items()
+        if model is registry.default and name in LIVE and learning[name] != value
+    ]
     return schemas.Model(
+        name=model.name,
         model_id=model.store.identity.model_id,
         version=solution.version,
         accepted_version=accepted,
@@ -69,12 +85,17 @@ def describe(model: Reader, request: Request) -> schemas.Model:
             "meta_epochs": manifest.prep.get("meta_epochs"),
         },
         role=model.settings.role,
-        learning=engine.config.model_dump(),
+        learning=learning,
         limits=schemas.Limits.model_validate(model.settings, from_attributes=True),
         audit=audit,
         recent_accuracy=health.recent_accuracy,
+        recent=recent,
+        inspection=None,
+        defect_threshold=None,
+        thumbnails=thumbnails,
+        scope=request.state.granted.name.lower(),
         problems=problems,
-        warnings=service_of(request).registry.warnings,
+        warnings=registry.warnings + overruled,
     )
 
 
@@ -87,10 +108,20 @@ def classes(
     aliases: dict[int, list[str]] = {}
     for alias, id_ in solution.classes.aliases.items():
         aliases.setdefault(id_, []).append(alias)
-    rows = list(zip(solution.memory.class_ids.tolist(), solution.labels, solution.memory.seen.tolist(), strict=True))
+    memory = solution.memory
+    counts = (0 * memory.seen if each is None else each for each in (memory.tested, memory.recalled))
+    rows = list(
+        zip(solution.labels, *(each.tolist() for each in (memory.class_ids, memory.seen, *counts)), strict=True)
+    )
     page = [
-        schemas.ClassInfo(label=label, samples=seen, aliases=aliases.get(id_, []))
-        for id_, label, seen in rows[offset : offset + limit]
+        schemas.ClassInfo(
+            label=label,
+            samples=seen,
+            aliases=aliases.get(id_, []),
+            recall=right / tested if tested else None,
+            recall_samples=tested,
+        )
+        for label, id_, seen, tested, right in rows[offset : offset + limit]
     ]
     return schemas.Classes(
         classes=page, total=len(rows), next_offset=offset + limit if offset + limit < len(rows) else None

@@ -1,0 +1,63 @@
+"""The named models of a server, in Redis. `models` maps names to ids, and `deleted` tells a deletion from a loss."""
+
+from streamalign.errors import RefusedError
+from streamalign_server.store.identity import Identity
+from streamalign_server.store.log import Keyspace, first_meta
+
+RING = "models"
+
+_ADD = """
+local models, meta, bell = unpack(KEYS)
+local name, model_id, most, ring = unpack(ARGV, 1, 4)
+if redis.call('HEXISTS', models, name) == 1 then return 'taken' end
+if redis.call('HLEN', models) >= tonumber(most) then return 'full' end
+redis.call('HSET', meta, unpack(ARGV, 5))
+redis.call('HSET', models, name, model_id)
+redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', ring)
+"""
+# Without its meta and its fence, a model takes no entry and its writer no write.
+_REMOVE = """
+local models, deleted, meta, fence, bell = unpack(KEYS)
+if redis.call('HGET', models, ARGV[1]) ~= ARGV[2] then return end
+redis.call('SADD', deleted, ARGV[2])
+redis.call('HDEL', models, ARGV[1])
+redis.call('DEL', meta, fence)
+redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', ARGV[3])
+"""
+
+
+class Names:
+    def __init__(self, server: Keyspace) -> None:
+        self._server, self._client = server, server.client
+
+    def keyspace(self, model_id: str) -> Keyspace:
+        return Keyspace(self._client, self._server.name, model_id)
+
+    def ids(self) -> dict[str, str]:
+        return {name.decode(): id_.decode() for name, id_ in self._client.hgetall(self._server.key("models")).items()}
+
+    def was_deleted(self, model_id: str) -> bool:
+        return bool(self._client.sismember(self._server.key("deleted"), model_id))
+
+    def add(self, identity: Identity, max_models: int, version: int = 0, made_by: str = "") -> None:
+        """Start a log after `version`. The default model counts as one of `max_models`."""
+        keys = (self._server.key("models"), self.keyspace(identity.model_id).key("meta"), self._server.bell)
+        arguments = (identity.name, identity.model_id, max_models - 1, RING, "made_by", made_by)
+        outcome = self._client.eval(_ADD, 3, *keys, *arguments, *first_meta(identity, version))
+        if outcome == b"full":
+            raise RefusedError(f"this server has max_models ({max_models}) models; delete one, or raise the limit")
+        if outcome == b"taken" and not (made_by and self._made_by(identity.name or "") == made_by.encode()):
+            raise RefusedError(f"a model named {identity.name!r} exists; pick another name, or delete it first")
+
+    def remove(self, name: str, model_id: str) -> None:
+        server, own = self._server, self.keyspace(model_id)
+        keys = (server.key("models"), server.key("deleted"), own.key("meta"), own.key("fence"), server.bell)
+        self._client.eval(_REMOVE, 5, *keys, name, model_id, RING)
+        self.sweep(model_id)
+
+    def sweep(self, model_id: str) -> None:
+        if keys := list(self._client.scan_iter(self.keyspace(model_id).key("*"), count=1000)):
+            self._client.unlink(*keys)
+
+    def _made_by(self, name: str) -> object:
+        return self._client.hget(self.keyspace(self.ids().get(name, "gone")).key("meta"), "made_by")

@@ -1,0 +1,193 @@
+"""Named models, live settings and samples, through real servers."""
+
+import pytest
+
+from tests.support import tiny
+from tests.support.processes import until
+
+PROBES = tiny.batch(999, noise=120)[0]
+
+
+@pytest.fixture(scope="module")
+def server(make_shared_server):
+    return make_shared_server(
+        max_models=8, thumbnail_bytes=60_000, root_path="/vision", allowed_origins="https://a.example"
+    ).start()
+
+
+def create(server, name, **learning):
+    made = server.http.post("/models", json={"name": name, "learning": tiny.LEARNING | learning})
+    assert made.status_code == 201, made.text
+    return f"/models/{name}"
+
+
+def learn(server, model, images, labels, wait=True, **fields):
+    files = [("images", (f"{at}.png", image)) for at, image in enumerate(images)]
+    return server.http.post(
+        f"{model}/learn", params={"wait": wait}, files=files, data={"labels": labels} | fields
+    ).json()
+
+
+def predict(server, model, images=PROBES, **query):
+    return server.http.post(f"{model}/predict", params=query, files=[("images", each) for each in images]).json()
+
+
+def change(server, path, method="POST", **body):
+    response = server.http.request(method, path, params={"wait": True}, json=body)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def labels(server, model):
+    return [each["label"] for each in server.http.get(f"{model}/classes").json()["classes"]]
+
+
+def test_models_keep_apart_through_a_kill_and_a_deletion_lasts(make_server):
+    server = make_server(checkpoint_updates=2, snapshot_every=16).start()
+    models = ["", create(server, "a", method="memory"), create(server, "b", adapt_blocks=1), create(server, "gone")]
+    for number in range(3):
+        for at, model in enumerate(models):
+            assert learn(server, model, *tiny.batch(number, [2 * at, 2 * at + 1]))["version"] == number + 1
+    change(server, "/models/a/settings", "PATCH", unknown_rate=0.5)
+    change(server, "/snapshots/auto-1/restore")
+    learn(server, "", *tiny.batch(5, [0, 1]))
+    assert server.http.delete("/models/gone").status_code == 204
+    before = [predict(server, model) for model in models[:3]]
+    assert predict(server, "/models/default") == before[0]
+    server.kill()
+    for checkpoint in (server.data_dir / "checkpoints").iterdir():
+        checkpoint.unlink()  # so that the restore is replayed, under other settings
+
+    server.start(snapshot_every=1000, periodic_snapshots_kept=1)
+    assert [predict(server, model) for model in models[:3]] == before
+    assert [labels(server, model) for model in models[:3]] == [["k0", "k1"], ["k2", "k3"], ["k4", "k5"]]
+    assert [each["name"] for each in server.http.get("/models").json()["models"]] == ["default", "a", "b"]
+    assert sorted(path.name.split(".")[0] for path in (server.data_dir / "models").iterdir()) == ["a", "b"]
+    assert server.http.get("/models/a/model").json()["learning"]["unknown_rate"] == 0.5
+    assert labels(server, create(server, "gone")) == []
+    metrics = server.http.get("/metrics").text
+    assert ('\nstreamalign_samples{model="a"} 48.0' in metrics, "\nstreamalign_samples 32.0" in metrics) == (True, True)
+
+
+def test_a_replica_makes_serves_and_deletes_models(make_server, redis_server):
+    api, learner = [make_server(role=role, redis_url=redis_server.url).launch() for role in ("api", "learner")]
+    model = create(learner.wait() and api.wait(), "line-2")
+    version = learn(api, model, *tiny.batch(0))["version"]
+    assert predict(api, model) == predict(learner, model, min_version=version)
+    listed = api.http.get(f"{model}/samples").json()
+    assert (listed["total"], listed) == (16, learner.http.get(f"{model}/samples").json())
+    assert api.http.get(f"{model}/samples/image", params={"id": listed["samples"][0]["id"]}).content[:2] == b"\xff\xd8"
+    api.http.delete(model)
+    until(lambda: learner.http.get(f"{model}/model").status_code == 404)
+    until(
+        lambda: (
+            not redis_server.client.keys("streamalign:default:model:*") and not any(learner.data_dir.glob("models/*"))
+        )
+    )
+
+
+def test_a_backlog_in_one_model_does_not_starve_another(server):
+    busy, quiet = create(server, "busy", step_size=2), create(server, "quiet", method="memory")
+    batch = tiny.batch(0, size=24)
+    queued = [learn(server, busy, *batch, wait=False)["version"] for _ in range(16)]
+    assert learn(server, quiet, *tiny.batch(0, size=1))["status"] == "applied"
+    assert server.http.get(f"{busy}/updates/{queued[-1]}").json()["status"] == "queued"
+    assert [server.http.delete(each).status_code for each in (busy, quiet)] == [204, 204]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ({"name": "../up"}, 422, "letters, digits"),
+        ({"name": "x" * 65}, 422, "1 to 64"),
+        ({"name": "default"}, 409, "exists"),
+        ({"name": "a", "learning": {"alpah": 1}}, 422, "alpah"),
+        ({"name": "a", "learning": {"region": [0.5, 0, 0.2, 1]}}, 422, "left below right"),
+    ],
+)
+def test_a_bad_model_is_refused_with_the_reason(server, body, status, words):
+    response = server.http.post("/models", json=body)
+    assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
+
+
+def test_names_are_unique_and_limited_and_a_repeat_is_recognized(server):
+    def post(name, key):
+        return server.http.post("/models", json={"name": name}, headers={"Idempotency-Key": key})
+
+    assert [post("m0", key).status_code for key in ("one", "one", "two")] == [201, 201, 409]
+    assert "max_models (8)" in [post(f"m{number}", "one") for number in range(1, 9)][-1].text
+    assert server.http.delete("/models/default").status_code == 409
+    assert server.http.get("/models/absent/model").json()["code"] == "no_such_model"
+    for number in range(9):
+        server.http.delete(f"/models/m{number}")
+
+
+def test_samples_are_listed_shown_corrected_and_erased(server):
+    model = create(server, "samples", method="memory")
+    for number in range(3):
+        learn(server, model, *tiny.batch(number))
+    wrong = learn(server, model, [tiny.png(1, 77)], ["k0"], names=["<b>=1+1\n"])["version"]
+
+    def listed(**query):
+        return server.http.get(f"{model}/samples", params=query).json()
+
+    suspect = listed(suspect=True)["samples"][0]
+    assert (suspect["version"], suspect["name"], suspect["suggestion"]) == (wrong, "<b>=1+1\ufffd", "k1")
+    assert (listed(label="k0", limit=5)["next_offset"], listed(version=2)["total"]) == (5, 16)
+    (example, *_) = predict(server, model, [tiny.png(1, 77)], explain=True, record=False)["predictions"][0]["examples"]
+    assert (example["id"], server.http.get(f"{model}/drift").json()["samples"]) == (suspect["id"], 0)
+
+    ids = {"sample_ids": [suspect["id"]]}
+    change(server, f"{model}/samples/relabel", **ids, labels=["k1"])
+    known = server.http.post(f"{model}/samples/known", json={"sample_ids": [suspect["id"]] * 2, "labels": ["k0", "k1"]})
+    assert (known.json()["known"], listed(suspect=True)["total"]) == ([False, True], 0)
+    assert server.http.get(f"{model}/samples/image", params={"id": suspect["id"]}).status_code == 200
+    assert change(server, f"{model}/samples/erase", **ids)["removed"] == 1
+    assert server.http.get(f"{model}/samples/image", params={"id": suspect["id"]}).status_code == 404
+
+    oldest = listed(version=1)["samples"][-1]["id"]
+    learn(server, model, *tiny.batch(9, size=64))
+    assert server.http.get(f"{model}/samples/image", params={"id": oldest}).json()["code"] == "no_thumbnail"
+
+
+def test_history_says_what_was_undone_and_review_shows_such_images_again(server):
+    model = create(server, "history", method="memory")
+    learn(server, model, *tiny.batch(0, size=32))
+    change(server, f"{model}/snapshots", name="kept")
+    held = predict(server, model, [tiny.png(9)], keep=True)["predictions"][0]["id"]
+
+    def in_review():
+        return [
+            image["id"] for group in server.http.get(f"{model}/review").json()["groups"] for image in group["images"]
+        ]
+
+    change(server, f"{model}/feedback", ids=[held], labels=["new"], only_new=True)
+    again = server.http.post(f"{model}/feedback", json={"ids": [held], "labels": ["mine"], "only_new": True})
+    assert (again.json()["code"], in_review()) == ("already_labeled", [])
+    change(server, f"{model}/updates/3/retract")
+    assert in_review() == [held]
+    assert server.http.get(f"{model}/updates/3").json()["undone"] == "retracted"
+    learn(server, model, *tiny.batch(1, size=2))
+    assert [each["retractable"] for each in server.http.get(f"{model}/updates").json()["updates"]] == [
+        True,
+        False,
+        False,
+        False,
+        True,
+    ]
+    change(server, f"{model}/snapshots/kept/restore")
+    fifth, fourth = server.http.get(f"{model}/updates?before=6&limit=2").json()["updates"]
+    assert (fifth["undone_by"], fifth["details"]["labels"], fourth["details"]) == (
+        6,
+        {"k0": 1, "k1": 1},
+        {"version": 3},
+    )
+
+
+def test_a_proxys_prefix_an_allowed_origin_and_docs_without_the_internet(server):
+    assert server.http.get("/vision/models/default/classes").json() == server.http.get("/classes").json()
+    allowed = server.http.get("/model", headers={"Origin": "https://a.example", "Sec-Fetch-Site": "cross-site"})
+    assert (allowed.status_code, allowed.headers["access-control-allow-origin"]) == (200, "https://a.example")
+    assert server.http.get("/model", headers={"Origin": "https://b.example"}).status_code == 403
+    assert "://" not in server.http.get("/docs").text
+    assert "SwaggerUIBundle" in server.http.get("/docs/swagger-ui-bundle.js").text

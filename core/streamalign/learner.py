@@ -75,8 +75,23 @@ class Learner:
         seen = self._state.ledger.total.seen.tolist()
         return {self._state.classes.label(id_): count for id_, count in enumerate(seen) if count}
 
+    @property
+    def defect_threshold(self) -> float | None:
+        """A part with a higher `defect_score` is rejected. None without `good`, or with too few good images."""
+        inspection = self._predictor().solution.inspection
+        return inspection.threshold if inspection else None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What an inspection model lacks for its `false_reject_rate`."""
+        inspection = self._predictor().solution.inspection
+        return inspection.warnings if inspection else ()
+
     def encode(self, images: Images) -> Encoded:
-        """Run the frozen part once. The result suits any learner with this bundle, `adapt_blocks` and `precision`."""
+        """Run the frozen part once. The result suits any learner with this bundle, `adapt_blocks` and `precision`.
+
+        An inspection model needs the encoding of an inspection model.
+        """
         return self._engine.encode(self._pixels(images))
 
     def learn(self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None) -> Report:

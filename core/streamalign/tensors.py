@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+NEVER = -1e30  # the score of a spare column; −inf would give NaN under a weight of zero
+
 
 def shrink(covariance: Tensor, ratio: float) -> Tensor:
     """(1 − r)·S + r·tr(S)/d·I"""

@@ -92,7 +92,7 @@ def test_spare_room_in_the_scorer_changes_no_score(make_learner, monkeypatch):
     learner.learn(*tiny.batch(0, size=64, noise=130))
     predictor, hidden = learner._predictor(), learner.encode(PROBES).hidden
     plain = predictor.scorer(hidden)
-    roomy = Scorer(predictor.solution, predictor.backbone.tail, predictor.scorer.view, False, roomy=True)(hidden)
+    roomy = Scorer(predictor.solution, predictor.backbone, predictor.scorer.view, None, roomy=True)(hidden)
     assert roomy["probabilities"].shape[1] == 64
     assert torch.allclose(roomy["probabilities"][:, :4], plain["probabilities"], atol=1e-5)
     assert torch.equal(roomy["novelty"], plain["novelty"])

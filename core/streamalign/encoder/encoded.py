@@ -14,6 +14,7 @@ class Encoded:
     hidden: Tensor  # the trunk's output
     features: Tensor  # [N, d] the frozen view
     digests: Tensor | None = None  # [N] of the pixels
+    patches: Tensor | None = None  # [N, side, side, W]; only an inspection model encodes them
 
     def __len__(self) -> int:
         return len(self.features)

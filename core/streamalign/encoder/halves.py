@@ -1,7 +1,7 @@
 """The two halves of an encoder: a frozen trunk, and a tail that can adapt."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import torch
@@ -28,10 +28,16 @@ class Trunk(nn.Module):
         return embedded
 
     def forward(self, pixels: Tensor) -> Tensor:
-        hidden = self.embed(pixels)
-        for block in self.blocks:
+        return self.stages(pixels, ())[0]
+
+    def stages(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
+        """The output, then what has passed each of these numbers of blocks."""
+        hidden, kept = self.embed(pixels), {}
+        for depth, block in enumerate(self.blocks):
+            if depth in depths:
+                kept[depth] = hidden.clone()  # a block may work in place
             hidden = block(pace(hidden))
-        return hidden
+        return [hidden, *(kept.get(depth, hidden) for depth in depths)]
 
 
 class Tail(nn.Module):

@@ -5,6 +5,7 @@ the same bits whatever shares its batch.
 """
 
 import platform
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -40,24 +41,32 @@ def suits(trunk: Trunk) -> bool:
 
 
 class Int8Trunk:
-    def __init__(self, trunk: Trunk, blank: Tensor) -> None:
+    def __init__(self, trunk: Trunk, blank: Tensor, depths: Sequence[int] = ()) -> None:
         from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
 
         self._trunk, self._cores = trunk, torch.get_num_threads()
-        graph = int8_graph.graph([each.block for each in trunk.blocks], trunk.embed(blank).shape)
+        inner = [depth for depth in depths if depth < len(trunk.blocks)]
+        self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(inner)}
+        graph = int8_graph.graph([each.block for each in trunk.blocks], trunk.embed(blank).shape, inner)
         counts = sorted({1, cores.workers()})
         with ThreadPoolExecutor() as pool:
             models = list(pool.map(lambda streams: int8_graph.compiled(graph, self._cores, streams), counts))
         self._on_all_cores, self._side_by_side = models[0], models[-1]
 
     def __call__(self, pixels: Tensor) -> Tensor:
+        return self.stages(pixels, ())[0]
+
+    def stages(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
+        """As the trunk's, for depths that it was made with."""
+        outputs = [0, *(self._outputs[depth] for depth in depths)]
         is_worker = torch.get_num_threads() < self._cores
         request = (self._side_by_side if is_worker else self._on_all_cores).create_infer_request()
         with torch.autocast("cpu", enabled=False):
-            return torch.cat([_run(request, self._trunk.embed(pace(image))) for image in pixels.split(1)])
+            results = [_run(request, self._trunk.embed(pace(image)), outputs) for image in pixels.split(1)]
+        return [torch.cat(stage) for stage in zip(*results, strict=True)]
 
 
-def _run(request: Any, tokens: Tensor) -> Tensor:
+def _run(request: Any, tokens: Tensor, outputs: Sequence[int]) -> list[Tensor]:
     request.start_async(tokens.contiguous().numpy())  # this takes any free stream; `infer` would wait for a fixed one
     request.wait()
-    return torch.tensor(request.get_output_tensor().data)
+    return [torch.tensor(request.get_output_tensor(output).data) for output in outputs]

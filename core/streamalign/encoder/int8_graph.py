@@ -18,9 +18,10 @@ _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
 
 
-def graph(blocks: Sequence[Any], shape: Sequence[int]) -> Any:
-    """timm's blocks on tokens of `shape`, [1, T, d]."""
+def graph(blocks: Sequence[Any], shape: Sequence[int], taps: Sequence[int] = ()) -> Any:
+    """timm's blocks on tokens of `shape`, [1, T, d]. After their output come the tokens after each count in `taps`."""
     tokens = start = ops.parameter(list(shape), np.float32)
+    stages = [start]
     for block in blocks:
         attention, mlp = block.attn, block.mlp
         mixed = _norm(_attend(linear(_norm(tokens, block.norm1), attention.qkv), attention), attention.norm)
@@ -28,7 +29,8 @@ def graph(blocks: Sequence[Any], shape: Sequence[int]) -> Any:
         wide = _norm(ops.gelu(linear(_norm(tokens, block.norm2), mlp.fc1), "erf"), mlp.norm)
         # In the first block this input has outliers, and would add as much error as all the other layers.
         tokens = tokens + _scale((_exact if block is blocks[0] else linear)(wide, mlp.fc2), block.ls2)
-    return openvino.Model([tokens], [start])
+        stages.append(tokens)
+    return openvino.Model([tokens, *(stages[count] for count in taps)], [start])
 
 
 def compiled(model: Any, cores: int, streams: int) -> Any:

@@ -14,6 +14,7 @@ from streamalign.encoder import cores, hardware, int8
 from streamalign.encoder.load import Encoder
 from streamalign.encoder.pacing import frugal
 from streamalign.encoder.split import split
+from streamalign.encoder.taps import Taps
 
 T = TypeVar("T")
 _FP16_MAX = torch.finfo(torch.float16).max
@@ -28,6 +29,7 @@ class Backbone:
         self.model, trunk, tail = split(encoder, adapt_blocks)
         self.trunk, self.tail = trunk.to(device), tail.to(device)
         self.device, self.image_size = device, encoder.spec.image_size
+        self.taps = Taps(self.model, self.trunk, self.blank(1).to(device))
         self.bf16 = precision == "bf16" or (precision == "auto" and hardware.has_native_bf16(device))
         self._int8_trunk = self._faithful_int8() if precision == "auto" and device.type == "cpu" else None
         self.precision = ("int8+" if self._int8_trunk else "") + ("bf16" if self.bf16 else "fp32")
@@ -40,9 +42,12 @@ class Backbone:
 
     def hidden(self, pixels: Tensor) -> Tensor:
         """The trunk's output. It is fp16 whether fresh or cached, so both give one result."""
-        if self.device.type == "cuda" and not pixels.is_cuda:
-            pixels = pixels.pin_memory()
-        return self.infer(self._hidden, pixels)
+        return self.infer(self._hidden, self._pinned(pixels))
+
+    def tapped(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The same output, and from the same pass the patches that inspection reads, in fp16."""
+        hidden, patches = zip(*self.by_chunk(self._typed(self._tapped), self._pinned(pixels)), strict=True)
+        return torch.cat(hidden), torch.cat(patches)
 
     def features(self, hidden: Tensor) -> Tensor:
         """The frozen view, [N, d]."""
@@ -71,16 +76,22 @@ class Backbone:
     def _apply(self, function: Callable[..., T], *chunk: Tensor) -> T:
         return function(*(part.to(self.device, non_blocking=True) for part in chunk))
 
-    def _typed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def typed(*chunk: Tensor) -> Tensor:
+    def _typed(self, function: Callable[..., T]) -> Callable[..., T]:
+        def typed(*chunk: Tensor) -> T:
             with hardware.autocast(self.device, self.bf16):
                 return function(*chunk)
 
         return typed
 
+    def _pinned(self, pixels: Tensor) -> Tensor:
+        return pixels.pin_memory() if self.device.type == "cuda" and not pixels.is_cuda else pixels
+
     def _hidden(self, pixels: Tensor) -> Tensor:
-        hidden = (self._int8_trunk or self.trunk)(pixels)
-        return hidden.clamp(-_FP16_MAX, _FP16_MAX).half()
+        return _half((self._int8_trunk or self.trunk)(pixels))
+
+    def _tapped(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, *stages = (self._int8_trunk or self.trunk).stages(pixels, self.taps.depths)
+        return _half(hidden), self.taps(stages).half()
 
     def _faithful_int8(self) -> int8.Int8Trunk | None:
         """Some encoders have outliers that 8 bits cannot hold. A picture of soft blobs shows that."""
@@ -88,9 +99,13 @@ class Backbone:
             return None
         blobs = 255 * torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         pixels = functional.interpolate(blobs, size=self.image_size, mode="bilinear").permute(0, 2, 3, 1).byte()
-        fast = int8.Int8Trunk(self.trunk, self.blank(1))
+        fast = int8.Int8Trunk(self.trunk, self.blank(1), self.taps.depths)
         cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
         return fast if cosine >= _LEAST_INT8_COSINE else None
+
+
+def _half(hidden: Tensor) -> Tensor:
+    return hidden.clamp(-_FP16_MAX, _FP16_MAX).half()
 
 
 def _chunks(batches: Sequence[Tensor], largest: int, workers: int) -> Iterator[tuple[Tensor, ...]]:

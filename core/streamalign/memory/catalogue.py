@@ -1,6 +1,6 @@
 """The samples in the retract window, for people to look through."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,9 +38,16 @@ class Example:
 
 
 class Catalogue:
-    """`pages` must hold at least one sample."""
+    """`pages` must hold at least one sample. A `judge` finds the suspects in place of the memory."""
 
-    def __init__(self, pages: Sequence[Page], classes: Classes, memory: Memory) -> None:
+    def __init__(
+        self,
+        pages: Sequence[Page],
+        classes: Classes,
+        memory: Memory,
+        judge: Callable[[Page, Memory], list[Suspect]] | None = None,
+    ) -> None:
+        self._judge = judge or suspects
         self.rows, self._classes, self._memory = Page.join(pages), classes, memory
 
     def select(self, label: str | None, version: int | None, suspect: bool, part: slice) -> tuple[list[Listed], int]:
@@ -69,16 +76,24 @@ class Catalogue:
 
     def _listed(self, row: int, doubt: Suspect | None) -> Listed:
         page = self.rows
-        verdict = (self._classes.label(doubt.class_id), doubt.confidence) if doubt else (None, None)
+        suggestion = self._classes.label(doubt.class_id) if doubt and doubt.class_id is not None else None
         time, name = float(page.times[row]) or None, page.names[row] or None
-        return Listed(page.ids[row], self._label(row), int(page.versions[row]), time, name, *verdict)
+        return Listed(
+            page.ids[row],
+            self._label(row),
+            int(page.versions[row]),
+            time,
+            name,
+            suggestion,
+            doubt.confidence if doubt else None,
+        )
 
     def _label(self, row: int) -> str:
         return self._classes.label(int(self.rows.class_ids[row]))
 
     @cached_property
     def _suspects(self) -> dict[int, Suspect]:
-        return {each.row: each for each in suspects(self.rows, self._memory)}
+        return {each.row: each for each in self._judge(self.rows, self._memory)}
 
     @cached_property
     def _directions(self) -> Tensor:

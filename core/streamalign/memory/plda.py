@@ -71,8 +71,10 @@ class Plda:
         counts, rows, precision, weighted, _ = self.terms
         # For the other classes it is nearly exact: W also enters through the doubt about their means.
         reach = (1 + counts * (self.psi / (counts * self.psi + 1)) ** 2).sqrt()
-        along = ((points * removed) @ (reach * precision).T)[:, rows] - removed @ reach[rows].mul_(weighted).T
-        scores = self.scores(points) - _downdate(along, (removed**2 @ (reach**2 * precision).T)[:, rows])
+        along = ((points * removed) @ (reach * precision).T).index_select(1, rows) - removed @ reach[rows].mul_(
+            weighted
+        ).T
+        scores = self.scores(points) - _downdate(along, (removed**2 @ (reach**2 * precision).T).index_select(1, rows))
 
         def log_density(offset: Tensor, between: Tensor, share_of_within: Tensor) -> Tensor:
             variance, part = between + share_of_within, removed * share_of_within.sqrt()
@@ -110,7 +112,7 @@ class Plda:
 
 
 def log_densities(points: Tensor, rows: Tensor, precision: Tensor, weighted: Tensor, offset: Tensor) -> Tensor:
-    return points @ weighted.T - 0.5 * (points**2 @ precision.T)[:, rows] + offset
+    return points @ weighted.T - 0.5 * (points**2 @ precision.T).index_select(1, rows) + offset
 
 
 def within_covariance(statistics: Statistics, prior: Prior) -> Tensor:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from streamalign.adaptation import trainer
-from streamalign.adaptation.records import Sample
 from streamalign.config import Settings
 from streamalign.errors import RefusedError
 from streamalign.memory.classes import Classes
@@ -19,7 +18,7 @@ from streamalign.memory.ledger import Ledger, Page
 from streamalign.memory.sample_ids import key_of
 from streamalign.model.methods import Method
 from streamalign.model.report import Report
-from streamalign.model.state import State, Undone
+from streamalign.model.state import Kept, State, Undone
 
 KINDS: dict[str, type["Change"]] = {}
 
@@ -63,19 +62,14 @@ class Merge(Change, kind="merge"):
         def relabel(page: Page) -> Page:
             return replace(page, class_ids=page.class_ids.masked_fill(page.class_ids == source, target))
 
-        def moved(samples: tuple[Sample, ...]) -> tuple[Sample, ...]:
-            return tuple(replace(each, class_id=target) if each.class_id == source else each for each in samples)
-
         state = replace(
             state,
             classes=state.classes.merged(source, target),
             ledger=state.ledger.edited(relabel, method.config.class_cap, state.ledger.settled.merged(source, target)),
             sample_ids=state.sample_ids.moved(source, target),
             adaptation=state.adaptation and trainer.merged(state.adaptation, source, target),
-            waiting=moved(state.waiting),
-            held_out=moved(state.held_out),
         )
-        return method.revise(state)
+        return method.revise(state.reclassed(lambda each: target if each.class_id == source else each.class_id))
 
 
 @dataclass(frozen=True)
@@ -171,14 +165,9 @@ class Relabel(Change, kind="relabel"):
             return replace(page, class_ids=page.class_ids.masked_scatter(rows, torch.tensor(new)))
 
         ledger = state.ledger.edited(relabel, method.config.class_cap)
-        waiting, held_out = (
-            tuple(replace(each, class_id=by_serial.get(each.serial, each.class_id)) for each in kept)
-            for kept in (state.waiting, state.held_out)
-        )
+        state = state.reclassed(lambda each: by_serial.get(each.serial, each.class_id))
         classes, sample_ids = _without_emptied(classes, state.ledger, ledger), state.sample_ids.relabeled(by_key)
-        return method.revise(
-            replace(state, classes=classes, ledger=ledger, sample_ids=sample_ids, waiting=waiting, held_out=held_out)
-        )
+        return method.revise(replace(state, classes=classes, ledger=ledger, sample_ids=sample_ids))
 
     def warnings(self, old: State, new: State) -> tuple[str, ...]:
         return tuple(old.classes.warnings(self.labels))
@@ -208,16 +197,12 @@ class ResetAdapter(Change, kind="reset_adapter"):
         return replace(state, adaptation=None, audit=None)
 
 
-def _remove(state: State, rows: Callable[[Page], Tensor], goes: Callable[[Sample], bool], method: Method) -> State:
+def _remove(state: State, rows: Callable[[Page], Tensor], goes: Callable[[Kept], bool], method: Method) -> State:
     """A kept sample goes with its row. `goes` finds those that have outlived theirs."""
     serials = set(state.ledger.column(lambda page: page.serials[rows(page)]).tolist())
     ledger = state.ledger.edited(lambda page: page[~rows(page)], method.config.class_cap)
-    waiting, held_out = (
-        tuple(each for each in kept if not (each.serial in serials or goes(each)))
-        for kept in (state.waiting, state.held_out)
-    )
-    classes = _without_emptied(state.classes, state.ledger, ledger)
-    return replace(state, classes=classes, ledger=ledger, waiting=waiting, held_out=held_out)
+    state = state.reclassed(lambda each: None if each.serial in serials or goes(each) else each.class_id)
+    return replace(state, classes=_without_emptied(state.classes, state.ledger, ledger), ledger=ledger)
 
 
 def _without_emptied(classes: Classes, old: Ledger, new: Ledger) -> Classes:

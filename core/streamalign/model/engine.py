@@ -13,6 +13,7 @@ from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.statistics import Statistics
 from streamalign.model.changes import Change
+from streamalign.model.inspecting import Inspecting
 from streamalign.model.learn import Learn
 from streamalign.model.methods import METHODS
 from streamalign.model.predictor import Predictor
@@ -30,7 +31,7 @@ class Engine:
             on if isinstance(on, Backbone) else Backbone(bundle.encoder, config.adapt_blocks, on, config.precision)
         )
         self.trainer = Trainer(self.backbone, bundle.prior, config)
-        self.method = METHODS[config.method](self.trainer)
+        self.method = (Inspecting if config.good else METHODS[config.method])(self.trainer)
         self.encode = self.method.encode
 
     def start(self) -> State:
@@ -50,7 +51,8 @@ class Engine:
     def solve(self, state: State) -> Solution:
         memory = self.method.memory(state)
         mix = self.method.mix(state, memory) if len(memory.seen) else None
-        return Solution(state.version, state.classes, memory, mix, state.settings, state.ledger.pages)
+        inspection = self.method.inspection(state, memory)
+        return Solution(state.version, state.classes, memory, mix, state.settings, state.ledger.pages, inspection)
 
     def predictor(self, solution: Solution) -> Predictor:
         return Predictor(solution, self.backbone, self.trainer.adapter, self.config.changed(solution.settings))

@@ -49,7 +49,11 @@ class Lane:
     def predict(self, pixels: Tensor, asks: Sequence[Ask]) -> list[Scores]:
         """One pass of the trunk, and then each predictor on its rows. The results are on the CPU."""
         with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
-            encoded = Encoded(*self._replay(pixels))
+            if any(predictor.needs_patches for predictor, _, _ in asks):
+                hidden, patches = self._backbone.tapped(pixels)
+                encoded = Encoded(hidden, self._backbone.features(hidden), patches=patches)
+            else:
+                encoded = Encoded(*self._replay(pixels))
             bests = [predictor.best(predictor.scores(encoded[rows]), top_k) for predictor, rows, top_k in asks]
             return [{name: value.cpu() for name, value in best.items()} for best in bests]
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from streamalign.adaptation.records import Sample
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import UpdateError
 from streamalign.memory.ledger import Page
@@ -97,12 +96,7 @@ class Learn(Change, kind="learn"):
             state = replace(
                 state, sample_ids=state.sample_ids.added(page.keys, page.class_ids, config.sample_id_window)
             )
-        # Cloned, or one kept row would keep its whole batch alive.
-        samples = (
-            Sample(serials[at], class_ids[at], keys[at], encoded.hidden[at].clone(), encoded.features[at].clone())
-            for at in range(count)
-        )
-        return method.learn(state, samples)
+        return method.learn(state, page, encoded)
 
 
 def _under_two_labels(state: State, rows: list[int]) -> list[str]:

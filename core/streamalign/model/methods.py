@@ -1,6 +1,5 @@
 """The three methods. All keep the memory, which gives novelty and drift; they differ in what they add to it."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from torch import Tensor
@@ -9,6 +8,8 @@ from streamalign.adaptation import guard
 from streamalign.adaptation.records import Sample, Weighting
 from streamalign.adaptation.trainer import Trainer
 from streamalign.encoder.encoded import Encoded, digests
+from streamalign.inspection.inspection import Inspection
+from streamalign.memory.ledger import Page
 from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
 from streamalign.model.solution import Mix
@@ -30,8 +31,8 @@ class Method:
     def memory(self, state: State) -> Memory:
         return Memory.solve(state.ledger, self.trainer.cpu_prior, self.config.changed(state.settings))
 
-    def learn(self, state: State, samples: Iterable[Sample]) -> State:
-        """Learn samples that the ledger already has."""
+    def learn(self, state: State, page: Page, encoded: Encoded) -> State:
+        """Learn a batch that the ledger already has."""
         return state
 
     def revise(self, state: State) -> State:
@@ -41,12 +42,18 @@ class Method:
     def mix(self, state: State, memory: Memory) -> Mix | None:
         return None
 
+    def inspection(self, state: State, memory: Memory) -> Inspection | None:
+        return None
+
 
 class StreamAlign(Method):
     """`streamalign`: the adapted view alone, as it stands."""
 
-    def learn(self, state: State, samples: Iterable[Sample]) -> State:
-        adaptation, waiting = self.trainer.train(state.adaptation, state.waiting, list(samples))
+    def learn(self, state: State, page: Page, encoded: Encoded) -> State:
+        return self.train(state, _samples(page, encoded))
+
+    def train(self, state: State, samples: list[Sample]) -> State:
+        adaptation, waiting = self.trainer.train(state.adaptation, state.waiting, samples)
         return replace(state, adaptation=adaptation, waiting=waiting)
 
     def mix(self, state: State, memory: Memory) -> Mix | None:
@@ -57,9 +64,10 @@ class StreamAlign(Method):
 class Guarded(StreamAlign):
     """`guarded`: the current memory, mixed with the last audited adapter and a vote of neighbours."""
 
-    def learn(self, state: State, samples: Iterable[Sample]) -> State:
-        held, released = guard.hold_out(state.held_out, list(samples), state.ledger.total.seen, self.config.held_out)
-        state = super().learn(replace(state, held_out=held), released)
+    def learn(self, state: State, page: Page, encoded: Encoded) -> State:
+        samples, seen = _samples(page, encoded), state.ledger.total.seen
+        held, released = guard.hold_out(state.held_out, samples, seen, self.config.held_out)
+        state = self.train(replace(state, held_out=held), released)
         return self.revise(state) if guard.audit_is_due(state.audit, state.serial, self.config.audit_every) else state
 
     def revise(self, state: State) -> State:
@@ -73,6 +81,12 @@ class Guarded(StreamAlign):
             return None
         head = audit.carry.head(state.ledger.total, memory.class_ids) if audit.carry else None
         return Mix(audit.weights, audit.adapter, head, Neighbours.of(state.ledger, memory.plda, memory.class_ids))
+
+
+def _samples(page: Page, encoded: Encoded) -> list[Sample]:
+    """Cloned, or one kept row would keep its whole batch alive."""
+    tensors = ([row.clone() for row in batch] for batch in (encoded.hidden, encoded.features))
+    return [*map(Sample, page.serials.tolist(), page.class_ids.tolist(), page.keys.tolist(), *tensors)]
 
 
 METHODS = {"memory": Method, "streamalign": StreamAlign, "guarded": Guarded}

@@ -50,7 +50,11 @@ class Predictor:
             raise NoClassesError("the model has no classes yet; teach it labeled images first")
         view = self._adapter.freeze(storage.to_device(mix.adapter, backbone.device)) if mix and mix.head else None
         roomy = backbone.device.type == "cuda"
-        return Scorer(self.solution, backbone.tail, view, backbone.bf16, roomy).to(backbone.device)
+        return Scorer(self.solution, backbone, view, self.config.region, roomy).to(backbone.device)
+
+    @property
+    def needs_patches(self) -> bool:
+        return self.solution.inspection is not None
 
     @cached_property
     def memory_alone(self) -> "Predictor":
@@ -59,7 +63,10 @@ class Predictor:
 
     def scores(self, encoded: Encoded) -> Scores:
         """On the model's device."""
-        if self.scorer.view is None:
+        if self.scorer.inspector is not None:
+            assert encoded.patches is not None
+            parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features, encoded.patches)
+        elif self.scorer.view is None:
             parts = [self.scorer(encoded.hidden, encoded.features.to(self.backbone.device))]
         else:
             parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features)
@@ -83,10 +90,27 @@ class Predictor:
             top = tuple(Candidate(labels[at], min(share, 1.0)) for at, share in zip(columns, shares, strict=True))
             unknown = novelty > 1 - self.config.unknown_rate
             predictions.append(Prediction(top[0].label, top[0].confidence, unknown, novelty, top))
-        return predictions
+        return (
+            [*map(self._inspected, predictions, best["defect_score"].tolist())]
+            if "defect_score" in best
+            else predictions
+        )
+
+    def _inspected(self, prediction: Prediction, score: float) -> Prediction:
+        """A part that passes is known. One that is rejected is unknown if no class of defect can name it."""
+        inspection = self.solution.inspection
+        if not inspection or inspection.threshold is None:
+            return replace(prediction, defect_score=score)
+        rejected = score > inspection.threshold
+        unknown = rejected and (prediction.unknown or bool(inspection.is_good.all()))
+        return replace(prediction, unknown=unknown, verdict="reject" if rejected else "pass", defect_score=score)
 
     def explained(self, predictions: list[Prediction], best: Scores) -> list[Prediction]:
         """Add what `explain` asks for."""
         catalogue = self.solution.catalogue
         examples = catalogue.nearest(best["features"].cpu()) if catalogue else [()] * len(predictions)
-        return [replace(each, examples=near) for each, near in zip(predictions, examples, strict=True)]
+        maps = best["heatmap"].double().round(decimals=3).tolist() if "heatmap" in best else [None] * len(predictions)
+        return [
+            replace(each, examples=near, heatmap=rows and tuple(map(tuple, rows)))
+            for each, near, rows in zip(predictions, examples, maps, strict=True)
+        ]

@@ -52,8 +52,13 @@ def judge(
     # A label is disputed when a slip of the hand explains it better than the image does.
     limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(solution.labels) - 1, 1))
     doubted = (given < limit) & (solution.memory.seen[columns] >= _FEWEST_TO_DISPUTE)
+    right = best.indices == columns
+    if (inspection := solution.inspection) and inspection.threshold is not None:
+        # A defect that passes is what people most need to teach, and no sign of a wrong label.
+        doubted &= ~inspection.is_good[best.indices]
+        right &= best.values >= 1 - probabilities.sum(1)
     disputes = tuple(
         Dispute(indexes[known[at]], labels[known[at]], solution.labels[best.indices[at]], float(best.values[at]))
         for at in doubted.nonzero()[:, 0].tolist()
     )
-    return int((best.indices == columns).sum()) / len(labels), float(-given.clamp_min(1e-12).log().mean()), disputes
+    return int(right.sum()) / len(labels), float(-given.clamp_min(1e-12).log().mean()), disputes

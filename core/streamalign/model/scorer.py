@@ -12,27 +12,32 @@ from torch import Tensor, nn
 from streamalign.adaptation.adapters import View
 from streamalign.adaptation.carry import cosines
 from streamalign.encoder import hardware
-from streamalign.encoder.halves import Tail
+from streamalign.encoder.run import Backbone
+from streamalign.images import Region
+from streamalign.inspection.inspector import Inspector
+from streamalign.inspection.verdict import agreeing, with_kinds
 from streamalign.memory.neighbours import votes
 from streamalign.memory.novelty import rank, strangeness
 from streamalign.memory.plda import log_densities
 from streamalign.model.solution import Solution
-from streamalign.tensors import grown, keep
+from streamalign.tensors import NEVER, grown, keep
 
-Scores = dict[str, Tensor]  # "probabilities" [N, C], "novelty" [N] and the frozen "features" [N, d]
-
-_NEVER = -1e30  # the score of a spare column; −inf would give NaN under a weight of zero
+# "probabilities" [N, C], "novelty" [N] and the frozen "features" [N, d]. An inspection model that has a good image
+# adds "defect_score" [N] and "heatmap" [N, rows, columns].
+Scores = dict[str, Tensor]
 
 
 class Scorer(nn.Module):
     """`roomy` pads each buffer to a power of two, so that later solutions have the same shapes and fit one graph."""
 
-    def __init__(self, solution: Solution, tail: Tail, view: View | None, bf16: bool, roomy: bool = False) -> None:
+    def __init__(
+        self, solution: Solution, backbone: Backbone, view: View | None, region: Region | None, roomy: bool = False
+    ) -> None:
         super().__init__()
         memory, mix, self._roomy = solution.memory, solution.mix, roomy
         plda, terms, room = memory.plda, memory.plda.terms, self.room(len(memory.seen))
-        self.tail, self.view, self.bf16 = tail, view, bf16
-        self.weights, self.log_prior = torch.tensor(astuple(solution.weights)), grown(memory.log_prior, room, _NEVER)
+        self.tail, self.view, self.bf16 = backbone.tail, view, backbone.bf16
+        self.weights, self.log_prior = torch.tensor(astuple(solution.weights)), grown(memory.log_prior, room, NEVER)
 
         def by_class(values: Tensor, fill: float = 0) -> Tensor:
             return torch.cat([grown(values[:-1], room, fill), values[-1:]])  # the class never seen stays last
@@ -41,7 +46,7 @@ class Scorer(nn.Module):
         self.rows, self.weighted, self.offset = (
             by_class(terms.rows),
             by_class(terms.weighted),
-            by_class(terms.offset, _NEVER),
+            by_class(terms.offset, NEVER),
         )
         self.precision = grown(terms.precision, self.room(len(terms.precision)))
         self.known = grown(memory.calibration.strangeness, self.room(len(memory.calibration.strangeness)), math.inf)
@@ -57,14 +62,20 @@ class Scorer(nn.Module):
             self.voters = grown(mix.neighbours.directions.float(), self.room(len(mix.neighbours.columns)))
             self.voter_columns = grown(mix.neighbours.columns, len(self.voters), room - 1)
             self.voter_counts = self.voter_columns.bincount(minlength=room).clamp_min(1)
+        inspection = solution.inspection
+        self.inspector, self.decides = None, bool(inspection and inspection.threshold is not None)
+        if inspection and inspection.view:
+            self.inspector = Inspector(inspection.view, backbone.taps.side, region, self.room)
+            self.is_good, self.threshold = grown(inspection.is_good, room), torch.tensor(inspection.threshold or 0.0)
+            self.places = grown(inspection.view.places(memory.class_ids), room)
         keep(self)
 
     def room(self, count: int) -> int:
         """With room there is always a spare row."""
         return max(64, 1 << count.bit_length()) if self._roomy else count
 
-    def forward(self, hidden: Tensor, features: Tensor | None = None) -> Scores:
-        """Give the frozen `features` if they are at hand."""
+    def forward(self, hidden: Tensor, features: Tensor | None = None, patches: Tensor | None = None) -> Scores:
+        """Give the frozen `features` if they are at hand. With an `inspector`, it needs the `patches`."""
         with hardware.autocast(self.basis.device, self.bf16):
             frozen: Tensor = self.tail(hidden) if features is None else features
             adapted = None if self.view is None else self.view(hidden, frozen)
@@ -76,8 +87,10 @@ class Scorer(nn.Module):
         if self.has_voters:
             logits = logits + self.weights[2] * votes(points, self.voters, self.voter_columns, self.voter_counts)
         strange = strangeness(densities, points, self.means[densities[:, :-1].argmax(1)])
-        return {
-            "probabilities": logits.softmax(1),
-            "novelty": rank(strange, self.known, self.shares),
-            "features": frozen,
-        }
+        scores = {"novelty": rank(strange, self.known, self.shares), "features": frozen}
+        if self.inspector is not None:
+            scores["defect_score"], scores["heatmap"], kinds = self.inspector(patches, frozen)
+        if not self.decides:
+            return {"probabilities": logits.softmax(1), **scores}
+        logits = with_kinds(logits - self.log_prior, kinds, self.places, self.is_good) + self.log_prior
+        return {"probabilities": agreeing(logits, self.is_good, self.threshold - scores["defect_score"]), **scores}

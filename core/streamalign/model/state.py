@@ -1,13 +1,18 @@
 """Everything that a model knows. This record is the checkpoint format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from streamalign.adaptation.records import Adaptation, Audit, Sample
 from streamalign.config import Settings
+from streamalign.inspection.gallery import Specimen
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.sample_ids import SampleIds, is_given, key_of
+
+Kept = Sample | Specimen
+K = TypeVar("K", Sample, Specimen)
 
 _MOST_UNDONE = 10_000
 
@@ -37,6 +42,8 @@ class State:
     audit: Audit | None = None
     settings: Settings = field(default_factory=dict)  # changed since the model was made
     undone: tuple[Undone, ...] = ()
+    gallery: tuple[Specimen, ...] = ()  # an inspection model's, oldest first
+    surveyed: int = 0  # its good images from this serial on wait for the next bank
 
     @property
     def samples(self) -> int:
@@ -47,6 +54,15 @@ class State:
         version = self.version + 1
         undone = saved.undoing(Undone(saved.version + 1, self.version, version, "restored"))
         return replace(saved, version=version, barrier=version, undone=undone)
+
+    def reclassed(self, class_of: Callable[[Kept], int | None]) -> "State":
+        """Give each kept image this class id, or drop it for None."""
+
+        def edited(kept: tuple[K, ...]) -> tuple[K, ...]:
+            pairs = ((each, id_) for each in kept if (id_ := class_of(each)) is not None)
+            return tuple(each if id_ == each.class_id else replace(each, class_id=id_) for each, id_ in pairs)
+
+        return replace(self, waiting=edited(self.waiting), held_out=edited(self.held_out), gallery=edited(self.gallery))
 
     def undoing(self, span: Undone) -> tuple[Undone, ...]:
         return (*self.undone, span)[-_MOST_UNDONE:]

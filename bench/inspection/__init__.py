@@ -1,0 +1,1 @@
+"""Inspection: the magnetic tiles, painted steel, and the peers."""

@@ -1,0 +1,1 @@
+"""The patch view of a model that has `good` classes, and its verdict."""

@@ -1,0 +1,114 @@
+"""What an inspection model adds to a solution: the patch view with its threshold, and how it judges its own images."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from streamalign.config import LearningConfig
+from streamalign.inspection import verdict
+from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.inspector import Inspector
+from streamalign.inspection.solved import PatchView
+from streamalign.memory.ledger import Page
+from streamalign.memory.solved import Memory
+from streamalign.memory.suspects import Suspect
+
+
+@dataclass(frozen=True)
+class Judged:
+    """N kept images, and the answers of a model that left each out."""
+
+    serials: Tensor
+    columns: Tensor  # of their labels
+    scores: Tensor
+    answers: Tensor  # columns; −1 for a reject by a model that has no class of defect
+    confidences: Tensor
+
+
+@dataclass(frozen=True)
+class Inspection:
+    is_good: Tensor  # [C] by column
+    good_samples: int  # that are kept
+    needed_samples: int
+    warnings: tuple[str, ...]
+    view: PatchView | None = None  # None without a good image
+    threshold: float | None = None
+    judged: Judged | None = None  # None without a threshold
+
+    @classmethod
+    def of(
+        cls, view: PatchView | None, late: Sequence[Specimen], is_good: Tensor, memory: Memory, config: LearningConfig
+    ) -> "Inspection":
+        """`late` are good images that the view has not taken in yet."""
+        rate, scores = config.false_reject_rate, view.left_out.scores[view.left_out.is_good] if view else torch.zeros(0)
+        count, needed = len(scores) + len(late), verdict.needed_samples(rate)
+        advice = _advice(count, view.good_parts + len(late) if view else 0, config)
+        if not view or (threshold := verdict.threshold(scores, rate)) is None:
+            return cls(is_good, count, needed, advice, view)
+        return cls(is_good, count, needed, advice, view, threshold, _judged(view, late, is_good, memory, threshold))
+
+    def recalls(self) -> tuple[Tensor, Tensor] | None:
+        """By column: the images that were judged, and those that got their label."""
+        if not (judged := self.judged):
+            return None
+        right, classes = judged.columns[judged.answers == judged.columns], len(self.is_good)
+        return judged.columns.bincount(minlength=classes), right.bincount(minlength=classes)
+
+    def suspects(self, rows: Page, memory: Memory) -> list[Suspect]:
+        """Rejected good parts come first, the worst leading, since they hide like defects.
+
+        Defects follow, the faintest first. They come later because a model misses many a true one.
+        """
+        if not (judged := self.judged):
+            return []
+        wrong = ((judged.answers != judged.columns) & torch.isin(judged.serials, rows.serials)).nonzero()[:, 0]
+        is_good = self.is_good[judged.columns[wrong]]
+        rejected = is_good & (judged.scores[wrong] > (self.threshold or 0))
+        first, rest = wrong[rejected], wrong[~rejected]
+        order = torch.cat([first[judged.scores[first].argsort(descending=True)], rest[judged.scores[rest].argsort()]])
+        found, ids = torch.searchsorted(rows.serials, judged.serials[order]), [*memory.class_ids.tolist(), None]
+        suggested = [ids[column] for column in judged.answers[order].tolist()]
+        return [*map(Suspect, found.tolist(), suggested, judged.confidences[order].tolist())]
+
+
+def _judged(view: PatchView, late: Sequence[Specimen], is_good: Tensor, memory: Memory, threshold: float) -> Judged:
+    rows = view.left_out
+    serials, class_ids, features, scores, kinds = rows.serials, rows.class_ids, rows.features, rows.scores, rows.logits
+    if late:
+        side, more = math.isqrt(len(late[0].codes)), torch.stack([each.features for each in late])
+        patches = torch.stack([each.patches() for each in late]).unflatten(1, (side, side))
+        late_scores, _, late_kinds = Inspector(view, side, None, int)(patches, more)
+        late_serials, late_ids = torch.tensor([(each.serial, each.class_id) for each in late]).T
+        serials, class_ids = torch.cat([serials, late_serials]), torch.cat([class_ids, late_ids])
+        features, scores, kinds = (
+            torch.cat([features, more]),
+            torch.cat([scores, late_scores]),
+            torch.cat([kinds, late_kinds]),
+        )
+    columns = torch.searchsorted(memory.class_ids, class_ids)
+    logits = memory.calibration.scale * memory.plda.scores_left_out(memory.plda.project(features), columns)[:, :-1]
+    logits = verdict.with_kinds(logits, kinds, view.places(memory.class_ids), is_good) + memory.log_prior
+    shares = verdict.agreeing(logits, is_good, threshold - scores)
+    confidences, answers = torch.cat([1 - shares.sum(1, keepdim=True), shares], dim=1).max(1)
+    return Judged(serials, columns, scores, answers - 1, confidences)
+
+
+def _advice(count: int, parts: int, config: LearningConfig) -> tuple[str, ...]:
+    rate, needed = config.false_reject_rate, verdict.needed_samples(config.false_reject_rate)
+    if count < verdict.FEWEST_GOOD:
+        labels = " or ".join(map(repr, config.good))
+        return (f"too few good images for a verdict: {count} of {verdict.FEWEST_GOOD}; teach more under {labels}",)
+    if count < needed:
+        return (
+            f"too few good images for a false_reject_rate of {rate:g}: the model keeps {count} and the rate needs "
+            f"{needed}, so the threshold is extrapolated; teach more, or raise the rate",
+        )
+    if parts < needed:
+        return (
+            f"too few good parts for a false_reject_rate of {rate:g}: the {count} good images are near-copies of about "
+            f"{parts} parts and the rate needs {needed}, so more may be rejected; teach other good parts",
+        )
+    return ()

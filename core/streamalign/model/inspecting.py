@@ -1,0 +1,85 @@
+"""The method of a model that has `good` classes: the memory and the patch view, with no gradients."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from streamalign.adaptation.trainer import Trainer
+from streamalign.encoder.encoded import Encoded, digests
+from streamalign.errors import ConfigError, InputError
+from streamalign.inspection.gallery import Specimen, trimmed
+from streamalign.inspection.inspection import Inspection
+from streamalign.inspection.solved import PatchView
+from streamalign.inspection.survey import Survey
+from streamalign.memory.ledger import Page
+from streamalign.memory.solved import Memory
+from streamalign.model.methods import Method
+from streamalign.model.state import State
+
+# Good images that trickle in wait for a new bank until they are this share of all, or this many, or come in a batch.
+_WAITING_SHARE, _MOST_WAITING, _BATCH = 1 / 16, 16, 8
+
+
+class Inspecting(Method):
+    """It remembers its last solve, which saves work and changes no result."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        if not self.backbone.trunk.blocks:
+            raise ConfigError(f"adapt_blocks is {self.config.adapt_blocks}, which leaves inspection no frozen block")
+        self._survey: Survey | None = None
+        self._solved: tuple[list[Specimen], PatchView] | None = None
+
+    def encode(self, images: Tensor | Encoded) -> Encoded:
+        if not isinstance(images, Encoded):
+            hidden, patches = self.backbone.tapped(images)
+            return Encoded(hidden, self.backbone.features(hidden).cpu(), digests(images), patches)
+        if images.patches is None:
+            raise InputError("these images were encoded without their patches; use an inspection model's `encode`")
+        return images
+
+    def learn(self, state: State, page: Page, encoded: Encoded) -> State:
+        assert encoded.patches is not None
+        rows = (
+            page.serials.tolist(),
+            page.class_ids.tolist(),
+            page.keys.tolist(),
+            page.features,
+            encoded.patches.cpu(),
+        )
+        good, fresh = self._good_ids(state), tuple(map(Specimen.of, *rows))
+        new = replace(state, gallery=trimmed((*state.gallery, *fresh), good))
+        is_due = (
+            len(new.gallery) < len(state.gallery) + len(fresh)
+            or sum(each.class_id in good for each in fresh) >= _BATCH
+            or not self._good(new)[1]
+        )
+        return replace(new, surveyed=new.serial) if is_due else new
+
+    def inspection(self, state: State, memory: Memory) -> Inspection:
+        ids, (good, late) = self._good_ids(state), self._good(state)
+        view = self._view(good, [each for each in state.gallery if each.class_id not in ids]) if good else None
+        is_good = torch.isin(memory.class_ids, torch.tensor(list(ids), dtype=torch.int64))
+        return Inspection.of(view, late, is_good, memory, self.config.changed(state.settings))
+
+    def _good_ids(self, state: State) -> frozenset[int]:
+        """Through aliases too, so a good class stays one under a new name."""
+        return frozenset(state.classes.ids[label] for label in self.config.good if label in state.classes.ids)
+
+    def _good(self, state: State) -> tuple[list[Specimen], list[Specimen]]:
+        """The good images of the bank, and those that wait for the next."""
+        ids = self._good_ids(state)
+        good = [each for each in state.gallery if each.class_id in ids]
+        taken = sum(each.serial < state.surveyed for each in good)
+        if len(good) - taken >= min(int(_WAITING_SHARE * taken), _MOST_WAITING):
+            return good, []
+        return good[:taken], good[taken:]
+
+    def _view(self, good: list[Specimen], defects: list[Specimen]) -> PatchView:
+        gallery = [*good, *defects]
+        if not (self._survey and self._survey.is_of(good)):
+            self._survey, self._solved = Survey(good, self._survey), None
+        if not self._solved or [*map(id, self._solved[0])] != [*map(id, gallery)]:
+            self._solved = gallery, PatchView.solve(self._survey, good, defects, self.trainer.cpu_prior)
+        return self._solved[1]

@@ -17,11 +17,12 @@ from streamalign.evaluation.scores import summarize
 from streamalign.evaluation.streams import ORDERS
 from streamalign.model.engine import Engine
 from streamalign_cli import terminal
-from streamalign_client import Item, read_labeled
+from streamalign_client import Item, ReadError
+from streamalign_client.data.dataset import DataSet, Part
+from streamalign_client.data.options import Reading
 
 logger = logging.getLogger(__name__)
 
-_TEST_NAMES = ("test", "val", "valid", "validation")
 _COLUMNS = {
     "a_auc": "A_AUC",
     "a_last": "A_Last",
@@ -45,7 +46,7 @@ def parse_seeds(text: str) -> list[int]:
 
 @dataclass(frozen=True)
 class Job:
-    data: Path
+    splits: list[Part]
     bundle: Path | None
     order: str
     seeds: list[int]
@@ -59,14 +60,13 @@ class Job:
             raise ConfigError(f"--order is {self.order!r}; use {', '.join(ORDERS)}")
         if self.plot and (self.plot.suffix.lower() not in (".png", ".svg") or not self.plot.parent.is_dir()):
             raise ConfigError(f"--plot is {self.plot}; give a .png or .svg file in a folder that exists")
-        splits = read_splits(self.data)
         keep_freed_memory()
         bundle = Bundle.load(self.bundle) if self.bundle else Bundle.default()
         engine = Engine(bundle, LearningConfig(**learning), pick_device(self.device))
         runs: list[dict[str, Any]] = []
         cache = EncodingCache(self.cache_dir or default_cache(), engine.backbone)
         with contextlib.closing(cache), terminal.Bars() as bars:
-            train, test = encode(splits, cache, bars)
+            train, test = encode(self.splits, cache, bars)
             for seed in self.seeds:
                 stream, advance = ordered(train, self.order, seed), bars.counter(f"Seed {seed}", len(train))
                 curve = replay(EngineContestant(engine), stream, test, self.batch_size, advance)
@@ -78,20 +78,33 @@ class Job:
         return {**setting, "train": len(train), "test": len(test), **means, "recall": recall, "runs": runs}
 
 
-def read_splits(data: Path) -> list[list[Item]]:
-    """The training items, and the test items if there is a folder of them."""
-    folders = {child.name.lower(): child for child in data.iterdir() if child.is_dir()} if data.is_dir() else {}
-    if "train" not in folders or not any(child.is_dir() for child in folders["train"].iterdir()):
-        return [read_labeled(data)]
-    tests = [folders[name] for name in _TEST_NAMES if name in folders]
-    return [read_labeled(folder) for folder in (folders["train"], *tests[:1])]
+def read_splits(data: str | Path, reading: Reading | None = None) -> list[Part]:
+    """The images to teach, and those to test on if the data set has such a split."""
+    found = DataSet(data, reading)
+    return [part for part in (found.to_teach(), found.held_out()) if part]
 
 
-def encode(splits: list[list[Item]], cache: EncodingCache, bars: terminal.Bars) -> tuple[Dataset, Dataset]:
+@dataclass(frozen=True)
+class _File:
+    """An item as the cache takes it."""
+
+    item: Item
+
+    def __str__(self) -> str:
+        return self.item.location
+
+    def read_bytes(self) -> bytes:
+        try:
+            return self.item.read()
+        except ReadError as error:
+            raise OSError(str(error).removeprefix(f"cannot read {self}: ")) from error
+
+
+def encode(splits: list[Part], cache: EncodingCache, bars: terminal.Bars) -> tuple[Dataset, Dataset]:
     advance = bars.counter("Encoding", sum(map(len, splits)))
-    train, *test = (Dataset.encode([(item.path, item.label) for item in items], cache, advance) for items in splits)
+    train, *test = (Dataset.encode([(_File(item), item.label) for item in part], cache, advance) for part in splits)
     if not test:
-        logger.warning("There is no test folder, so a fifth of each class is held out")
+        logger.warning("There is no test split, so a fifth of each class is held out")
         return train.split()
     if unseen := sorted(set(test[0].labels) - set(train.labels)):
         logger.warning("%d test classes have no training images and are not scored, such as %r", len(unseen), unseen[0])

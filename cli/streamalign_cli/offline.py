@@ -2,12 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamalign_cli import terminal
 from streamalign_cli.options import BundleDir, Config, Device, Json, Method
+from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
+
+if TYPE_CHECKING:
+    from streamalign_client.data.options import Reading
 
 commands = typer.Typer()
 
@@ -44,8 +48,10 @@ def prep(
 
 
 @commands.command("eval")
+@with_reading
 def evaluate(
-    data: Annotated[Path, typer.Argument(help="A folder with train and test, class folders, or a manifest.")],
+    data: Data,
+    reading: "Reading",
     bundle: BundleDir = None,
     order: Annotated[str, typer.Option(help="si-blurry, sorted or shuffled.")] = "si-blurry",
     method: Method = None,
@@ -55,14 +61,23 @@ def evaluate(
     cache_dir: Annotated[Path | None, typer.Option(help="For encoded images. [default: ~/.cache/streamalign]")] = None,
     device: Device = "auto",
     config: Config = None,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Replay labeled images as a stream, and score the learner."""
+    from streamalign_client.data.dataset import DataSet
+
+    if dry_run:
+        found = DataSet(data, reading)
+        show_understood(found, found.to_teach(), json, found.held_out())
+        return
+
     from streamalign_cli import evaluation
     from streamalign_cli.config import ConfigFile
 
-    job = evaluation.Job(data, bundle, order, evaluation.parse_seeds(seeds), batch_size, plot, cache_dir, device)
-    result = job.run(ConfigFile(config).learning(method=method))
+    learning, numbers = ConfigFile(config).learning(method=method), evaluation.parse_seeds(seeds)
+    splits = evaluation.read_splits(data, reading)
+    result = evaluation.Job(splits, bundle, order, numbers, batch_size, plot, cache_dir, device).run(learning)
     if json:
         terminal.say_json(result)
     else:

@@ -4,6 +4,7 @@ import hashlib
 import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,6 +17,12 @@ from streamalign.images import decode
 
 _BATCH = 64
 _SCHEME = b"3"  # change it when the decoder or the encoder would give other numbers
+
+
+class File(Protocol):
+    """A path, or anything else that has content."""
+
+    def read_bytes(self) -> bytes: ...
 
 
 class EncodingCache:
@@ -36,7 +43,7 @@ class EncodingCache:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, paths: Sequence[Path], advance: Callable[[int], None]) -> list[bytes | InputError]:
+    def add(self, paths: Sequence[File], advance: Callable[[int], None]) -> list[bytes | InputError]:
         """Encode what is missing. Returns each file's key, or why it cannot be read."""
         keys = []
         for start in range(0, len(paths), _BATCH):
@@ -48,7 +55,7 @@ class EncodingCache:
     def get(self, keys: Sequence[bytes]) -> Encoded:
         return Encoded(self._hidden(keys), self._read(self._tail, keys, torch.float32))
 
-    def _add_batch(self, paths: Sequence[Path]) -> list[bytes | InputError]:
+    def _add_batch(self, paths: Sequence[File]) -> list[bytes | InputError]:
         results: list[bytes | InputError] = []
         fresh = {}
         for path in paths:

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import InputError
-from streamalign.evaluation.cache import EncodingCache
+from streamalign.evaluation.cache import EncodingCache, File
 from streamalign.labels import normalize
 
 logger = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ class Dataset:
 
     @classmethod
     def encode(
-        cls, items: Sequence[tuple[Path, str]], cache: EncodingCache, advance: Callable[[int], None] = lambda _: None
+        cls, items: Sequence[tuple[File, str]], cache: EncodingCache, advance: Callable[[int], None] = lambda _: None
     ) -> "Dataset":
         """Files that cannot be read are named and left out."""
         keys, labels = [], []

@@ -9,10 +9,10 @@ from streamalign_cli import terminal
 from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
 
 if TYPE_CHECKING:
-    from streamalign_client import Update
+    from streamalign_client import ClassInfo, Update
 
 commands = typer.Typer()
-classes = typer.Typer(help="List, rename, merge and delete classes.", no_args_is_help=True)
+classes = typer.Typer(help="List, rename, merge and delete classes, and free aliases.", no_args_is_help=True)
 snapshots = typer.Typer(help="Save, restore and export snapshots.", no_args_is_help=True)
 commands.add_typer(classes, name="classes")
 commands.add_typer(snapshots, name="snapshots")
@@ -49,15 +49,20 @@ def reset_adapter(url: Url = LOCAL, key: Key = None, model: ModelName = None) ->
 
 @classes.command("list")
 def list_classes(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Json = False) -> None:
-    """Show each class with its samples and aliases."""
+    """Show each class with its samples, its recall on recent ones left out, and its aliases."""
     with connect(url, key, model=model) as client:
         found = client.classes()
     if json:
         terminal.say_json([each.model_dump() for each in found])
     else:
         terminal.table(
-            ["label", "samples", "aliases"], ([each.label, each.samples, ", ".join(each.aliases)] for each in found)
+            ["label", "samples", "recall", "aliases"],
+            ([each.label, each.samples, _recall(each), ", ".join(each.aliases)] for each in found),
         )
+
+
+def _recall(info: "ClassInfo") -> str:
+    return "-" if info.recall is None else f"{terminal.percent(info.recall)} of {info.recall_samples}"
 
 
 @classes.command()
@@ -65,6 +70,13 @@ def rename(label: str, to: str, url: Url = LOCAL, key: Key = None, model: ModelN
     """Rename a class. The old label stays as an alias."""
     with connect(url, key, model=model) as client:
         confirm(client.rename(label, to, wait=True))
+
+
+@classes.command()
+def unalias(alias: str, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
+    """Free an alias, so that it can name a class of its own."""
+    with connect(url, key, model=model) as client:
+        confirm(client.unalias(alias, wait=True))
 
 
 @classes.command()
@@ -89,7 +101,10 @@ def list_snapshots(url: Url = LOCAL, key: Key = None, model: ModelName = None, j
     if json:
         terminal.say_json([each.model_dump() for each in found])
     else:
-        terminal.table(["name", "version", "samples"], ([each.name, each.version, each.samples] for each in found))
+        terminal.table(
+            ["name", "version", "samples", "taken"],
+            ([each.name, each.version, each.samples, terminal.ago(each.time)] for each in found),
+        )
 
 
 @snapshots.command()

@@ -1,64 +1,18 @@
-"""Commands that only ask: `predict`, `status`, `review` and `updates`."""
+"""Commands that only ask: `status`, `review` and `updates`."""
 
-import logging
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from streamalign_cli import terminal
 from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
-from streamalign_cli.terminal import percent
+from streamalign_cli.terminal import ago, percent, some
+
+if TYPE_CHECKING:
+    from streamalign_client import Model, Update
 
 commands = typer.Typer()
-logger = logging.getLogger(__name__)
-_BATCH = 32
-
-
-@commands.command()
-def predict(
-    paths: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
-    url: Url = LOCAL,
-    key: Key = None,
-    model: ModelName = None,
-    top_k: Annotated[int, typer.Option(min=1)] = 5,
-    keep: Annotated[bool, typer.Option("--keep", help="Hold the images on the server for feedback.")] = False,
-    json: Json = False,
-) -> None:
-    """Classify images."""
-    from streamalign_cli import batches
-    from streamalign_client import Prediction, ReadError, find_images
-
-    files = [file for path in paths for file in find_images(path)]
-    if not files:
-        raise ReadError(f"there are no images in {', '.join(map(str, paths))}")
-    rows: list[tuple[Path, Prediction]] = []
-    with connect(url, key, retry_seconds=30, model=model) as client, terminal.Bars() as bars:
-        advance = bars.counter("Predicting", len(files))
-
-        def skip(path: Path, reason: str) -> None:
-            logger.warning("Skipping %s: %s", path, reason)
-
-        for batch in batches.cut(files, Path, _BATCH, client.model().limits, skip):
-            if sent := batches.send_readable(
-                batch, Path, lambda part: client.predict(part, top_k=top_k, keep=keep), skip
-            ):
-                rows += zip(sent[0], sent[1].predictions, strict=True)
-                for warning in sent[1].warnings:
-                    logger.warning(warning)
-            advance(len(batch))
-    if json:
-        terminal.say_json([{"path": str(path), **each.model_dump(exclude_none=True)} for path, each in rows])
-    else:
-        terminal.table(
-            ["image", "label", "confidence", "", "id" if keep else ""],
-            (
-                [path, each.label, percent(each.confidence), "unknown" if each.unknown else "", each.id or ""]
-                for path, each in rows
-            ),
-        )
-    if len(rows) < len(files):
-        raise typer.Exit(1)
 
 
 @commands.command()
@@ -76,17 +30,47 @@ def status(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Jso
         else f"{drift.samples} of {drift.window} predictions"
     )
     rows = [
+        *([("name", facts.name)] if facts.name else []),
         ("model", f"{facts.method} on {facts.bundle['backbone']}, {facts.device}"),
         ("version", f"{facts.version} ({queued} queued)"),
         ("learned", f"{facts.samples} samples in {facts.class_count} classes"),
-        ("recent accuracy", percent(facts.recent_accuracy)),
-        ("held-out accuracy", percent(facts.audit["mix"] if facts.audit else None)),
-        ("mix", ", ".join(f"{name} {weight:.2f}" for name, weight in facts.mix.items())),
+        *(_inspection(facts, facts.inspection) if facts.inspection else _accuracies(facts)),
         ("traffic", traffic),
         *(("problem", text) for text in facts.problems),
         *(("warning", text) for text in facts.warnings),
     ]
     return terminal.table([], rows)
+
+
+def _inspection(facts: "Model", inspection: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """No accuracy: where most parts are good, it stays high while defects escape."""
+    rate, threshold = percent(facts.learning["false_reject_rate"]), facts.defect_threshold
+    good, needed = inspection["good_samples"], inspection["needed_samples"]
+    yield "good classes", some(inspection["good"], 10)
+    yield "false-reject rate", f"set to {rate}, which needs {needed} good images"
+    yield (
+        "defect threshold",
+        (
+            f"none yet, so no verdicts ({good} good images)"
+            if threshold is None
+            else f"{threshold:.2f}, from {good} good images"
+        ),
+    )
+    yield "defects caught", "measure it with `streamalign score` on parts that were not taught"
+
+
+def _accuracies(facts: "Model") -> Iterator[tuple[str, str]]:
+    def resting_on(accuracy: float | None, basis: dict[str, Any] | None) -> str:
+        if accuracy is None or not basis or not (labels := basis.get("labels")):
+            return percent(accuracy)
+        classes = f"{len(labels)} of {facts.class_count} classes" if len(labels) < facts.class_count else "all classes"
+        later = f", {basis['samples_since']} samples learned since" if basis.get("samples_since") else ""
+        age = f", {ago(basis['time'])}" if basis["time"] else ""
+        return f"{percent(accuracy)} on {basis['samples']} images of {classes} ({some(labels)}){age}{later}"
+
+    yield "recent accuracy", resting_on(facts.recent_accuracy, facts.recent)
+    yield "held-out accuracy", resting_on(facts.audit["mix"] if facts.audit else None, facts.audit)
+    yield "mix", ", ".join(f"{name} {weight:.2f}" for name, weight in facts.mix.items())
 
 
 @commands.command()
@@ -103,10 +87,15 @@ def review(
     if json:
         return terminal.say_json([group.model_dump() for group in groups])
     rows = (
-        [len(each.images), each.suggestion or "(a new class)", " ".join(image.id for image in each.images)]
+        [
+            len(each.images),
+            each.suggestion or "(a new class)",
+            some([image.name for image in each.images if image.name]),
+            " ".join(image.id for image in each.images),
+        ]
         for each in groups
     )
-    return terminal.table(["images", "looks like", "ids"], rows)
+    return terminal.table(["images", "looks like", "files", "ids"], rows)
 
 
 @commands.command()
@@ -116,15 +105,16 @@ def updates(
     model: ModelName = None,
     status: Annotated[str | None, typer.Option(help="queued, applied or failed.")] = None,
     limit: Annotated[int, typer.Option(min=1)] = 20,
+    before: Annotated[int | None, typer.Option(min=1, help="Only versions below this one.")] = None,
     json: Json = False,
 ) -> None:
-    """List the latest updates with their reports."""
+    """List the latest updates: what each did, and whether it was undone."""
     with connect(url, key, model=model) as client:
-        found = client.updates(status, limit)
+        found = client.updates(status, limit, before=before)
     if json:
         return terminal.say_json([update.model_dump() for update in found])
     return terminal.table(
-        ["version", "kind", "status", "samples", "accuracy before", "disputed", ""],
+        ["version", "kind", "status", "samples", "accuracy before", "disputed", "when", "what"],
         (
             [
                 each.version,
@@ -133,8 +123,31 @@ def updates(
                 each.samples,
                 percent(each.accuracy_before),
                 len(each.disputed),
-                each.error or "",
+                ago(each.time),
+                "; ".join(filter(None, _story(each))),
             ]
             for each in found
         ),
     )
+
+
+def _story(update: "Update") -> Iterator[str | None]:
+    if update.undone:
+        yield f"{'retracted' if update.undone == 'retracted' else 'undone by a restore'} in version {update.undone_by}"
+    yield update.error
+    match update.details:
+        case {"labels": dict(counts), "names": names}:
+            yield some([f"{counts[label]} {label}" for label in sorted(counts, key=counts.__getitem__, reverse=True)])
+            yield some(names, 2, update.samples)
+        case {"sample_ids": ids, "count": count, "labels": labels}:
+            yield some([f"{id_} to {label}" for id_, label in zip(ids, labels, strict=True)], 2, count)
+        case {"sample_ids": ids, "count": count}:
+            yield some(ids, 2, count)
+        case {"label": label, "to": to}:
+            yield f"{label} to {to}"
+        case {"label": name} | {"name": name}:
+            yield name
+        case dict(details):
+            yield ", ".join(f"{name} {value}" for name, value in details.items())
+    counts = {"known already": len(update.skipped), "corrected": len(update.corrected), "removed": update.removed}
+    yield from (f"{count} {word}" for word, count in counts.items() if count)

@@ -44,6 +44,22 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def some(words: Sequence[str], shown: int = 3, total: int | None = None) -> str:
+    """The first few, and how many more there are of `total`."""
+    more = (total or len(words)) - len(words[:shown])
+    return ", ".join(words[:shown]) + (f" and {more} more" if words and more > 0 else "")
+
+
+def ago(moment: float | None) -> str:
+    if moment is None:
+        return "-"
+    seconds = time.time() - moment
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit} ago"
+    return "just now"
+
+
 class Bars:
     """Progress bars with the time left. Outside a terminal, a line now and then."""
 

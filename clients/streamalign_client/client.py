@@ -77,12 +77,9 @@ class Client:
     ) -> Update:
         """One update. When this returns, the batch is durable. `names` stand in for the file names."""
         fields = {"labels": _texts(labels)} | ({} if sample_ids is None else {"sample_ids": _texts(sample_ids)})
-        files = _files(images)
+        files = _files(images, names)
         if names is not None:
             shown = [*map(printable, _texts(names))]
-            if len(shown) != len(files):
-                raise ClientError(f"there are {len(files)} images and {len(shown)} names; give one for each image")
-            files = [(field, (name or file[0], file[1])) for name, (field, file) in zip(shown, files, strict=True)]
             try:  # a part's header cannot carry every name whole
                 return self._change("POST", "/learn", options, files=files, data=fields | {"names": shown})
             except ServerError as error:
@@ -99,10 +96,11 @@ class Client:
         keep: bool = False,
         explain: bool = False,
         record: bool = True,
+        names: Sequence[str] | None = None,
     ) -> Predictions:
         """`explain` adds examples and heat maps. With `record=False`, drift and the traffic metrics see nothing."""
         query = {"top_k": top_k, "min_version": min_version, "keep": keep, "explain": explain, "record": record}
-        response = self._send("POST", "/predict", params=query, files=_files(images))
+        response = self._send("POST", "/predict", params=query, files=_files(images, names))
         return Predictions.model_validate_json(response.content)
 
     def feedback(
@@ -294,21 +292,20 @@ def _texts(values: Sequence[Label | None]) -> list[str]:
     return ["" if value is None or value != value else str(value) for value in values]
 
 
-def _files(images: Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:
+def _files(images: Sequence[Image], names: Sequence[str] | None) -> list[tuple[str, tuple[str, bytes]]]:
     if isinstance(images, str | bytes | os.PathLike) or not images:
         raise ClientError("give a list of one or more images")
+    given = [""] * len(images) if names is None else _texts(names)
+    if len(given) != len(images):
+        raise ClientError(f"there are {len(images)} images and {len(given)} names; give one for each image")
     try:
-        return [
-            (
-                "images",
-                ("bytes", image)
-                if isinstance(image, bytes)
-                else (printable(Path(image).name), Path(image).read_bytes()),
-            )
-            for image in images
+        parts = [
+            ("bytes", each) if isinstance(each, bytes) else (Path(each).name, Path(each).read_bytes())
+            for each in images
         ]
     except OSError as error:
         raise ReadError(f"cannot read {error.filename}: {error.strerror}") from error
+    return [("images", (printable(name or own), content)) for name, (own, content) in zip(given, parts, strict=True)]
 
 
 def printable(name: str) -> str:

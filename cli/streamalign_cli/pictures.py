@@ -1,0 +1,57 @@
+"""Images as the model's decoder sees them, in their own proportions, with heat maps laid over them."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from streamalign import images
+from streamalign.images.render import is_sideways
+
+Heatmap = Sequence[Sequence[float]]
+
+_OVERLAY_SIDE = 768
+_WARM, _HOT, _OPACITY = np.array([255, 214, 0]), np.array([230, 20, 20]), 0.55
+_LONGEST_STEM = 60  # characters, which fit in a file name's 255 bytes
+
+
+def picture(content: bytes, longest: int, white_level: images.WhiteLevel) -> Image.Image:
+    opened = images.open_image(io.BytesIO(content), images.MAX_PIXELS, longest)
+    sides = (opened.height, opened.width) if is_sideways(opened.load().orientation) else (opened.width, opened.height)
+    width, height = (max(1, round(longest * side / max(sides))) for side in sides)
+    return Image.fromarray(images.decode(content, longest, white_level=white_level)).resize((width, height))
+
+
+def overlaid(image: Image.Image, heatmap: Heatmap, threshold: float | None) -> Image.Image:
+    """The colour starts halfway from the usual patch to the peak. Only a peak above the threshold turns red."""
+    cells = np.array(heatmap, dtype=np.float32)
+    top = float(cells.max()) if threshold is None else max(float(cells.max()), threshold)
+    bottom = (min(float(np.median(cells)), top - 1) + top) / 2
+    smooth = np.array(Image.fromarray(cells).resize(image.size, Image.Resampling.BICUBIC))
+    heat = ((smooth - bottom) / (top - bottom)).clip(0, 1)[..., None]
+    colour = _WARM + (_HOT - _WARM) * heat * (threshold is None or top > threshold)
+    cover = _OPACITY * (2 * heat).clip(0, 1)
+    return Image.fromarray((np.array(image) * (1 - cover) + colour * cover).round().astype(np.uint8))
+
+
+class Overlays:
+    """Writes NAME-heatmap.png for each image, numbered where two images have one name."""
+
+    def __init__(self, folder: Path, threshold: float | None, white_level: images.WhiteLevel) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._threshold, self._white_level = folder, threshold, white_level
+        self._taken: dict[str, int] = {}
+
+    @property
+    def count(self) -> int:
+        return sum(self._taken.values())
+
+    def write(self, name: str, content: bytes, heatmap: Heatmap) -> Path:
+        stem = Path(name).stem[-_LONGEST_STEM:]
+        number = self._taken[stem.casefold()] = self._taken.get(stem.casefold(), 0) + 1
+        path = self._folder / f"{stem}-heatmap{f'-{number}' if number > 1 else ''}.png"
+        image = picture(content, _OVERLAY_SIDE, self._white_level)
+        overlaid(image, heatmap, self._threshold).save(path, compress_level=1)
+        return path

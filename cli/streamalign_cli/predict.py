@@ -1,0 +1,119 @@
+"""`predict`."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamalign_cli import terminal
+from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
+
+if TYPE_CHECKING:
+    from streamalign_client import Item
+    from streamalign_client.data.options import Reading
+
+commands = typer.Typer()
+logger = logging.getLogger(__name__)
+
+
+@commands.command()
+def predict(
+    paths: Annotated[list[str], typer.Argument(help="Images, or folders, archives or URLs of them.")],
+    url: Url = LOCAL,
+    key: Key = None,
+    model: ModelName = None,
+    top_k: Annotated[int, typer.Option(min=1)] = 5,
+    keep: Annotated[bool, typer.Option("--keep", help="Hold the images on the server for feedback.")] = False,
+    explain: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Name the nearest learned samples, and draw heat maps here.")
+    ] = None,
+    include: Annotated[list[str] | None, typer.Option(help="Only files or folders like this, as in '*.jpg'.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="No files or folders like this.")] = None,
+    json: Json = False,
+) -> None:
+    """Classify images."""
+    from streamalign_cli import batches
+    from streamalign_client import Predictions, ReadError
+    from streamalign_client.data.options import Reading
+
+    reading = Reading(include=include or (), exclude=exclude or ())
+    items = [item for path in paths for item in _images(path, reading)]
+    if not items:
+        raise ReadError(f"there are no images in {', '.join(paths)}")
+    rows: list[dict[str, Any]] = []
+    with connect(url, key, retry_seconds=30, model=model) as client, terminal.Bars() as bars:
+        advance, facts, overlays = bars.counter("Predicting", len(items)), client.model(), None
+        if explain and facts.inspection:
+            from streamalign_cli.pictures import Overlays
+
+            overlays = Overlays(explain, facts.defect_threshold, facts.learning["white_level"])
+        elif explain:
+            logger.warning("Only a model with `good` classes has heat maps, so nothing is written to %s", explain)
+
+        def ask(batch: batches.Batch) -> Predictions:
+            contents, names = [each.content for each in batch], [each.item.name for each in batch]
+            return client.predict(contents, top_k=top_k, keep=keep, explain=bool(explain), names=names)
+
+        def skip(item: "Item", reason: str) -> None:
+            logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
+            advance(1)
+
+        for batch, answer in batches.answered(items, ask, facts.limits, skip):
+            for (item, content), each in zip(batch, answer.predictions, strict=True):
+                row = {"path": item.location, **each.model_dump(exclude_none=True)}
+                if facts.inspection:
+                    row["verdict"] = each.verdict
+                if overlays and each.heatmap:
+                    row["overlay"] = str(overlays.write(item.name, content, each.heatmap))
+                rows.append(row)
+            for warning in answer.warnings:
+                logger.warning("In the batch from %s: %s", terminal.plain(batch[0].item.location), warning)
+            advance(len(batch))
+    if json:
+        terminal.say_json(rows)
+    else:
+        _show(rows)
+        if overlays:
+            terminal.say(f"Wrote {overlays.count} heat maps to {explain}")
+    if any(row.get("verdict", "") is None for row in rows):
+        logger.warning("There is no verdict until the model has enough good images; `streamalign status` says how many")
+    if len(rows) < len(items):
+        raise typer.Exit(1)
+
+
+def _images(source: str, reading: "Reading") -> Iterator["Item"]:
+    from streamalign_client import Item, find_images
+    from streamalign_client.data import names
+    from streamalign_client.data.items import Row, item_of
+    from streamalign_client.data.sources import list_files, open_source
+    from streamalign_client.data.trees import Bucket
+
+    if names.is_url(source) and names.ends(source, names.IMAGES):
+        yield item_of(Row(source, ""), Bucket(source))
+    elif names.is_url(source) or names.ends(source, names.ARCHIVES):
+        listing = list_files(open_source(source, reading)[0], reading)
+        yield from (item_of(Row(name, ""), listing.tree) for name in listing.of_kind("image"))
+    else:
+        for file in find_images(source):
+            if file == Path(source) or reading.admits(file.relative_to(source).as_posix()):
+                yield Item(file, "")
+
+
+def _show(rows: list[dict[str, Any]]) -> None:
+    lines = [
+        {
+            "image": row["path"],
+            "verdict": row.get("verdict") or "",
+            "defect score": f"{row['defect_score']:.2f}" if "defect_score" in row else "",
+            "label": row["label"],
+            "confidence": terminal.percent(row["confidence"]),
+            "": "unknown" if row["unknown"] else "",
+            "id": row.get("id", ""),
+            "nearest learned": ", ".join(f"{each['label']} {each['id']}" for each in row.get("examples", ())[:1]),
+        }
+        for row in rows
+    ]
+    shown = [name for name in (lines[0] if lines else ()) if any(line[name] for line in lines)]
+    terminal.table(shown, ([line[name] for name in shown] for line in lines))

@@ -1,0 +1,90 @@
+"""`score`."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamalign_cli import terminal
+from streamalign_cli.options import LOCAL, Device, Json, Key, ModelName, Url, connect
+from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
+
+if TYPE_CHECKING:
+    from streamalign_client.data.options import Reading
+
+commands = typer.Typer()
+_MISSED = 3  # the exit status; 1 is an error, and 2 a wrong flag
+
+
+@commands.command()
+@with_reading
+def score(
+    data: Data,
+    reading: "Reading",
+    url: Url = LOCAL,
+    key: Key = None,
+    model: ModelName = None,
+    export: Annotated[Path | None, typer.Option(help="Score this file, with no server.")] = None,
+    snapshot: Annotated[str | None, typer.Option(help="Score this snapshot, not the live model.")] = None,
+    against: Annotated[str | None, typer.Option(help="Compare with this export file, or else snapshot.")] = None,
+    floor: Annotated[
+        list[str] | None, typer.Option(help="Exit with 3 below this percentage: 90 for accuracy, or as in caught=80.")
+    ] = None,
+    ceiling: Annotated[list[str] | None, typer.Option(help="Exit with 3 above it, as in false_rejects=8.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML page, with the worst mistakes.")] = None,
+    device: Device = "auto",
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Score a model as it stands on labeled images. It learns nothing, and its drift is left alone."""
+    from streamalign_cli.scoring import figures, subjects, text
+    from streamalign_cli.scoring.bounds import Bound
+    from streamalign_client import ClientError
+    from streamalign_client.data.dataset import DataSet
+
+    bounds = [
+        Bound.parse(each, is_floor) for is_floor, given in ((True, floor), (False, ceiling)) for each in given or ()
+    ]
+    if export and snapshot:
+        raise ClientError("give --export or --snapshot, not both; to compare them, give one as --against")
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise ClientError(f"--report is {report}; give a file in a folder that exists")
+    found = DataSet(data, reading)
+    part = found.to_score()
+    if dry_run:
+        return show_understood(found, part, json)
+    with contextlib.ExitStack() as stack:
+
+        def saved(name: str) -> subjects.Subject:
+            with connect(url, key, model=model) as client:
+                return subjects.of_snapshot(client, name, device)
+
+        if export:
+            subject = subjects.of_export(export, device)
+        elif snapshot:
+            subject = saved(snapshot)
+        else:
+            subject = subjects.live(stack.enter_context(connect(url, key, retry_seconds=30, model=model)))
+        rival = None
+        if against:
+            rival = subjects.of_export(Path(against), device) if Path(against).is_file() else saved(against)
+        with terminal.Bars() as bars:
+            outcomes = subject.take(part, bars)
+            result = {"data": found.location} | figures.summarize(subject, outcomes, len(part))
+            if rival:
+                theirs = rival.take(part, bars)
+                result["against"] = figures.summarize(rival, theirs, len(part))
+                result["changes"] = figures.compare(outcomes, theirs, bool(subject.good and rival.good))
+        result["missed"] = [miss for bound in bounds if (miss := bound.miss(result))]
+        if json:
+            terminal.say_json(result)
+        else:
+            text.show(result)
+        if report:
+            from streamalign_cli.scoring.report import write
+
+            write(report, result, subject, outcomes)
+    for miss in result["missed"]:
+        typer.echo(f"Missed: {miss}", err=True)
+    raise typer.Exit(_MISSED if result["missed"] else 0)

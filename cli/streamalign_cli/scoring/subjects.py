@@ -1,0 +1,142 @@
+"""What is scored: a live model, a snapshot or an export, behind one way of asking."""
+
+import logging
+import tempfile
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from streamalign_cli import batches, terminal
+from streamalign_client import Client, ClientError, Item, Prediction, Predictions, ReadError
+from streamalign_client.data.dataset import Part
+
+logger = logging.getLogger(__name__)
+_EXPORT_LIMITS = {"max_body_bytes": 768 << 20, "max_images": 32}
+
+Answers = Iterator[tuple[batches.Loaded, Prediction]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    item: Item
+    truth: str  # as the model calls that class
+    answer: Prediction
+    is_good: bool
+
+    @property
+    def is_right(self) -> bool:
+        return self.answer.label == self.truth
+
+    @property
+    def has_wrong_verdict(self) -> bool:
+        return self.answer.verdict == ("reject" if self.is_good else "pass")
+
+
+@dataclass(frozen=True)
+class Subject:
+    title: str
+    versions: set[int]  # several, if a live model changes while it is scored
+    classes: dict[str, str]  # each label and alias, with the label of its class
+    good: list[str]
+    threshold: float | None
+    learning: dict[str, Any]
+    ask: Callable[[Iterable[Item], batches.Skip, bool], Answers]  # the last argument is `explain`
+
+    def take(self, part: Part, bars: terminal.Bars) -> list[Outcome]:
+        if not self.classes:
+            raise ClientError(f"{self.title} has no classes yet; teach it first")
+        if not self.good and not self.classes.keys() & part.classes.keys():
+            raise ReadError(
+                f"{self.title} knows none of the labels {terminal.some([*map(repr, part.classes)])}; "
+                f"it has {terminal.some([*map(repr, self.classes)])}"
+            )
+        advance, outcomes = bars.counter(f"Scoring {terminal.plain(self.title)}", len(part)), []
+
+        def skip(item: Item, reason: str) -> None:
+            logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
+            advance(1)
+
+        for (item, _), answer in self.ask(part, skip, False):
+            label = unicodedata.normalize("NFC", item.label.strip())
+            truth = self.classes.get(label, label)
+            outcomes.append(Outcome(item, truth, answer, truth in self.good))
+            advance(1)
+        if not outcomes:
+            raise ReadError(f"none of the {len(part)} images could be read")
+        return outcomes
+
+
+def live(client: Client) -> Subject:
+    facts = client.model()
+    classes = {name: each.label for each in client.classes() for name in (each.label, *each.aliases)}
+    versions = {facts.version}
+    if facts.name is None:
+        logger.warning("This server is older than `score`, so its drift will count these images")
+
+    def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
+        def send(batch: batches.Batch) -> Predictions:
+            contents, names = [each.content for each in batch], [each.item.name for each in batch]
+            return client.predict(contents, top_k=1, explain=explain, record=False, names=names)
+
+        for batch, answer in batches.answered(items, send, facts.limits, skip):
+            versions.add(answer.version)
+            for warning in answer.warnings:
+                logger.warning("In the batch from %s: %s", terminal.plain(batch[0].item.location), warning)
+            yield from zip(batch, answer.predictions, strict=True)
+
+    good = [classes.get(label, label) for label in facts.inspection["good"]] if facts.inspection else []
+    title = f"model {facts.name or 'default'}"
+    return Subject(title, versions, classes, good, facts.defect_threshold, facts.learning, ask)
+
+
+def of_snapshot(client: Client, name: str, device: str) -> Subject:
+    """It is fetched and run here, so the live model stays as it is."""
+    with tempfile.TemporaryDirectory(prefix="streamalign-") as folder:
+        client.export(name, path := Path(folder, "export"))
+        return of_export(path, device, f"snapshot {name}")
+
+
+def of_export(path: Path, device: str, title: str | None = None) -> Subject:
+    import numpy as np
+    import torch
+
+    from streamalign import InputError
+    from streamalign.encoder.hardware import keep_freed_memory, pick_device
+    from streamalign.export import Export
+    from streamalign.images import Decoded, read_image
+    from streamalign.model.engine import Engine
+
+    keep_freed_memory()
+    export = Export.read(path)
+    engine = Engine(export.bundle, export.config, pick_device(device))
+    predictor = engine.predictor(engine.solve(engine.adopt(export.state)))
+    solution, config, size = predictor.solution, predictor.config, engine.backbone.image_size
+
+    def decode(image: batches.Loaded) -> Decoded | InputError:
+        try:
+            return read_image(image.content, size, region=config.region, white_level=config.white_level)
+        except InputError as error:
+            return error
+
+    def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
+        for batch in batches.group(batches.load(items, _EXPORT_LIMITS, skip), 32, _EXPORT_LIMITS):
+            readable = []
+            for image, decoded in zip(batch, batches.in_flight(decode, batch), strict=True):
+                if isinstance(decoded, InputError):
+                    skip(image.item, f"it {decoded}")
+                else:
+                    readable.append((image, decoded))
+            for image, decoded in [each for each in readable if each[1].warning][:1]:
+                logger.warning("%s %s", terminal.plain(image.item.location), decoded.warning)
+            if readable:
+                pixels = torch.from_numpy(np.stack([decoded.pixels for _, decoded in readable]))
+                answers = predictor.predict(engine.encode(pixels), 1, explain)
+                for (image, _), answer in zip(readable, answers, strict=True):
+                    yield image, Prediction.model_validate(asdict(answer))
+
+    ids, known = solution.classes.ids, set(solution.labels)
+    classes = {name: label for name, id_ in ids.items() if (label := solution.classes.label(id_)) in known}
+    good, threshold = [classes.get(label, label) for label in config.good], None
+    return Subject(title or f"export {path}", {solution.version}, classes, good, threshold, config.model_dump(), ask)

@@ -53,8 +53,8 @@ def load(items: Iterable[Item], limits: dict[str, int], skip: Skip) -> Iterator[
             yield Loaded(item, content)
 
 
-def group(images: Iterable[Loaded], size: int, limits: dict[str, int]) -> Iterator[Batch]:
-    size, room = min(size, limits["max_images"]), min(_BATCH_BYTES, limits["max_body_bytes"])
+def group(images: Iterable[Loaded], size: int, limits: dict[str, int], room: int = _BATCH_BYTES) -> Iterator[Batch]:
+    size, room = min(size, limits["max_images"]), min(room, limits["max_body_bytes"])
     batch: Batch = []
     used = 0
     for image in images:

@@ -1,49 +1,77 @@
 """Commands that teach: `learn`, `feedback` and `retry`."""
 
 import contextlib
-import random
-from pathlib import Path
-from typing import Annotated
+import signal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamalign_cli import terminal
 from streamalign_cli.operate import confirm
-from streamalign_cli.options import LOCAL, Key, Url, connect
+from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
+from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
+
+if TYPE_CHECKING:
+    from streamalign_client.data.options import Reading
 
 commands = typer.Typer()
 _PATIENCE_SECONDS = 600  # a restart or a takeover must not end a long stream
 
 
 @commands.command()
+@with_reading
 def learn(
-    path: Annotated[Path, typer.Argument(help="Class folders, or a CSV or JSON Lines manifest.")],
+    path: Data,
+    reading: "Reading",
     url: Url = LOCAL,
     key: Key = None,
+    model: ModelName = None,
     batch_size: Annotated[int, typer.Option(min=1)] = 64,
-    shuffle: Annotated[bool, typer.Option(help="Mix the classes, which suits the adapter.")] = True,
-    seed: Annotated[int, typer.Option(help="Of the shuffle.")] = 0,
-    again: Annotated[bool, typer.Option("--again", help="Also send files that this model has had from here.")] = False,
+    shuffle: Annotated[
+        bool | None, typer.Option(help="Mix the classes, which suits the adapter. [default: unless the model inspects]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the shuffle. With it, batches also arrive in order.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Learn known files a second time.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Go on teaching files as they appear.")] = False,
+    dry_run: DryRun = False,
+    json: Json = False,
 ) -> None:
     """Stream labeled images to a server. A rerun learns nothing twice."""
-    from streamalign_cli.journal import Journal
-    from streamalign_cli.teaching import Teaching
-    from streamalign_client import read_labeled
+    from dataclasses import asdict
 
-    items = read_labeled(path)
-    if shuffle:
-        random.Random(seed).shuffle(items)
-    with connect(url, key, retry_seconds=30) as client:
-        model = client.model()
+    from streamalign_cli.journal import open_journal
+    from streamalign_cli.sample_ids import SampleIds
+    from streamalign_cli.teaching import Plan, Teaching
+    from streamalign_cli.watching import Watch
+    from streamalign_client.data.dataset import DataSet
+
+    plan = Plan(batch_size, shuffle, seed, again)
+    if watch and not dry_run:
+        if again or json:
+            raise typer.BadParameter("it goes with neither --again nor --json", param_hint="--watch")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            Watch(path, reading, plan).run(lambda: connect(url, key, model=model))
+        return
+    found = DataSet(path, reading)
+    part = found.to_teach()
+    if dry_run:
+        show_understood(found, part, json)
+        return
+    with connect(url, key, retry_seconds=30, model=model) as client:
+        facts = client.model()
     with (
-        connect(url, key, _PATIENCE_SECONDS) as client,
-        contextlib.closing(Journal(model.model_id)) as journal,
+        connect(url, key, _PATIENCE_SECONDS, model=model) as client,
+        open_journal(client, facts) as journal,
         terminal.Bars() as bars,
     ):
-        teaching = Teaching(client, journal, bars.counter("Learning", len(items)))
-        teaching.run(items, batch_size, model.limits, again)
-    terminal.say(teaching.summary())
-    if teaching.failed or teaching.unreadable == len(items):
+        teaching = Teaching(client, journal, SampleIds(), bars.counter("Learning", len(part)))
+        tally = teaching.run(plan.order(part, facts), plan, facts)
+    if json:
+        terminal.say_json(asdict(tally))
+    else:
+        terminal.say(tally)
+    if tally.failed or tally.unreadable == len(part):
         raise typer.Exit(1)
 
 
@@ -53,14 +81,15 @@ def feedback(
     ids: Annotated[list[str], typer.Argument(help="From `predict --keep` or `review`.")],
     url: Url = LOCAL,
     key: Key = None,
+    model: ModelName = None,
 ) -> None:
     """Give held images a label."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.feedback(ids, [label] * len(ids), wait=True))
 
 
 @commands.command()
-def retry(version: int, url: Url = LOCAL, key: Key = None) -> None:
+def retry(version: int, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Send a failed batch again."""
-    with connect(url, key) as client:
+    with connect(url, key, model=model) as client:
         confirm(client.retry(version, wait=True))

@@ -1,117 +1,160 @@
-"""The work of `streamalign learn`."""
+"""The work of `streamalign learn`. Every image has a sample id, so the server knows what it has learned."""
 
 import logging
+import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from streamalign_cli import batches, terminal
+from streamalign_cli.batches import Batch, Loaded
 from streamalign_cli.journal import Journal
-from streamalign_client import Client, Item, ReadError, ServerError, Update
+from streamalign_cli.sample_ids import SampleIds, TwoLabelsError
+from streamalign_client import Client, Item, Model, ServerError, Update
+from streamalign_client.data.dataset import Part
 
 logger = logging.getLogger(__name__)
-_IN_FLIGHT = 4  # batches ahead of the learner: enough to keep it busy, and the bar honest
+_AHEAD = 4  # batches ahead of the learner: enough to keep it busy, and the bar honest
+_ASKED_AT_ONCE, _ASKED_BYTES = 256, 4 << 20
 
 
-class Teaching:
-    def __init__(self, client: Client, journal: Journal, advance: Callable[[int], None]) -> None:
-        self._client, self._journal, self._advance = client, journal, advance
-        self._pending: deque[tuple[int, Sequence[Item]]] = deque()
-        self.learned = self.known = self.unreadable = self.failed = self.disputed = self.version = 0
+@dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    shuffle: bool | None  # None leaves it to the kind of model
+    seed: int | None
+    again: bool
 
-    def run(self, items: Sequence[Item], batch_size: int, limits: dict[str, int], again: bool) -> None:
-        for key, batch in self._journal.unconfirmed().items():
-            self._resend(key, batch)
-        usable = (item for batch in batches.cut(items, _path, 1, limits, self._skip) for item in batch)
-        for batch in batches.cut(usable if again else self._new(usable), _path, batch_size, limits, self._skip):
-            if sent := batches.send_readable(
-                batch, _path, lambda part: self._send(self._journal.plan(part), part), self._skip
-            ):
-                self._pending.append((sent[1].version, sent[0]))
-            while len(self._pending) > _IN_FLIGHT:
-                self._collect()
-        while self._pending:
-            self._collect()
+    def order(self, part: Part, model: Model) -> Iterable[Item]:
+        if self._shuffles(model):
+            return part.shuffled(self.seed or 0)
+        # Neighbouring frames are near copies. Kept together, they do not vouch for each other in the threshold.
+        return part.interleaved() if self.shuffle is None else part
 
-    def summary(self) -> str:
+    def requests(self, model: Model) -> int:
+        """Requests in flight may overtake each other, which only a random order can allow."""
+        return batches.IN_FLIGHT if self._shuffles(model) and self.seed is None else 1
+
+    def _shuffles(self, model: Model) -> bool:
+        return self.shuffle if self.shuffle is not None else self.seed is not None or not model.learning.get("good")
+
+
+@dataclass
+class Tally:
+    learned: int = 0
+    corrected: int = 0
+    known: int = 0
+    unreadable: int = 0
+    doubled: int = 0
+    failed: int = 0
+    disputed: int = 0
+    version: int = 0
+
+    def __str__(self) -> str:
         counts = {
+            "of them replace another label": self.corrected,
             "were learned before": self.known,
             "could not be used": self.unreadable,
+            "were left out for a second label": self.doubled,
             "are in failed updates": self.failed,
             "have a label that the model disputes": self.disputed,
         }
         learned = f"Learned {self.learned} images" + (f", up to version {self.version}" if self.version else "")
         return "; ".join([learned, *(f"{count} {text}" for text, count in counts.items() if count)]) + "."
 
-    def _new(self, items: Iterator[Item]) -> Iterator[Item]:
-        for item in items:
-            if self._journal.has(item):
-                self.known += 1
-                self._advance(1)
-            else:
-                yield item
 
-    def _send(self, key: str, batch: Sequence[Item]) -> Update:
-        sample_ids = [item.sample_id for item in batch if item.sample_id] or None
-        try:
-            update = self._client.learn(
-                [*map(_path, batch)], [item.label for item in batch], sample_ids, idempotency_key=key
-            )
-        except ServerError as error:
-            if _is_refusal(error):
-                self._journal.forget(key)
-            raise
-        self._journal.confirm(key, update.version)
-        return update
+class Teaching:
+    """One stream of images. `advance` hears of each, once it is dealt with."""
 
-    def _resend(self, key: str, batch: Sequence[Item]) -> None:
-        """The last run was cut off before it heard whether this batch arrived."""
+    def __init__(
+        self, client: Client, journal: Journal | None, ids: SampleIds, advance: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self._client, self._journal, self._ids, self._advance = client, journal, ids, advance
+        self._tally = Tally()
+
+    def run(self, items: Iterable[Item], plan: Plan, model: Model) -> Tally:
+        images = batches.load(items, model.limits, self._skip)
+        asked = batches.group(images, _ASKED_AT_ONCE, model.limits, _ASKED_BYTES)
+        new = (image for some in asked for image in self._new(some, plan.again))
+        stream = batches.group(new, plan.batch_size, model.limits)
+        pending: deque[tuple[int, list[Item]]] = deque()
+        for batch, update in batches.send(stream, self._send, self._skip, plan.requests(model)):
+            pending.append((update.version, [image.item for image in batch]))
+            if len(pending) > _AHEAD:
+                self._collect(*pending.popleft())
+        for each in pending:
+            self._collect(*each)
+        return self._tally
+
+    def _new(self, images: Batch, again: bool) -> Iterator[Loaded]:
+        if not (named := [(image, sample_id) for image in images if (sample_id := self._sample_id(image))]):
+            return
         try:
-            self.version = self._client.wait(self._send(key, batch).version).version
+            known = self._client.known([sample_id for _, sample_id in named], [image.item.label for image, _ in named])
         except ServerError as error:
-            if error.code == "idempotency_key_reused":  # it did arrive, and a file has changed since
-                self._journal.confirm(key, 0)
-            elif not _is_refusal(error):
+            if error.status != 422:
                 raise
-        except ReadError as error:
-            logger.warning("Cannot tell whether an interrupted batch of %d images arrived: %s", len(batch), error)
-            self._journal.forget(key)
+            known = [False] * len(named)  # /learn names the bad label or id, and skips the known ones by itself
+        for (image, sample_id), is_known in zip(named, known, strict=True):
+            own_id = bool(image.item.sample_id)
+            if again:
+                sample_id += f"-{uuid.uuid4().hex[:8]}" if is_known and not own_id else ""
+            elif is_known or (self._journal and not own_id and self._journal.has(image)):
+                self._tally.known += 1
+                self._advance(1)
+                continue
+            yield Loaded(replace(image.item, sample_id=sample_id), image.content)
 
-    def _collect(self) -> None:
-        version, batch = self._pending.popleft()
-        update = self._client.wait(version)
-        self._advance(len(batch))
+    def _sample_id(self, image: Loaded) -> str | None:
+        try:
+            claimed = self._ids.claim(*image)
+        except TwoLabelsError as error:
+            if image.item.sample_id:
+                logger.warning("%s", terminal.plain(error))
+            else:
+                logger.warning("%s. Leaving out the second; remove whichever is wrong", terminal.plain(error))
+                self._tally.doubled += 1
+                self._advance(1)
+            return image.item.sample_id
+        return image.item.sample_id or claimed
+
+    def _send(self, batch: Batch) -> Update:
+        items = [image.item for image in batch]
+        return self._client.learn(
+            [image.content for image in batch],
+            [item.label for item in items],
+            [item.sample_id or "" for item in items],
+            names=[item.name for item in items],
+        )
+
+    def _collect(self, version: int, items: list[Item]) -> None:
+        update, tally = self._client.wait(version), self._tally
+        self._advance(len(items))
         if update.status == "failed":
-            self.failed += len(batch)
+            tally.failed += len(items)
             logger.error(
                 "Version %d failed: %s. Send it again with: streamalign retry %d", version, update.error, version
             )
             return
-        self.version = version
-        self.learned += len(batch) - len(update.skipped)
-        self.known += len(update.skipped)
-        self.disputed += len(update.disputed)
+        tally.version = max(tally.version, version)
+        tally.learned += len(items) - len(update.skipped)
+        tally.corrected += len(update.corrected)
+        tally.known += len(update.skipped)
+        tally.disputed += len(update.disputed)
         for warning in update.warnings:
             logger.warning("Version %d: %s", version, warning)
+        for item in (items[index] for index in update.corrected):
+            logger.warning("%s had another label, and is now %r (version %d)", item.location, item.label, version)
         for each in update.disputed:
             logger.warning(
                 "%s is labeled %r but looks like %r (version %d)",
-                batch[each.index].path,
+                items[each.index].location,
                 each.label,
                 each.suggestion,
                 version,
             )
 
-    def _skip(self, path: Path, reason: str) -> None:
-        self.unreadable += 1
+    def _skip(self, item: Item, reason: str) -> None:
+        self._tally.unreadable += 1
         self._advance(1)
-        logger.warning("Skipping %s: %s", terminal.plain(path), reason)
-
-
-def _is_refusal(error: ServerError) -> bool:
-    """The batch itself is unacceptable, to the server or to a proxy, so it never arrived."""
-    return bool(error.errors) or error.status == 413
-
-
-def _path(item: Item) -> Path:
-    return item.path
+        logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)

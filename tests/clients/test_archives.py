@@ -187,3 +187,13 @@ def test_a_manifest_cannot_name_other_protocols(tmp_path, url):
 def test_an_unknown_protocol_is_named():
     with pytest.raises(ReadError, match="Protocol not known"):
         taught("nosuchstore://bucket/photos")
+
+
+def test_damage_that_tarfile_passes_over(tmp_path):
+    whole = pack(tmp_path / "a.tar", "cat/a.jpg cat/b.jpg").read_bytes()
+    second = whole.index(b"cat/b.jpg")
+    wrong_sum = gzip.compress(whole)[:-8] + bytes(8)
+    for content in (whole[:second], whole[:second] + b"?" + whole[second + 1 :], wrong_sum):
+        (tmp_path / "a.tar").write_bytes(content)
+        with pytest.raises(ReadError, match="cannot unpack"):
+            taught(tmp_path / "a.tar")

@@ -121,6 +121,8 @@ def test_a_split_column(tmp_path):
     write(tmp_path, {"m.csv": "path,label,Split\na.jpg,cat,Train\nb.jpg,dog,test\nc.jpg,,test\nd.jpg,fox,val\n"})
     assert (taught(tmp_path / "m.csv"), opened(tmp_path / "m.csv").held_out().classes) == ({"cat": 1}, {"dog": 1})
     assert len(read_labeled(tmp_path / "m.csv")) == 3
+    write(tmp_path, {"m.csv": "path,label\n/test/train/a.jpg,cat\n/test/train/valid/b.jpg,dog\n/test/test/c.jpg,fox"})
+    assert taught(tmp_path / "m.csv") == PETS
     for rows in (
         "a.jpg,cat,0\nb.jpg,dog,1",
         "test/a.jpg,cat,test\ntest/b.jpg,dog,test",

@@ -101,6 +101,7 @@ class Archives(Tree):
         decompressor = next((each for magic, each in _DECOMPRESSORS.items() if start.startswith(magic)), None)
         with contextlib.ExitStack() as stack:
             opened: zipfile.ZipFile | Path
+            copy = None
             if names.ends(archive, (".zip",)):
                 opened = self._stack.enter_context(zipfile.ZipFile(path))
                 members = _zip_members(opened)
@@ -118,6 +119,10 @@ class Archives(Tree):
                 limit.check(total := total + size)
                 row = names.to_blob(self.mounts[archive] + _inside(name, location)), number, position, size
                 self._db.execute("INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?)", row)
+            while copy and copy.read(1 << 16):  # the checksum comes last
+                pass
+        if isinstance(opened, Path):
+            _check_end(opened, tar.offset)
 
     def _tar_members(self, tar: tarfile.TarFile, mount: str) -> Iterator[Member]:
         while member := tar.next():
@@ -163,6 +168,14 @@ class _Copy:
         self._target.write(chunk := self._source.read(size))
         self._limit.check(self._target.tell())
         return chunk
+
+
+def _check_end(path: Path, offset: int) -> None:
+    """tarfile takes a damaged or missing header for the end of the archive, which is a block of zeros."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise ValueError(f"it is damaged or cut off at byte {offset:,}")
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:

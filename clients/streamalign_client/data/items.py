@@ -106,3 +106,7 @@ def digest(item: Item, content: bytes) -> str:
     if isinstance(item, _Crop):
         content = item.whole.read() + str(item.box).encode()
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def file_of(item: Item) -> Path:
+    return item.whole.path if isinstance(item, _Crop) else item.path

@@ -41,20 +41,24 @@ class Layout:
             raise broken[0]
         if usable:
             return self._by_manifests(list(usable), required=meant)
-        if (sidecars := Sidecars(self._listing, self._reading)).are_there():
-            self.name = "WebDataset"
-            return sidecars.rows(self._images(), self._notes)
+        sidecars = Sidecars(self._listing, self._reading)
+        if isinstance(self._tree, Archives) and sidecars.are_there():
+            return self._by_sidecars(sidecars)
         strays = self._peek(itertools.islice(self._strays(meant), _MOST_STRAYS))
+        labels, failure = {}, None
         try:
             labels = self._class_folders(notes := Notes())
         except ReadError as error:
+            failure = error
+        if len({label for label, _ in labels.values()}) < 2:
             if strays:
                 return self._by_manifests(self._one_for_each_split(list(strays)))
-            if self._unfit and isinstance(error, NoLabelsError):
-                raise NoLabelsError(f"{error}. No labels came from {next(iter(self._unfit.values()))}") from error
-            raise
-        if strays and len({label for label, _ in labels.values()}) == 1:
-            return self._by_manifests(self._one_for_each_split(list(strays)))
+            if sidecars.are_there():
+                return self._by_sidecars(sidecars)
+        if self._unfit and isinstance(failure, NoLabelsError):
+            raise NoLabelsError(f"{failure}. No labels came from {next(iter(self._unfit.values()))}")
+        if failure:
+            raise failure
         self._compare(strays, labels)
         self._notes.extend(notes)
         for name in meant:
@@ -93,6 +97,10 @@ class Layout:
         for name in self._images():
             if found := labels.get(posixpath.dirname(name)):
                 yield Row(name, found[0], split=found[1])
+
+    def _by_sidecars(self, sidecars: Sidecars) -> Iterator[Row]:
+        self.name = "WebDataset"
+        return sidecars.rows(self._images(), self._notes)
 
     def _strays(self, meant: list[str]) -> Iterator[str]:
         for name in self._listing.of_kind("manifest"):

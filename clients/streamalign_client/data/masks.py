@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from streamalign_client.data import names
 from streamalign_client.data.listing import Listing
 from streamalign_client.data.notes import Notes
+from streamalign_client.data.trees import Tree
 from streamalign_client.errors import ReadError
 
 _MARK = re.compile(r"[ _.-](mask|gt|label|seg|segmentation|anno|annotation)(_\d+)?$|^(mask|gt)[_-]", re.IGNORECASE)
@@ -23,15 +24,15 @@ def without_masks(listing: Listing, notes: Notes) -> Iterator[str]:
     for name in listing.of_kind("image"):
         folder, stem = posixpath.dirname(name), names.stem(name)
         plain = _MARK.sub("", stem)
-        if plain != stem and listing.with_stem(posixpath.join(folder, plain), "image"):
+        is_marked = plain != stem and listing.with_stem(posixpath.join(folder, plain), "image")
+        if is_marked and (names.ends(name, _LOSSLESS) or _is_flat(listing.tree, name)):
             notes.pass_over("masks (--keep-masks takes them)", name)
             continue
         twins = sorted(listing.with_stem(posixpath.join(folder, stem), "image"), key=_rank)
         if len(twins) > 1 and name == twins[0] and names.ends(name, _LOSSLESS):
             seen = looks.setdefault(folder, [])
             if len(seen) < _LOOKED_AT or not all(seen):  # opening every mask would take as long as the upload
-                flat = _is_flat(listing.tree.read(name))
-                seen[_LOOKED_AT:] = [flat]
+                seen[_LOOKED_AT:] = [_is_flat(listing.tree, name)]
             if seen[-1]:
                 notes.pass_over("masks (--keep-masks takes them)", name)
                 continue
@@ -50,12 +51,12 @@ def _rank(name: str) -> int:
     return next((at for at, suffix in enumerate(_LOSSLESS) if names.ends(name, (suffix,))), len(_LOSSLESS))
 
 
-def _is_flat(content: bytes) -> bool:
+def _is_flat(tree: Tree, name: str) -> bool:
     """A few colours fill a mask, even one with soft edges. What cannot be opened is no loss."""
     from PIL import Image
 
     try:
-        with Image.open(io.BytesIO(content)) as image:
+        with Image.open(io.BytesIO(tree.read(name))) as image:
             small = image.resize((64, 64), Image.Resampling.NEAREST)
         colours = small.convert("I" if small.mode.startswith("I") else "RGB").getcolors(64 * 64) or []
     except Exception:  # Pillow's decoders raise many types on damaged files

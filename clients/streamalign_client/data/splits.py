@@ -26,8 +26,9 @@ def word_in(file: str) -> str | None:
 
 
 def word_above(image: str, label: str) -> str | None:
-    folders = image.split("/")[:-1]
-    return next(filter(None, (word_of(folder) for folder in folders if folder.lower() != label.lower())), None)
+    """The nearest folder that names a split, a sure one first."""
+    folders = [folder for folder in reversed(image.split("/")[:-1]) if folder.lower() != label.lower()]
+    return min(filter(None, map(word_of, folders)), key=ALSO_CLASSES.__contains__, default=None)
 
 
 def among(siblings: Collection[str]) -> dict[str, str]:
@@ -46,8 +47,6 @@ def among(siblings: Collection[str]) -> dict[str, str]:
 def settle(words: Collection[str], asked: bool) -> dict[str, str | None]:
     """The split that each word stands for, now that all are known. `asked` is for a manifest that the user named."""
     has_train = any(SPLITS.get(word) == TRAIN for word in words)
-    sure = [word for word in words if word and (has_train or word not in ALSO_CLASSES)]
+    sure = {word for word in words if word and (has_train or word in SPLITS.keys() - ALSO_CLASSES)}
     splits = {word: SPLITS.get(word, word) if word in sure else None for word in words}
-    if not any(word in SPLITS for word in sure) or (asked and len(set(splits.values())) == 1):
-        return dict.fromkeys(words)
-    return splits
+    return dict.fromkeys(words) if asked and len(set(splits.values())) == 1 else splits

@@ -80,7 +80,8 @@ class Folder(Tree):
             for child in children:
                 if not names.is_hidden(child.name):
                     name = prefix + child.name
-                    yield from self._walk(f"{name}/", (*above, real)) if child.is_dir() else [name]
+                    is_folder = Path(child).is_dir() if child.is_symlink() else child.is_dir()  # a link may be a loop
+                    yield from self._walk(f"{name}/", (*above, real)) if is_folder else [name]
 
 
 class Bucket(Tree):

@@ -150,7 +150,7 @@ def test_predict_reads_archives_and_review_names_the_files(run, make_model, tmp_
     (held,) = run("predict", tmp_path / "new.zip", "--include", "07.png", "--keep", "--json")
     assert re.search(f"07.png +{held['id']}", run("review"))
     client.feedback([held["id"]], ["k3"], only_new=True, wait=True)
-    with pytest.raises(ServerError, match="already"):
+    with pytest.raises(ServerError, match="given a label"):
         client.feedback([held["id"]], ["k0"], only_new=True)
 
 

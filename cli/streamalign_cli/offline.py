@@ -53,11 +53,16 @@ def evaluate(
     data: Data,
     reading: "Reading",
     bundle: BundleDir = None,
-    order: Annotated[str, typer.Option(help="si-blurry, sorted or shuffled.")] = "si-blurry",
+    order: Annotated[
+        str | None, typer.Option(help="si-blurry, sorted or shuffled. [default: si-blurry; shuffled with --good]")
+    ] = None,
     method: Method = None,
+    good: Annotated[
+        list[str] | None, typer.Option(help="A class of sound parts, which makes this an inspection model.")
+    ] = None,
     seeds: Annotated[str, typer.Option(help="One run for each, as in 1,2,3.")] = "1",
     batch_size: Annotated[int, typer.Option(min=1)] = 64,
-    plot: Annotated[Path | None, typer.Option(help="Draw accuracy over time to this PNG or SVG file.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the figures over time to this PNG or SVG file.")] = None,
     cache_dir: Annotated[Path | None, typer.Option(help="For encoded images. [default: ~/.cache/streamalign]")] = None,
     device: Device = "auto",
     config: Config = None,
@@ -75,7 +80,7 @@ def evaluate(
     from streamalign_cli import evaluation
     from streamalign_cli.config import ConfigFile
 
-    learning, numbers = ConfigFile(config).learning(method=method), evaluation.parse_seeds(seeds)
+    learning, numbers = ConfigFile(config).learning(method=method, good=good or None), evaluation.parse_seeds(seeds)
     splits = evaluation.read_splits(data, reading)
     result = evaluation.Job(splits, bundle, order, numbers, batch_size, plot, cache_dir, device).run(learning)
     if json:

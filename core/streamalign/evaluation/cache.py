@@ -1,6 +1,7 @@
 """Encoded images on disk, so that only the first evaluation of a data set runs the frozen encoder."""
 
 import hashlib
+import logging
 import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,13 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError, StorageError
-from streamalign.images import decode
+from streamalign.images import read_image
+
+logger = logging.getLogger(__name__)
 
 _BATCH = 64
-_SCHEME = b"3"  # change it when the decoder or the encoder would give other numbers
+_SCHEME = b"4"  # change it when the decoder or the encoder would give other numbers
 
 
 class File(Protocol):
@@ -26,12 +30,14 @@ class File(Protocol):
 
 
 class EncodingCache:
-    """Keyed by a file's content and the weights. Bundles that share a trunk share its output."""
+    """Keyed by a file's content, how it is decoded and the weights. Bundles that share a trunk share its output."""
 
-    def __init__(self, folder: Path, backbone: Backbone) -> None:
-        self._backbone = backbone
+    def __init__(self, folder: Path, backbone: Backbone, config: LearningConfig | None = None) -> None:
+        self._backbone, self._config = backbone, config or LearningConfig()
+        settings = (backbone.precision, backbone.image_size, self._config.region, self._config.white_level)
         self._blank = backbone.hidden(backbone.blank(1))[0].cpu()
-        self._trunk = _fingerprint(backbone.trunk, _SCHEME + f"{backbone.precision} {backbone.image_size}".encode())
+        self._trunk = _fingerprint(backbone.trunk, _SCHEME + repr(settings).encode())
+        self._patches = _fingerprint(backbone.taps, self._trunk) if self._config.good else None
         self._tail = _fingerprint(backbone.tail, self._trunk)
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -53,25 +59,41 @@ class EncodingCache:
         return keys
 
     def get(self, keys: Sequence[bytes]) -> Encoded:
-        return Encoded(self._hidden(keys), self._read(self._tail, keys, torch.float32))
+        side = self._backbone.taps.side
+        patches = (
+            self._read(self._patches, keys, torch.float16).view(len(keys), side, side, -1) if self._patches else None
+        )
+        return Encoded(self._hidden(keys), self._read(self._tail, keys, torch.float32), patches=patches)
 
     def _add_batch(self, paths: Sequence[File]) -> list[bytes | InputError]:
         results: list[bytes | InputError] = []
-        fresh = {}
+        fresh, warnings, size, config = {}, [], self._backbone.image_size, self._config
         for path in paths:
             try:
                 content = path.read_bytes()
                 key = hashlib.sha256(content).digest()
-                if not self._has(self._trunk + key):
-                    fresh[key] = decode(content, self._backbone.image_size)
+                if not self._has((self._patches or self._trunk) + key):
+                    decoded = read_image(content, size, region=config.region, white_level=config.white_level)
+                    fresh[key] = decoded.pixels
+                    warnings += [f"{path} {decoded.warning}"] if decoded.warning else []
                 results.append(key)
             except (OSError, InputError) as error:
                 results.append(InputError(f"{path}: {error}"))
+        if warnings:
+            logger.warning(warnings[0])
         if fresh:
-            self._write(self._trunk, list(fresh), self._backbone.hidden(torch.from_numpy(np.stack([*fresh.values()]))))
+            self._encode(list(fresh), torch.from_numpy(np.stack([*fresh.values()])))
         if lacking := [key for key in results if isinstance(key, bytes) and not self._has(self._tail + key)]:
             self._write(self._tail, lacking, self._backbone.features(self._hidden(lacking)))
         return results
+
+    def _encode(self, keys: Sequence[bytes], pixels: Tensor) -> None:
+        if self._patches:
+            hidden, patches = self._backbone.tapped(pixels)
+            self._write(self._patches, keys, patches)
+        else:
+            hidden = self._backbone.hidden(pixels)
+        self._write(self._trunk, keys, hidden)
 
     def _hidden(self, keys: Sequence[bytes]) -> Tensor:
         return self._read(self._trunk, keys, self._blank.dtype).view(len(keys), *self._blank.shape)

@@ -50,6 +50,9 @@ class Dataset:
         members: dict[str, set[bytes]] = {}
         for key, label in zip(self.keys, self.labels, strict=True):
             members.setdefault(label, set()).add(key)
-        tested = {key for keys in members.values() for key in sorted(keys)[1::TEST_EVERY]}
+        return self.apart({key for keys in members.values() for key in sorted(keys)[1::TEST_EVERY]})
+
+    def apart(self, tested: set[bytes]) -> tuple["Dataset", "Dataset"]:
+        """The images without these keys, and those with them."""
         is_test = np.array([key in tested for key in self.keys], dtype=bool)
         return self.subset(np.flatnonzero(~is_test).tolist()), self.subset(np.flatnonzero(is_test).tolist())

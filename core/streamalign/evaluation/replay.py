@@ -1,7 +1,7 @@
 """Runs a stream through the engine that the server runs, with no audit beyond its own schedule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from streamalign.evaluation.scores import Point
 from streamalign.evaluation.streams import ORDERS
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
+from streamalign.model.predictor import Prediction
 
 POINTS = 10
 _TEST_BATCH = 256
@@ -34,9 +35,11 @@ class EngineContestant:
         self.state, _ = self.engine.apply(self.state, Learn(encoded, labels))
 
     def answer(self, test: Dataset) -> list[Answer]:
+        return [(each.label, each.confidence, each.unknown) for each in self.predict(test)]
+
+    def predict(self, test: Dataset) -> list[Prediction]:
         predictor = self.engine.predictor(self.engine.solve(self.state))
-        predictions = (each for encoded, _ in test.batches(_TEST_BATCH) for each in predictor.predict(encoded, 1))
-        return [(each.label, each.confidence, each.unknown) for each in predictions]
+        return [each for encoded, _ in test.batches(_TEST_BATCH) for each in predictor.predict(encoded, 1)]
 
 
 def ordered(train: Dataset, order: str, seed: int) -> Dataset:
@@ -54,14 +57,20 @@ def replay(
     """Score at ten evenly spaced points, on the classes seen so far."""
     if not set(stream.labels) & set(test.labels):
         raise InputError("no test image has a label that the training images have")
+    curve = []
+    for samples in stops(contestant, stream, batch_size, advance):
+        seen = set(stream.labels[:samples])
+        if known := test.subset([row for row, label in enumerate(test.labels) if label in seen]):
+            curve.append(Point.of(samples, known.labels, contestant.answer(known)))
+    return curve
+
+
+def stops(contestant: Contestant, stream: Dataset, batch_size: int, advance: Callable[[int], None]) -> Iterator[int]:
+    """Teach the stream, and at each point yield the samples so far."""
     batches = math.ceil(len(stream) / batch_size)
-    stops = {math.ceil(batches * point / POINTS) for point in range(1, POINTS + 1)}
-    curve, seen, samples = [], set[str](), 0
+    numbers = {math.ceil(batches * point / POINTS) for point in range(1, POINTS + 1)}
     for number, (encoded, labels) in enumerate(stream.batches(batch_size), start=1):
         contestant.learn(encoded, list(labels))
-        seen.update(labels)
-        samples += len(labels)
-        if number in stops and (known := test.subset([row for row, label in enumerate(test.labels) if label in seen])):
-            curve.append(Point.of(samples, known.labels, contestant.answer(known)))
+        if number in numbers:
+            yield min(number * batch_size, len(stream))
         advance(len(labels))
-    return curve

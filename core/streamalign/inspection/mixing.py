@@ -59,7 +59,7 @@ def spread(values: Tensor) -> Tensor:
 
 def _naming(matches: Tensor, kinds: Tensor, weights: Tensor) -> Tensor:
     shares, sharpness = torch.cartesian_prod(_WHOLE_SHARES, _SHARPNESS).T
-    grid = sharpness * _pairs(shares)
+    grid: Tensor = sharpness * _pairs(shares)
     right = (matches @ grid).softmax(1)[torch.arange(len(kinds)), kinds]
     loss = -weights @ torch.lerp(right, torch.tensor(1 / matches.shape[1]), _WRONG_LABELS).log()
     return grid.mv((-loss - _unusual(shares) - (sharpness / _USUAL_SHARPNESS).log().square()).softmax(0))

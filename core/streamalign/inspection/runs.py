@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streamalign.inspection.gallery import Specimen
-
 FOLDS = 6
 _LAYOUT_CHANNELS = 32
 _COPY_COSINE = 0.4  # views of one tile have about 0.7, and two tiles or two pieces of steel under 0.3
@@ -13,10 +11,10 @@ _LINKS, _LARGE_ENOUGH = 4, 8
 _RUNS_IN_A_FOLD = 4
 
 
-def layout(specimen: Specimen) -> Tensor:
-    """What lies where in an image, without what all its patches share."""
-    patches = specimen.patches()[:, :_LAYOUT_CHANNELS]
-    return (patches - patches.mean(0)).flatten()
+def layout(patches: Tensor) -> Tensor:
+    """What lies where in an image, from its patches [P, W], without what they all share."""
+    some = patches[:, :_LAYOUT_CHANNELS].float()
+    return (some - some.mean(0)).flatten()
 
 
 def parts(layouts: Tensor, usual: Tensor) -> Tensor:

@@ -33,14 +33,16 @@ class Survey:
 
     def __init__(self, good: Sequence[Specimen], earlier: "Survey | None" = None) -> None:
         known = earlier._readings if earlier else {}
-        layouts = [known[id(each.codes)].layout if id(each.codes) in known else runs.layout(each) for each in good]
+        layouts = [
+            known[id(each.codes)].layout if id(each.codes) in known else runs.layout(each.patches()) for each in good
+        ]
         self._good, self.usual_layout = good, torch.stack(layouts).mean(0)
         self.parts = runs.parts(torch.stack(layouts), self.usual_layout)
         self.folds = runs.folds(self.parts)
         self.bank = Bank.fit(good, self.folds)
         self._readings: dict[int, Reading] = {
-            id(each.codes): _read(each, self.bank.left_out[fold], layout)
-            for each, fold, layout in zip(good, self.folds.tolist(), layouts, strict=True)
+            id(each.codes): _read(each, self.bank.left_out[fold])
+            for each, fold in zip(good, self.folds.tolist(), strict=True)
         }
 
     def is_of(self, good: Sequence[Specimen]) -> bool:
@@ -50,13 +52,13 @@ class Survey:
     def read(self, gallery: Sequence[Specimen]) -> list[Reading]:
         """`gallery` includes the survey's good images. Readings of others that have left it are dropped."""
         known, centres = self._readings, self.bank.centres
-        readings = [known.get(id(each.codes)) or _read(each, centres, runs.layout(each)) for each in gallery]
+        readings = [known.get(id(each.codes)) or _read(each, centres) for each in gallery]
         self._readings = {id(each.codes): each for each in readings}
         return readings
 
 
-def _read(specimen: Specimen, centres: Tensor, layout: Tensor) -> Reading:
+def _read(specimen: Specimen, centres: Tensor) -> Reading:
     patches = pace(specimen.patches())
     by_place = oddness(patches, centres)
     values, rows = by_place.topk(counted(CANDIDATE_SHARE, len(patches)))
-    return Reading(specimen.codes, values, patches[rows], by_place, layout)
+    return Reading(specimen.codes, values, patches[rows], by_place, runs.layout(patches))

@@ -1,102 +1,182 @@
-"""Checks a device against the CPU in fp32, and prints its speed beside the baselines, in process."""
+"""Checks a GPU, with random weights and no network: against the CPU, in a real server, and beside the baselines."""
 
 import functools
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
-import timm
+import httpx
 import torch
 import typer
 from torch.nn import functional
 
 from bench.common import emit
 from bench.speed import workload
-from bench.speed.baselines import bare_pass, research_recipe
+from bench.speed.baselines import bare_pass
+from bench.speed.load import request, send_for
+from bench.speed.servers import BATCH, PHOTOS, litserve, ours, predict_for, teach
 from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
-from streamalign.bundle import Prior, new_bundle
+from streamalign.adaptation import guard
+from streamalign.adaptation.records import Weighting
 from streamalign.encoder.hardware import keep_freed_memory, pick_device
-from streamalign.encoder.load import Encoder, EncoderSpec
+from streamalign.images import decode
 from streamalign.model.engine import Engine
-from streamalign.model.lane import Lane
+from streamalign.model.lane import CudaLane, Lane, batch_size
 from streamalign.model.learn import Learn
+from streamalign.model.scorer import Scores
+from tests.support.processes import Server
 
-SHAPES = {
-    "default": {"img_size": 168, "patch_size": 14, "embed_dim": 384, "num_heads": 6, "init_values": 1.0},
-    "vit-b": {"img_size": 224},
-}
-BATCH = 64
-
-
-def random_bundle(shape: str) -> Bundle:
-    """Random weights run as fast as trained ones, and need no download."""
-    torch.manual_seed(0)
-    name, arguments, half = "vit_base_patch16_224", SHAPES[shape], (0.5, 0.5, 0.5)
-    model = timm.create_model(name, num_classes=0, **arguments)
-    spec = EncoderSpec(
-        source=shape, architecture=name, arguments=arguments, image_size=arguments["img_size"], mean=half, std=half
-    )
-    identity = torch.eye(model.num_features)
-    return new_bundle(Encoder(spec, model.state_dict()), Prior(0 * identity[0], identity, identity.clone()), {})
+VARIANTS = [
+    {"method": "memory"},
+    *({"method": "streamalign", "adapter": adapter} for adapter in ("lora", "full", "dualprompt")),
+    {"method": "guarded"},
+    {"good": ("0",), "region": (0.1, 0.1, 0.9, 0.9)},
+]
+TOLERANCES = {"fp32": 0.01, "auto": 0.1}
+PEERS = ["workers=6 servers=4 batch=32", "workers=10 servers=4 batch=16", "workers=10 servers=4 batch=32 fast-queue"]
 
 
-def agreement(engine: Engine, lane: Lane) -> dict[str, float]:
-    """Both take one gradient step, and then answer with the adapted view."""
-    config = engine.config.model_copy(update={"method": "streamalign", "step_size": 8})
-    reference = Engine(engine.bundle, config.model_copy(update={"precision": "fp32"}), torch.device("cpu"))
-    tested, pixels = Engine(engine.bundle, config, engine.backbone.device), workload.pixels(engine, 8)
-    pixels[::2] //= 2  # two classes that even random weights tell apart
+def agreement(bundle: Bundle, device: torch.device) -> None:
+    """Each variant learns twice, so that its second weights go through the graphs that its first were captured with."""
+    size = bundle.encoder.spec.image_size
+    pixels = torch.stack([torch.from_numpy(decode(photo, size)) for photo in PHOTOS])
+    pixels[1::4] //= 2  # a class that even random weights tell apart
+    pixels[3::4] = pixels[3::4] // 8 * 7  # and one that they are unsure of
+    labels, cpu = [*"0102"] * 16, Engine(bundle, LearningConfig(precision="fp32"), torch.device("cpu")).backbone
+    gpus = {precision: Engine(bundle, LearningConfig(precision=precision), device).backbone for precision in TOLERANCES}
+    lanes = {precision: CudaLane(backbone) for precision, backbone in gpus.items()}
 
-    def results(each: Engine, lane: Lane) -> tuple[torch.Tensor, float, torch.Tensor]:
-        state, report = each.apply(each.start(), Learn(pixels, workload.labels(8, 2)))
-        (best,) = lane.predict(pixels, [(each.predictor(each.solve(state)), slice(None), 2)])
-        return (
-            best["features"],
-            report.loss,
-            best["confidences"].gather(1, best["columns"].argsort(1)),
-        )
+    def scores(engine: Engine, lane: Lane) -> list[Scores]:
+        state, found = engine.start(), []
+        for rows in (slice(0, 48), slice(48, 56)):
+            with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.05, 1.0, 0.5)):
+                state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
+            found += lane.start([pixels[56:]], [(engine.predictor(engine.solve(state)), slice(None), 3)])()
+        return [each | {"confidences": each["confidences"].gather(1, each["columns"].argsort(1))} for each in found]
 
-    ours, theirs = results(tested, lane), results(reference, Lane(reference.backbone, 1))
-    return {
-        "least_cosine": float(functional.cosine_similarity(ours[0], theirs[0]).min()),
-        "loss_error": abs(ours[1] / theirs[1] - 1),
-        "confidence_error": float((ours[2] - theirs[2]).abs().max()),
-    }
+    for variant in VARIANTS:
+        config = LearningConfig(step_size=8, audit_every=8, **variant)
+        expected = scores(Engine(bundle, config, cpu), Lane(cpu))
+        for precision, tolerance in TOLERANCES.items():
+            pairs = list(zip(scores(Engine(bundle, config, gpus[precision]), lanes[precision]), expected, strict=True))
+            errors = {
+                "features": max(
+                    float(1 - functional.cosine_similarity(ours["features"], theirs["features"]).min())
+                    for ours, theirs in pairs
+                )
+            }
+            for name in sorted(expected[0].keys() & {"confidences", "defect_score", "heatmap"}):
+                errors[name] = max(
+                    float((ours[name] - theirs[name]).norm() / theirs[name].norm()) for ours, theirs in pairs
+                )
+            emit(variant=variant, precision=precision, **errors)
+            require(all(error <= tolerance for error in errors.values()), f"{device} does not give the CPU's results")
+    captures = [each for lane in lanes.values() for each in lane.captures]
+    emit(graphs=len(captures), scorers_served=2 * len(VARIANTS) * len(lanes))
+    require(all(captures), "a graph capture fell back")
 
 
-def speed(engine: Engine, lane: Lane, rounds: int, batches: int) -> dict[str, float]:
-    state, pixels, device = workload.mature(engine), workload.pixels(engine, BATCH), engine.backbone.device
-    predictor = engine.predictor(engine.solve(state))
+def in_process(engine: Engine, rounds: int) -> None:
+    """A round of learning holds one full audit. Each batch of predictions starts before the last one's are read."""
+    state, lane, size = workload.mature(engine), CudaLane(engine.backbone), batch_size(engine.backbone)
+    predictor, pixels = engine.predictor(engine.solve(state)), workload.pixels(engine, size)
+
+    def predict() -> None:
+        started = (lane.start([pixels], [(predictor, slice(None), 5)]) for _ in range(17))
+        for earlier, _ in itertools.pairwise(started):
+            predictor.answers(earlier()[0])
 
     def learn() -> None:
-        stream = (Learn(pixels, workload.labels(BATCH, 100, BATCH * at)) for at in range(batches))
+        stream = (Learn(pixels[:BATCH], workload.labels(BATCH, 100, BATCH * at)) for at in range(16))
         engine.solve(functools.reduce(lambda old, batch: engine.apply(old, batch, predictor)[0], stream, state))
 
-    contestants = {
-        "bare": bare_pass(engine.bundle.encoder, device, 2),
-        "predict": lambda: rate(lambda: lane.predict(pixels, [(predictor, slice(None), 5)]), BATCH, 2),
-        "learn": lambda: batches * BATCH / seconds(learn),
-        "research": research_recipe(engine.bundle.encoder, device, BATCH),
+    contestants: dict[str, Callable[[], float]] = {
+        "bare": bare_pass(engine.bundle.encoder, engine.backbone.device, 1),
+        "predict": lambda: rate(predict, 17 * size, 1),
+        "learn": lambda: 16 * BATCH / seconds(learn),
     }
-    return medians(contestants, rounds)
+    predict()
+    learn()
+    rates = medians(contestants, rounds)
+    emit(**rates, predict_to_bare=rates["predict"] / rates["bare"], learn_to_bare=rates["learn"] / rates["bare"])
+    require(all(lane.captures), "a graph capture fell back")
 
 
-def main(device: str = "cuda", shapes: str = ",".join(SHAPES), rounds: int = 5, batches: int = 16) -> None:
-    """16 batches hold one full audit. Exits with 1 if the device disagrees with the CPU."""
-    keep_freed_memory()
-    emit(**machine())
-    for shape in shapes.split(","):
-        engine = Engine(random_bundle(shape), LearningConfig(), pick_device(device))
-        lane = Lane(engine.backbone, BATCH)
-        emit(shape=shape, precision=engine.backbone.precision, **(errors := agreement(engine, lane)))
-        if not (errors["least_cosine"] > 0.99 and errors["loss_error"] < 0.05 and errors["confidence_error"] < 0.05):
-            raise SystemExit(f"{device} does not give the CPU's results")
-        rates = speed(engine, lane, rounds, batches)
+def learn_for(server: Server, duration: float) -> float:
+    """Images a second, from the first request to the last update applied."""
+    form = httpx.Request(
+        "POST", server.url, files=[("images", each) for each in PHOTOS], data={"labels": workload.labels(BATCH, 100)}
+    )
+    batch, first = request(form.read(), "/learn?wait=true", form.headers["content-type"]), server.client.model().version
+    spent = seconds(lambda: send_for(server.port, [batch], 12, duration))
+    return BATCH * (server.client.model().version - first) / spent
+
+
+def over_http(engine: Engine, shape: str, peers: list[str], rounds: int, clients: int = 384) -> None:
+    with ours(engine) as server:
+        server.client.wait(teach(server, 8))
+        before = server.client.predict(PHOTOS[:8]).predictions
+        server.kill()
+        after = server.start().client.predict(PHOTOS[:8]).predictions
+        error = max(abs(old.confidence - new.confidence) for old, new in zip(before, after, strict=True))
+        emit(replayed_to=server.client.model().version, confidence_error=error)
+        require(server.client.model().version == 8 and error < 0.01, "the replay after kill -9 gives another model")
+
+        predict_for(server.port, clients, 2)
+        loads = [predict_for(server.port, clients, 3) for _ in range(rounds)]
+        best = sorted(loads, key=lambda each: each.rate)[rounds // 2]
+        idle = predict_for(server.port, 1, 3)
         emit(
-            shape=shape,
-            **rates,
-            predict_to_bare=rates["predict"] / rates["bare"],
-            learn_to_bare=rates["learn"] / rates["bare"],
-            learn_to_research=rates["learn"] / rates["research"],
+            predicted_a_second=best.rate,
+            p99_ms=best.milliseconds(99),
+            one_client_ms=idle.milliseconds(50),
+            one_client_p99_ms=idle.milliseconds(99),
         )
+        emit(learned_a_second=learn_for(server, 6))
+        with ThreadPoolExecutor() as pool:
+            learning, busy = pool.submit(learn_for, server, 6), predict_for(server.port, 1, 6)
+        emit(
+            learned_a_second=learning.result(),
+            one_client_ms=busy.milliseconds(50),
+            one_client_p99_ms=busy.milliseconds(99),
+        )
+        require("without a CUDA graph" not in server.output and not server.client.updates("failed"), server.output)
+    for peer in peers:
+        with litserve("tuned", "device=cuda", f"shape={shape}", *peer.split()) as load:
+            load(clients, 2)
+            median = sorted((load(clients, 3) for _ in range(rounds)), key=lambda each: each.rate)[rounds // 2]
+        emit(
+            litserve=peer,
+            predicted_a_second=median.rate,
+            p99_ms=median.milliseconds(99),
+            ours_to_this=best.rate / median.rate,
+        )
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise SystemExit(complaint)
+
+
+def main(
+    device: str = "cuda",
+    shape: str = "vit-b",
+    parts: str = "agreement,process,http",
+    rounds: int = 3,
+    peer: list[str] = PEERS,
+) -> None:
+    """Exits with 1 if the GPU disagrees with the CPU, a graph capture falls back, or the server loses anything."""
+    keep_freed_memory()
+    emit(**machine(), shape=shape)
+    if "agreement" in parts:
+        agreement(workload.random_bundle("default"), pick_device(device))
+    engine = Engine(workload.random_bundle(shape), LearningConfig(), pick_device(device))
+    if "process" in parts:
+        in_process(engine, rounds)
+    if "http" in parts:
+        over_http(engine, shape, [each for each in peer if each], rounds)
 
 
 if __name__ == "__main__":

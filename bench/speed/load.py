@@ -1,21 +1,21 @@
-"""HTTP load from plain threads, which take little of the cores that they share with the server."""
+"""HTTP load on a server of ours on this machine, from bare sockets, which take little of the cores that they share."""
 
-import base64
 import contextlib
-import http.client
+import heapq
 import itertools
-import json
-import threading
+import multiprocessing
+import random
+import re
+import selectors
+import socket
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bench.speed.workload import photo
-
-BODIES = [json.dumps({"images": [base64.b64encode(photo(seed)).decode()]}).encode() for seed in range(16)]
+_CLIENTS_A_PROCESS = 128
 
 
 @dataclass
@@ -33,39 +33,54 @@ class Tally:
         return 1000 * float(np.percentile(self.latencies, percentile))
 
 
-@contextlib.contextmanager
-def predicting(port: int, clients: int, pause: float = 0) -> Iterator[Tally]:
-    """Each client sends one image at a time, and rests for `pause` on average between them."""
-    tally, stop = Tally(), threading.Event()
+def request(body: bytes, path: str = "/predict", kind: str = "application/json") -> bytes:
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+    return head.encode() + body
 
-    def client(seed: int) -> None:
-        random = np.random.default_rng(seed)
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-            for body in itertools.takewhile(lambda _: not stop.is_set(), itertools.cycle(BODIES)):
-                started = time.perf_counter()
-                connection.request("POST", "/predict", body, {"Content-Type": "application/json"})
-                response = connection.getresponse()
-                content = response.read()
-                if response.status == 429:
-                    tally.shed += 1
-                    stop.wait(float(response.headers["Retry-After"]))
+
+def send_for(port: int, requests: Sequence[bytes], clients: int, duration: float, pause: float = 0) -> Tally:
+    """Each client sends one request at a time, and rests for `pause` on average between them."""
+    if (processes := -(-clients // _CLIENTS_A_PROCESS)) == 1:
+        return _send_for(port, requests, clients, duration, pause)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+        parts = [
+            pool.submit(_send_for, port, requests, clients // processes, duration, pause) for _ in range(processes)
+        ]
+        tallies = [part.result() for part in parts]
+    ends, latencies = ([value for each in tallies for value in getattr(each, name)] for name in ("ends", "latencies"))
+    return Tally(ends, latencies, sum(each.shed for each in tallies))
+
+
+def _send_for(port: int, requests: Sequence[bytes], clients: int, duration: float, pause: float) -> Tally:
+    tally, turns, deadline = Tally(), itertools.cycle(requests), time.monotonic() + duration
+    with contextlib.ExitStack() as stack:
+        selector = stack.enter_context(selectors.DefaultSelector())
+        sockets = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(clients)]
+        for at, each in enumerate(sockets):
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            selector.register(each, selectors.EVENT_READ, at)
+        due, waiting = [(0.0, at) for at in range(clients)], dict[int, tuple[float, bytes]]()
+        while due or waiting:
+            while due and due[0][0] <= time.monotonic():
+                waiting[at := heapq.heappop(due)[1]] = time.monotonic(), b""
+                sockets[at].sendall(next(turns))
+            for key, _ in selector.select(max(due[0][0] - time.monotonic(), 0) if due else 120):
+                at, received = key.data, sockets[key.data].recv(1 << 16)
+                if at not in waiting:  # the server has closed a connection that is done with
+                    selector.unregister(sockets[at])
                     continue
-                assert response.status == 200, content
-                tally.ends.append(time.perf_counter())
-                tally.latencies.append(time.perf_counter() - started)
-                stop.wait(random.uniform(0, 2 * pause))
-
-    with ThreadPoolExecutor(clients) as pool:
-        running = [pool.submit(client, seed) for seed in range(clients)]
-        try:
-            yield tally
-        finally:
-            stop.set()
-    for each in running:
-        each.result()
-
-
-def predict_for(port: int, clients: int, duration: float, pause: float = 0) -> Tally:
-    with predicting(port, clients, pause) as tally:
-        time.sleep(duration)
+                assert received, "the server hung up"
+                started, answer = waiting[at] = waiting[at][0], waiting[at][1] + received
+                head, gap, body = answer.partition(b"\r\n\r\n")
+                if not gap or len(body) < int(re.findall(rb"(?i)content-length: (\d+)", head)[0]):
+                    continue
+                del waiting[at]
+                now, is_shed = time.monotonic(), head[9:12] == b"429"
+                assert is_shed or head[9:11] == b"20", answer
+                tally.shed += is_shed
+                if not is_shed:
+                    tally.ends.append(now)
+                    tally.latencies.append(now - started)
+                if now < deadline:
+                    heapq.heappush(due, (now + (1 if is_shed else random.uniform(0, 2 * pause)), at))
     return tally

@@ -5,15 +5,36 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
 
 from bench.common import frozen
 from streamalign.adaptation import guard
 from streamalign.adaptation.records import Sample, Weighting
+from streamalign.bundle import Bundle, Prior, new_bundle
+from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.state import State
+
+SHAPES = {
+    "tiny": {"img_size": 168, "patch_size": 56, "embed_dim": 384, "num_heads": 6, "depth": 3},
+    "default": {"img_size": 168, "patch_size": 14, "embed_dim": 384, "num_heads": 6, "init_values": 1.0},
+    "vit-b": {"img_size": 224},
+}
+
+
+def random_bundle(shape: str) -> Bundle:
+    """Random weights run as fast as trained ones, and need no download."""
+    torch.manual_seed(0)
+    name, arguments, half = "vit_base_patch16_224", SHAPES[shape], (0.5, 0.5, 0.5)
+    model = timm.create_model(name, num_classes=0, **arguments)
+    spec = EncoderSpec(
+        source=shape, architecture=name, arguments=arguments, image_size=arguments["img_size"], mean=half, std=half
+    )
+    identity = torch.eye(model.num_features)
+    return new_bundle(Encoder(spec, model.state_dict()), Prior(0 * identity[0], identity, identity.clone()), {})
 
 
 def photo(seed: int, size: tuple[int, int] = (640, 480)) -> bytes:
@@ -36,7 +57,7 @@ def labels(count: int, classes: int, start: int = 0) -> list[str]:
 def mature(engine: Engine, classes: int = 100) -> State:
     """A model at its slowest: a full retract window and, if guarded, a full held-out set and both views on."""
     config, prior = engine.config, engine.bundle.prior
-    memory = Engine(engine.bundle, config.model_copy(update={"method": "memory"}), torch.device("cpu"))
+    memory = Engine(engine.bundle, config.model_copy(update={"method": "memory"}), engine.backbone)
     count = max(config.retract_window, guard.HOLD_EVERY * classes)
     noise = torch.randn(count, len(prior.mean), generator=torch.Generator().manual_seed(0))
     state, features = engine.start(), prior.mean + noise * prior.within.diagonal().sqrt()

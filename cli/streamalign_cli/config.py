@@ -2,18 +2,33 @@
 
 import difflib
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from streamalign.config import LearningConfig
 from streamalign.errors import ConfigError
-from streamalign_prep.config import PrepConfig
 from streamalign_server.settings import ServerSettings
 
+if TYPE_CHECKING:
+    from streamalign_prep import PrepConfig
+
 Table = TypeVar("Table", bound=BaseModel)
-_TABLES: dict[str, type[BaseModel]] = {"learning": LearningConfig, "prep": PrepConfig, "server": ServerSettings}
+
+
+def _prep_config() -> "type[PrepConfig]":
+    from streamalign_prep import PrepConfig  # it imports torch, which `serve` must not wait for
+
+    return PrepConfig
+
+
+_TABLES: dict[str, Callable[[], type[BaseModel]]] = {
+    "learning": lambda: LearningConfig,
+    "prep": _prep_config,
+    "server": lambda: ServerSettings,
+}
 
 
 class ConfigFile:
@@ -27,14 +42,14 @@ class ConfigFile:
                 raise ConfigError(
                     f"{path}: {name!r} is not one of the tables {', '.join(f'[{each}]' for each in _TABLES)}"
                 )
-            _build(_TABLES[name], values, f"{path}: [{name}] ")
+            _build(_TABLES[name](), values, f"{path}: [{name}] ")
 
     def learning(self, **flags: Any) -> dict[str, Any]:
         """Only what was given, since a data directory's own settings win over defaults."""
         return _build(LearningConfig, self._tables.get("learning", {}) | _given(flags)).model_dump(exclude_unset=True)
 
-    def prep(self, **flags: Any) -> PrepConfig:
-        return _build(PrepConfig, self._tables.get("prep", {}) | _given(flags))
+    def prep(self, **flags: Any) -> "PrepConfig":
+        return _build(_prep_config(), self._tables.get("prep", {}) | _given(flags))
 
     def server(self, **flags: Any) -> ServerSettings:
         stronger = _build(ServerSettings, _given(flags)).model_dump(exclude_unset=True)

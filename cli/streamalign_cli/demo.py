@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 
+import httpx
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -90,17 +91,17 @@ def _server(port: int) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
         command = [sys.executable, "-m", "streamalign_cli", "serve", "--data-dir", folder, "--port", str(port)]
         with subprocess.Popen(command, env=environment) as process:
             try:
-                _await_listening(process, port)
+                _await_ready(process, port)
                 yield f"http://127.0.0.1:{port}", process
             finally:
                 process.terminate()
                 process.wait()
 
 
-def _await_listening(process: "subprocess.Popen[bytes]", port: int) -> None:
+def _await_ready(process: "subprocess.Popen[bytes]", port: int) -> None:
     while process.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
+        with contextlib.suppress(httpx.TransportError):
+            if httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success:
                 return
         time.sleep(0.2)
     raise ClientError("the server did not start; its message is above")

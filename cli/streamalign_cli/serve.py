@@ -29,6 +29,9 @@ def serve(
         list[str] | None, typer.Option(help="A class of sound parts, which makes this an inspection model.")
     ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N. [default: auto]")] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Processes for HTTP and decoding. [default: by cores and device]")
+    ] = None,
     archive: Annotated[bool, typer.Option("--archive", help="Keep learned images, for rebuild.")] = False,
     thumbnails: Annotated[
         bool | None, typer.Option(help="Keep small pictures of samples. [default: on for new models]")
@@ -41,9 +44,8 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the service. Each flag is also a STREAMALIGN_* variable."""
-    from streamalign.encoder.hardware import keep_freed_memory
     from streamalign_cli.config import ConfigFile
-    from streamalign_server.serve import serve as run
+    from streamalign_server.listening import listen
 
     file = ConfigFile(config)
     settings = file.server(
@@ -55,6 +57,7 @@ def serve(
         name=name,
         role=role,
         device=device,
+        workers=workers,
         archive=archive or None,
         thumbnails=thumbnails,
         from_export=from_export,
@@ -62,8 +65,13 @@ def serve(
         allow_no_keys=allow_no_keys or None,
     )
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    keep_freed_memory()
-    run(settings, file.learning(method=method, good=good or None))
+    learning = file.learning(method=method, good=good or None)
+    with listen(settings) as listener:
+        from streamalign.encoder.hardware import keep_freed_memory
+        from streamalign_server.serve import serve as run
+
+        keep_freed_memory()
+        run(settings, learning, listener)
 
 
 @commands.command()

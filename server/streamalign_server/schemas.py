@@ -1,9 +1,10 @@
 """The JSON of the HTTP contract. Fields are only ever added."""
 
+import itertools
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
 from pydantic_core import PydanticCustomError
 
 from streamalign.config import ClassPrior, LearningConfig, Rate
@@ -29,6 +30,12 @@ Strings = Annotated[list[StrictStr], Field(fail_fast=True)]
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_few_fields(cls, body: Any) -> Any:
+        """A few are enough to show an unknown one, and pydantic would build an error for each."""
+        return dict(itertools.islice(body.items(), 16)) if isinstance(body, dict) else body
 
 
 class PredictBody(Body):

@@ -1,10 +1,8 @@
 """A running server: its threads, and the parts that all its models share."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from streamalign.encoder.pacing import give_way
 from streamalign_server.loop import Loop
@@ -15,20 +13,16 @@ from streamalign_server.serving.batcher import Batcher
 
 class Service:
     def __init__(self, registry: Registry) -> None:
-        self.registry, self.settings, backbone = registry, registry.settings, registry.default.engine.backbone
-        self.device, self.metrics, self.loop = backbone.device, Metrics(registry), Loop(registry)
-        observe = self.metrics.batch_size.labels("predict").observe
-        self.batcher = Batcher(backbone, self.settings.max_queued_predictions, observe)
-        # Two pools, so that a large batch of photos to learn does not hold up predictions.
-        workers = min(os.cpu_count() or 1, 16)
-        self.predict_decoders, self.learn_decoders = (ThreadPoolExecutor(workers, "decode") for _ in range(2))
+        self.registry, self.settings = registry, registry.settings
+        self.metrics, self.loop = Metrics(registry), Loop(registry)
+        self.batcher = Batcher(
+            registry.default.engine.backbone, self.metrics.batch_size.labels("predict").observe, lambda: None
+        )
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Warm on entry. On exit the writers drain their queues and checkpoint."""
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self.predict_decoders)
-            stack.enter_context(self.learn_decoders)
             stack.enter_context(_thread("batcher", self.batcher.run, self.batcher.stop))
             self.batcher.ready.result()
             stack.enter_context(_thread("leases", self.loop.keep_leases, self.loop.ended.set))
@@ -36,7 +30,10 @@ class Service:
             yield
 
     def _learn(self) -> None:
-        give_way.set(self.batcher.give_way)
+        if (
+            self.registry.default.engine.backbone.device.type == "cpu"
+        ):  # a GPU gives predictions a stream of higher priority
+            give_way.set(self.batcher.give_way)
         self.loop.run()
 
 

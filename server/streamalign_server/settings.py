@@ -35,6 +35,7 @@ class ServerSettings(BaseSettings):
     name: str = Field("default", pattern=r"^[A-Za-z0-9._-]{1,64}$")
     role: Literal["all", "api", "learner"] = "all"
     device: str = "auto"
+    workers: int | None = Field(None, ge=0, le=256)
     archive: bool = False
     from_export: Path | None = None
     new_log: bool = False
@@ -48,6 +49,7 @@ class ServerSettings(BaseSettings):
     labels: Annotated[list[str], NoDecode, BeforeValidator(_commas)] = Field(default_factory=list)
 
     max_body_bytes: int = Field(768 * _MIB, ge=1)
+    stall_seconds: float = Field(20, gt=0)
     max_images: int = Field(256, ge=1)
     max_pixels: int = Field(MAX_PIXELS, ge=1)
     max_label_length: int = Field(MAX_LABEL_LENGTH, ge=1)

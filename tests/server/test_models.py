@@ -191,3 +191,24 @@ def test_a_proxys_prefix_an_allowed_origin_and_docs_without_the_internet(server)
     assert server.http.get("/model", headers={"Origin": "https://b.example"}).status_code == 403
     assert "://" not in server.http.get("/docs").text
     assert "SwaggerUIBundle" in server.http.get("/docs/swagger-ui-bundle.js").text
+
+
+def test_an_inspection_model_gives_verdicts_once_it_has_a_threshold(server):
+    model, good = create(server, "inspected", good=["k0"]), tiny.batch(0, [0], 60)[0]
+    learn(server, model, good[:5], ["k0"] * 5)
+    early = server.http.get(f"{model}/model").json()
+    assert (early["defect_threshold"], "too few good" in early["warnings"][0]) == (None, True)
+    assert predict(server, model, good[:1])["predictions"][0]["verdict"] is None
+
+    learn(server, model, good[5:], ["k0"] * 55)
+    threshold = server.http.get(f"{model}/model").json()["defect_threshold"]
+    answers = predict(server, model, [tiny.png(0, 99, noise=5), tiny.png(5)], explain=True, keep=True)["predictions"]
+    assert [(each["verdict"], each["defect_score"] > threshold) for each in answers] == [
+        ("pass", False),
+        ("reject", True),
+    ]
+    assert len(answers[1]["heatmap"]) == len(answers[1]["heatmap"][0]) > 1
+    assert server.http.get(f"{model}/review").json()["held"] == 2
+    assert 'streamalign_reject_ratio{model="inspected"} 0.5' in server.http.get("/metrics").text
+    change(server, f"{model}/settings", "PATCH", false_reject_rate=0.4)
+    assert server.http.get(f"{model}/model").json()["defect_threshold"] < threshold

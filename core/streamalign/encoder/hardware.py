@@ -2,7 +2,10 @@
 
 import contextlib
 import ctypes
+import math
+import os
 import platform
+from pathlib import Path
 
 import torch
 
@@ -35,11 +38,22 @@ def autocast(device: torch.device, bf16: bool) -> contextlib.AbstractContextMana
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, or its container's quota if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups 2, and 1
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            quota, period = (int(word) for name in files for word in (cgroup / name).read_text().split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
 def keep_freed_memory() -> None:
-    """Stop glibc from returning every activation to the kernel and faulting it in again.
+    """Use no more threads than the quota has cores, and stop glibc from returning each activation to the kernel.
 
     This changes the whole process, so programs call it and libraries do not.
     """
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

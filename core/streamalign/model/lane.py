@@ -1,84 +1,137 @@
-"""The fast path of prediction. On a GPU it has a high-priority stream, and replays the frozen view as CUDA graphs."""
+"""The path of a served prediction: one pass of the trunk, and then each model's scorer on its rows.
 
-import contextlib
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+On a GPU both are CUDA graphs on a stream of high priority, and the host does not wait until it asks for the results.
+"""
 
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from streamalign.encoder import cores
 from streamalign.encoder.encoded import Encoded
+from streamalign.encoder.graphs import SIZES, Graphed, Named
+from streamalign.encoder.halves import sharing_copy
 from streamalign.encoder.run import Backbone
 from streamalign.model.predictor import Predictor
-from streamalign.model.scorer import Scores
+from streamalign.model.scorer import Scorer, Scores
 
-logger = logging.getLogger(__name__)
 Ask = tuple[Predictor, slice, int]  # with its rows of the batch, and its top k
+Results = Callable[[], list[Scores]]  # waits for each ask's best classes, on the CPU
+
+_MOST_MOULDS = 16
 
 
-@dataclass(frozen=True)
-class _Graph:
-    graph: "torch.cuda.CUDAGraph"
-    pixels: Tensor
-    hidden: Tensor
-    features: Tensor
+def lane_for(backbone: Backbone) -> "Lane":
+    return CudaLane(backbone) if backbone.device.type == "cuda" else Lane(backbone)
 
 
-def buckets(largest: int) -> list[int]:
-    """Batch sizes that get a graph: powers of two, up to the first that holds `largest`."""
-    return [1 << power for power in range((largest - 1).bit_length() + 1)]
+def batch_size(backbone: Backbone) -> int:
+    return SIZES[-1] if backbone.device.type == "cuda" else backbone.chunk * cores.workers()
 
 
 class Lane:
-    """For one thread. Making it warms the encoder up, and must not overlap other work on the GPU."""
+    """For one thread. It does not keep its backbone alive."""
 
-    def __init__(self, backbone: Backbone, largest: int) -> None:
-        self._backbone = backbone
-        self._graphs: dict[int, _Graph] = {}
-        self._stream = torch.cuda.Stream(backbone.device, priority=-1) if backbone.device.type == "cuda" else None
-        self._frozen(backbone.blank(largest))
-        if self._stream:
-            try:
-                with torch.cuda.device(backbone.device):
-                    self._graphs = {size: self._capture(size) for size in buckets(largest)}
-            except RuntimeError as error:
-                logger.warning("Predicting without CUDA graphs: %s", error)
-            torch.cuda.synchronize(backbone.device)
+    overlaps = False  # whether the host is free between `start` and the results
 
-    def predict(self, pixels: Tensor, asks: Sequence[Ask]) -> list[Scores]:
-        """One pass of the trunk, and then each predictor on its rows. The results are on the CPU."""
-        with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
-            if any(predictor.needs_patches for predictor, _, _ in asks):
-                hidden, patches = self._backbone.tapped(pixels)
-                encoded = Encoded(hidden, self._backbone.features(hidden), patches=patches)
-            else:
-                encoded = Encoded(*self._replay(pixels))
-            bests = [predictor.best(predictor.scores(encoded[rows]), top_k) for predictor, rows, top_k in asks]
-            return [{name: value.cpu() for name, value in best.items()} for best in bests]
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone: Backbone = weakref.proxy(backbone)
 
-    def _frozen(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self._backbone.hidden(pixels)
-        return hidden, self._backbone.features(hidden)
+    def warm_up(self) -> None:
+        self._frozen(False, self._backbone.blank(batch_size(self._backbone)))
 
-    def _replay(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        count = len(pixels)
-        if (graph := self._graphs.get(buckets(count)[-1])) is None:
-            return self._frozen(pixels)
-        graph.pixels[:count].copy_(pixels.pin_memory(), non_blocking=True)
-        graph.graph.replay()
-        return graph.hidden[:count], graph.features[:count]
+    def start(self, pixels: Sequence[Tensor], asks: Sequence[Ask]) -> Results:
+        encoded = Encoded(**self._frozen(_needs_patches(asks), torch.cat(list(pixels))))
+        bests = [predictor.best(predictor.scores(encoded[rows]), top_k) for predictor, rows, top_k in asks]
+        return lambda: bests
 
-    def _capture(self, size: int) -> _Graph:
-        """A graph is used only after it has given the eager result on other pixels than it was captured with."""
-        pixels = self._backbone.blank(size).to(self._backbone.device)
-        self._frozen(pixels)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream):
-            hidden, features = self._frozen(pixels)
-        pixels.random_(256)
-        graph.replay()
-        expected = self._frozen(pixels)[1]
-        if not (features - expected).norm() <= 1e-2 * expected.norm():
-            raise RuntimeError(f"the graph for {size} images does not give the eager result")
-        return _Graph(graph, pixels, hidden, features)
+    def _frozen(self, with_patches: bool, pixels: Tensor) -> Named:
+        """In the order that a scorer takes them."""
+        hidden, patches = self._backbone.tapped(pixels) if with_patches else (self._backbone.hidden(pixels), None)
+        return {"hidden": hidden, "features": self._backbone.features(hidden)} | (
+            {} if patches is None else {"patches": patches}
+        )
+
+
+class CudaLane(Lane):
+    overlaps = True
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__(backbone)
+        self._copying, self._running = (torch.cuda.Stream(backbone.device, priority=-1) for _ in range(2))
+        pool = torch.cuda.graph_pool_handle()
+        self._trunks = {each: Graphed(functools.partial(self._frozen, each), pool) for each in (False, True)}
+        self._moulds: dict[Hashable, _Mould] = {}
+        self._fitted = weakref.WeakKeyDictionary[Predictor, tuple[Hashable, list[Tensor]]]()
+
+    @property
+    def captures(self) -> list[bool]:
+        """Whether each capture so far gave a graph."""
+        functions = (*self._trunks.values(), *(mould.run for mould in self._moulds.values()))
+        return [graph is not None for each in functions for graph in each.graphs.values()]
+
+    def warm_up(self) -> None:
+        with torch.cuda.stream(self._running):
+            for size in reversed(SIZES):  # the largest first, so that the others fit in its memory
+                self._trunks[False](self._backbone.blank(size).random_(256).to(self._backbone.device))
+        self._running.synchronize()
+
+    def start(self, pixels: Sequence[Tensor], asks: Sequence[Ask]) -> Results:
+        staged = torch.empty(sum(map(len, pixels)), *pixels[0].shape[1:], dtype=torch.uint8, pin_memory=True)
+        np.concatenate([each.numpy() for each in pixels], out=staged.numpy())
+        with torch.cuda.stream(self._copying):
+            batch = staged.to(self._backbone.device, non_blocking=True)
+        self._running.wait_stream(self._copying)
+        batch.record_stream(self._running)
+        bests = []
+        with torch.cuda.stream(self._running):
+            frozen = self._trunks[_needs_patches(asks)](batch).values()
+            for predictor, rows, top_k in asks:
+                best = predictor.best(
+                    self._mould(predictor).run(*[each[rows] for each in frozen][: 2 + predictor.needs_patches]), top_k
+                )
+                bests.append({name: value.to("cpu", non_blocking=True) for name, value in best.items()})
+        done = self._running.record_event(torch.cuda.Event(blocking=True))
+
+        def results() -> list[Scores]:
+            done.synchronize()
+            return bests
+
+        return results
+
+    def _mould(self, predictor: Predictor) -> "_Mould":
+        """The graphs for this shape of scorer, filled with this one's values."""
+        if predictor not in self._fitted:
+            buffers = dict(predictor.scorer.named_buffers(remove_duplicate=False))
+            self._fitted[predictor] = tuple((name, each.shape) for name, each in buffers.items()), [*buffers.values()]
+        shapes, values = self._fitted[predictor]
+        key = (shapes, predictor.scorer.decides)
+        self._moulds[key] = mould = self._moulds.pop(key, None) or _Mould(predictor.scorer)
+        if len(self._moulds) > _MOST_MOULDS:
+            self._running.synchronize()
+            del self._moulds[next(iter(self._moulds))]
+        if mould.values is not values:
+            torch._foreach_copy_(mould.buffers, values)
+            mould.values = values
+        return mould
+
+
+class _Mould:
+    """A copy of a scorer whose buffers stay in place, so that new weights are a copy and not a new capture."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        copy = sharing_copy(scorer)
+        for module in copy.modules():
+            for name, value in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+                module.register_buffer(name, value.clone())
+        self.buffers = [value for _, value in copy.named_buffers(remove_duplicate=False)]
+        self.values: list[Tensor] = []
+        self.run = Graphed(copy, torch.cuda.graph_pool_handle())
+
+
+def _needs_patches(asks: Sequence[Ask]) -> bool:
+    return any(predictor.needs_patches for predictor, _, _ in asks)

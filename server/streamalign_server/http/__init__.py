@@ -1,1 +1,1 @@
-"""Routes, and the checks in front of them."""
+"""The routes, in the models' process."""

@@ -1,24 +1,13 @@
-"""Assembles the FastAPI application."""
+"""Assembles the FastAPI application behind the front."""
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
-from fastapi.middleware.cors import CORSMiddleware
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
 
-from streamalign_server.http import problems
-from streamalign_server.http.gate import Gate
-from streamalign_server.http.routes import (
-    console,
-    corrections,
-    docs,
-    learn,
-    models,
-    predict,
-    review,
-    samples,
-    status,
-    updates,
-)
+from streamalign_server.front import problems
+from streamalign_server.front import routes as front
+from streamalign_server.http.routes import console, corrections, docs, models, review, samples, status, updates
 from streamalign_server.schemas import Problem
 from streamalign_server.service import Service
 
@@ -35,15 +24,13 @@ def create_app(service: Service) -> FastAPI:
             {"url": prefix or "/", "description": "The default model"},
             {"url": prefix + "/models/{model}", "variables": {"model": {"default": service.settings.name}}},
         ],
+        dependencies=[
+            Depends(HTTPBearer(auto_error=False))
+        ],  # only for the OpenAPI document, as are the front's routes
         responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
     )
     app.state.service = service
-    for module in (predict, learn, review, updates, samples, corrections, models, status, console, docs):
+    for module in (front, review, updates, samples, corrections, models, status, console, docs):
         app.include_router(module.router)
     problems.install(app, service.settings)
-    app.add_middleware(Gate, service=service)
-    if origins := service.settings.allowed_origins:
-        app.add_middleware(
-            CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["Retry-After"]
-        )
     return app

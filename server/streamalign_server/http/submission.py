@@ -1,23 +1,18 @@
 """What all routes that change the model share: `wait`, `Idempotency-Key`, and the answer."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import Depends, Header, Query, Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from streamalign.model.changes import Change
+from streamalign_server.front.problems import ProblemError
+from streamalign_server.front.routes import IdempotencyKey, Wait
 from streamalign_server.hosted import Hosted
 from streamalign_server.http.access import asked_model
-from streamalign_server.http.problems import ProblemError
 from streamalign_server.schemas import Update
 from streamalign_server.store.log import Record, Ticket, queued
-
-ROUTE: dict[str, Any] = {
-    "status_code": 202,
-    "response_model_exclude_unset": True,
-    "responses": {200: {"model": Update, "description": "Applied, with wait=true"}},
-}
 
 
 @dataclass(frozen=True)
@@ -64,10 +59,7 @@ def report(model: Hosted, version: int) -> Record:
 
 
 async def _submission(
-    request: Request,
-    response: Response,
-    wait: Annotated[bool, Query(description="Answer once the change is applied")] = False,
-    idempotency_key: Annotated[str | None, Header(max_length=512)] = None,
+    request: Request, response: Response, wait: Wait = False, idempotency_key: IdempotencyKey = None
 ) -> Submission:
     return Submission(await asked_model(request), response, wait, idempotency_key)
 

@@ -83,10 +83,11 @@ def _model(model: Hosted) -> Iterator[Metric]:
     yield _gauge("class_shift", "Predicted against learned class mix, from 0 to 1.", drift.class_shift)
     yield _gauge("unknown_ratio", "Share of recent predictions flagged unknown.", drift.unknown_rate)
     yield _gauge("confidence_ratio", "Mean confidence of recent predictions.", drift.mean_confidence)
-    if (config := serving.predictor.config).good:
-        rejected, score = model.traffic.inspected()
+    if inspection := serving.published.solution.inspection:
+        (rejected, score), config = model.traffic.inspected(), serving.predictor.config
         yield _gauge("reject_ratio", "Share of recent verdicts that reject.", rejected)
         yield _gauge("defect_score", "Mean defect score of recent verdicts.", score)
+        yield _gauge("defect_threshold", "The defect score above which a part is rejected.", inspection.threshold)
         yield _gauge(
             "false_reject_rate_ratio", "The share of good parts that may be rejected.", config.false_reject_rate
         )

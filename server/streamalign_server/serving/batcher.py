@@ -1,138 +1,172 @@
-"""Dynamic batching: one thread predicts whatever has gathered while it was busy, for whichever models."""
+"""Dynamic batching: one thread predicts whatever has gathered while it was busy, for whichever models.
+
+On a GPU the next batch is gathered and copied while this one runs.
+"""
 
 import asyncio
 import contextlib
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from streamalign.encoder import cores
 from streamalign.encoder.run import Backbone
-from streamalign.model.lane import Lane
+from streamalign.images import Pixels
+from streamalign.model.lane import Lane, batch_size, lane_for
 from streamalign.model.predictor import Prediction, Predictor
 from streamalign.model.scorer import Scores
-from streamalign_server.errors import OverloadedError
 
 T = TypeVar("T")
 Answers = tuple[list[Prediction], Scores]
 
 # The learner waits this long between blocks or images while predictions run, which leaves it a small share of the time.
 _LEARNER_PAUSE_SECONDS = 0.3
+_KEPT = ("features", "heatmap")
 
 
 @dataclass(frozen=True)
 class _Job:
     pixels: Tensor
+    count: int
     predictor: Predictor
     top_k: int
-    result: Future[Answers] = field(default_factory=Future)
+    result: asyncio.Future[Answers]
 
 
 class Batcher:
-    def __init__(self, backbone: Backbone, max_queued: int, on_batch: Callable[[int], None]) -> None:
+    """`on_batch` hears each batch's size, and `on_fault` that one has failed."""
+
+    def __init__(self, backbone: Backbone, on_batch: Callable[[int], None], on_fault: Callable[[], None]) -> None:
         self.ready: Future[None] = Future()
-        self._backbone, self._max_queued, self._on_batch = backbone, max_queued, on_batch
-        self._on_gpu = backbone.device.type == "cuda"
-        self._size = 64 if self._on_gpu else backbone.chunk * cores.workers()
+        self._backbone, self._on_batch, self._on_fault, self._size = backbone, on_batch, on_fault, batch_size(backbone)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._next: list[_Job] = []
-        self._lanes: dict[Backbone, Lane] = {}
-        self._admitted = 0
-        self._idle = threading.Event()
+        self._lanes = weakref.WeakKeyDictionary[Backbone, Lane]()
+        self._requests, self._idle, self._stopped = 0, threading.Event(), False
         self._idle.set()
 
-    @contextlib.contextmanager
-    def admit(self, images: int) -> Iterator[None]:
-        """Reserve room before any decoding. Only the event loop calls this."""
-        if self._admitted and self._admitted + images > self._max_queued:
-            raise OverloadedError(
-                f"{self._admitted} images await a prediction (max_queued_predictions); try again soon"
-            )
-        self._admitted += images
+    async def predict(self, pixels: Pixels, predictor: Predictor, top_k: int) -> Answers:
+        """For one event loop. A large request goes piece by piece, so that small ones get their turn in between."""
+        pieces: list[Answers] = []
+        self._requests += 1
         self._idle.clear()
         try:
-            yield
+            for start in range(0, len(pixels), self._size):
+                piece, result = pixels[start : start + self._size], asyncio.get_running_loop().create_future()
+                self._jobs.put(_Job(torch.from_numpy(piece), len(piece), predictor, top_k, result))
+                pieces.append(await result)
         finally:
-            self._admitted -= images
-            if not self._admitted:
+            self._requests -= 1
+            if not self._requests:
                 self._idle.set()
-
-    async def predict(self, pixels: Tensor, predictor: Predictor, top_k: int) -> Answers:
-        """A large request goes piece by piece, so that small ones get their turn in between."""
-        predictions, parts = [], []
-        for piece in pixels.split(self._size):
-            self._jobs.put(job := _Job(piece, predictor, top_k))
-            answers = await asyncio.wrap_future(job.result)
-            predictions += answers[0]
-            parts.append(answers[1])
-        if len(parts) == 1:
-            return predictions, parts[0]
-        return predictions, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        if len(pieces) == 1:
+            return pieces[0]
+        scores = {name: torch.cat([best[name] for _, best in pieces]) for name in pieces[0][1]}
+        return [each for predictions, _ in pieces for each in predictions], scores
 
     def give_way(self) -> None:
-        """For the learner. A GPU needs none of this, since predictions have a stream of higher priority."""
-        if not self._on_gpu:
-            self._idle.wait(_LEARNER_PAUSE_SECONDS)
+        """For the learner."""
+        self._idle.wait(_LEARNER_PAUSE_SECONDS)
 
     def run(self) -> None:
         try:
-            self._lanes[self._backbone] = Lane(self._backbone, self._size)
+            self._lane(self._backbone).warm_up()
         except Exception as error:
             self.ready.set_exception(error)
             return
         self.ready.set_result(None)
-        while jobs := self._gather():
-            wanted = [job for job in jobs if job.result.set_running_or_notify_cancel()]
-            for backbone, group in _grouped(wanted, lambda job: job.predictor.backbone).items():
-                self._answer(backbone, group)
+        running: list[Callable[[], None]] = []
+        while running or not self._stopped:
+            groups = _grouped(self._gather(wait=not running), lambda job: job.predictor.backbone)
+            earlier, running = running, [each for group in groups.values() if (each := self._start(group))]
+            for finish in earlier:
+                finish()
 
     def stop(self) -> None:
         self._jobs.put(None)
 
-    def _gather(self) -> list[_Job]:
+    def _lane(self, backbone: Backbone) -> Lane:
+        return self._lanes.get(backbone) or self._lanes.setdefault(backbone, lane_for(backbone))
+
+    def _gather(self, wait: bool) -> list[_Job]:
         """Up to one batch. The job that would overfill it starts the next."""
         jobs, self._next = self._next, []
-        while not jobs or not self._jobs.empty():
+        room = self._size - sum(job.count for job in jobs)
+        while room and ((wait and not jobs) or not self._jobs.empty()):
             if (job := self._jobs.get()) is None:
-                self.stop()
+                self._stopped = True
                 break
-            if sum(len(each.pixels) for each in (*jobs, job)) > self._size:
+            if job.count > room:
                 self._next = [job]
                 break
             jobs.append(job)
-        return jobs
+            room -= job.count
+        return [job for job in jobs if not job.result.cancelled()]
 
-    def _answer(self, backbone: Backbone, jobs: list[_Job]) -> None:
+    def _start(self, jobs: list[_Job]) -> Callable[[], None] | None:
+        """Returns what is left to do, if the device is still at work."""
         groups = _grouped(jobs, lambda job: job.predictor)
-        ends = [0, *itertools.accumulate(sum(len(job.pixels) for job in group) for group in groups.values())]
+        jobs = [job for group in groups.values() for job in group]
+        ends = [0, *itertools.accumulate(sum(job.count for job in group) for group in groups.values())]
         asks = [
             (predictor, slice(ends[at], ends[at + 1]), max(job.top_k for job in group))
             for at, (predictor, group) in enumerate(groups.items())
         ]
+
+        def finish() -> None:
+            try:
+                answers = [
+                    each
+                    for group, best in zip(groups.values(), results(), strict=True)
+                    for each in _shared_out(best, group)
+                ]
+            except Exception as error:
+                return self._fail(jobs, error)
+            self._on_batch(ends[-1])
+            return _deliver(jobs, answers)
+
         try:
-            if backbone not in self._lanes:
-                self._lanes[backbone] = Lane(backbone, self._size)
-            bests = self._lanes[backbone].predict(
-                torch.cat([job.pixels for group in groups.values() for job in group]), asks
-            )
-            answers = [predictor.answers(best) for predictor, best in zip(groups, bests, strict=True)]
+            lane = self._lane(jobs[0].predictor.backbone)
+            results = lane.start([job.pixels for job in jobs], asks)
         except Exception as error:
-            for job in jobs:
-                job.result.set_exception(error)
-            return
-        self._on_batch(ends[-1])
-        for group, predictions, best in zip(groups.values(), answers, bests, strict=True):
-            kept = {name: value for name, value in best.items() if name not in ("columns", "confidences")}
-            for job, end in zip(group, itertools.accumulate(len(job.pixels) for job in group), strict=True):
-                rows = slice(end - len(job.pixels), end)
-                job.result.set_result((predictions[rows], {name: value[rows] for name, value in kept.items()}))
+            self._fail(jobs, error)
+            return None
+        if lane.overlaps:
+            return finish
+        finish()
+        return None
+
+    def _fail(self, jobs: list[_Job], error: Exception) -> None:
+        self._on_fault()
+        _deliver(jobs, [error] * len(jobs))
+
+
+def _shared_out(best: Scores, jobs: list[_Job]) -> list[Answers]:
+    predictions, counts = iter(jobs[0].predictor.answers(best)), [job.count for job in jobs]
+    parts = {name: best[name].split(counts) for name in _KEPT if name in best}
+    return [
+        (list(itertools.islice(predictions, count)), {name: each[at] for name, each in parts.items()})
+        for at, count in enumerate(counts)
+    ]
+
+
+def _deliver(jobs: list[_Job], outcomes: Sequence[Answers | Exception]) -> None:
+    """The event loop is woken once for the whole batch."""
+
+    def settle() -> None:
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if not job.result.done():
+                job.result.set_exception(outcome) if isinstance(outcome, Exception) else job.result.set_result(outcome)
+
+    with contextlib.suppress(RuntimeError):  # the loop has ended
+        jobs[0].result.get_loop().call_soon_threadsafe(settle)
 
 
 def _grouped(jobs: list[_Job], key: Callable[[_Job], T]) -> dict[T, list[_Job]]:

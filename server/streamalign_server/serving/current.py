@@ -26,6 +26,7 @@ class Current:
     def __init__(self, engine: Engine) -> None:
         self.serving: Serving | None = None
         self._engine, self._lock = engine, threading.Lock()
+        self.is_closing = False
         self._waiters: set[Callable[[], object]] = set()
 
     @property
@@ -37,6 +38,13 @@ class Current:
         with self._lock:
             if published.solution.version >= self.version:
                 self.serving = Serving(published, self._engine.predictor(published.solution))
+            for wake in self._waiters:
+                wake()
+
+    def close(self) -> None:
+        """Nobody waits for a version any longer."""
+        with self._lock:
+            self.is_closing = True
             for wake in self._waiters:
                 wake()
 
@@ -53,7 +61,7 @@ class Current:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    while self.version < version:
+                    while self.version < version and not self.is_closing:
                         await changed.wait()
                         changed.clear()
         finally:

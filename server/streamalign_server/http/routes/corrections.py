@@ -8,10 +8,10 @@ from streamalign.export import Export
 from streamalign.labels import normalize
 from streamalign.model import changes
 from streamalign_server import schemas
+from streamalign_server.front.problems import ProblemError
+from streamalign_server.front.routes import CHANGE
 from streamalign_server.hosted import Hosted
-from streamalign_server.http import submission
 from streamalign_server.http.access import Admin
-from streamalign_server.http.problems import ProblemError
 from streamalign_server.http.routes.status import serving
 from streamalign_server.http.routes.updates import Version
 from streamalign_server.http.submission import Submit
@@ -26,43 +26,43 @@ def _label(model: Hosted, text: object) -> str:
     return normalize(text, model.settings.max_label_length)
 
 
-@router.post("/classes/rename", **submission.ROUTE)
+@router.post("/classes/rename", **CHANGE)
 async def rename(model: Admin, submit: Submit, body: schemas.ClassToBody) -> Update:
     """The old label stays as an alias."""
     return await submit(changes.Rename(_label(model, body.label), _label(model, body.to)))
 
 
-@router.post("/classes/merge", **submission.ROUTE)
+@router.post("/classes/merge", **CHANGE)
 async def merge(model: Admin, submit: Submit, body: schemas.ClassToBody) -> Update:
     """`label` joins `to`, and stays as an alias of it."""
     return await submit(changes.Merge(_label(model, body.label), _label(model, body.to)))
 
 
-@router.post("/classes/delete", **submission.ROUTE)
+@router.post("/classes/delete", **CHANGE)
 async def delete(model: Admin, submit: Submit, body: schemas.ClassBody) -> Update:
     """Also removes the class's held-out and archived images."""
     return await submit(changes.Delete(_label(model, body.label)))
 
 
-@router.post("/updates/{version}/retract", **submission.ROUTE)
+@router.post("/updates/{version}/retract", **CHANGE)
 async def retract(_: Admin, submit: Submit, version: Version) -> Update:
     """Take one batch back, and keep later learning."""
     return await submit(changes.Retract(version))
 
 
-@router.post("/classes/unalias", **submission.ROUTE)
+@router.post("/classes/unalias", **CHANGE)
 async def unalias(model: Admin, submit: Submit, body: schemas.ClassBody) -> Update:
     """Free an alias, so that it can name a class of its own."""
     return await submit(changes.Unalias(_label(model, body.label)))
 
 
-@router.post("/adapter/reset", **submission.ROUTE)
+@router.post("/adapter/reset", **CHANGE)
 async def reset_adapter(_: Admin, submit: Submit) -> Update:
     """Forget all gradient steps, and keep the memory."""
     return await submit(changes.ResetAdapter())
 
 
-@router.post("/snapshots", **submission.ROUTE)
+@router.post("/snapshots", **CHANGE)
 async def take_snapshot(model: Admin, submit: Submit, body: schemas.SnapshotBody) -> Update:
     if body.name.startswith(entries.PERIODIC_PREFIX):
         raise ProblemError(
@@ -77,13 +77,13 @@ def snapshots(model: Admin) -> schemas.Snapshots:
     return schemas.Snapshots(snapshots=[schemas.SnapshotInfo(**vars(each)) for each in saved])
 
 
-@router.post("/snapshots/{name}/restore", **submission.ROUTE)
+@router.post("/snapshots/{name}/restore", **CHANGE)
 async def restore(_: Admin, submit: Submit, name: Name) -> Update:
     """A restore is a new version."""
     return await submit(entries.Restore(name))
 
 
-@router.delete("/snapshots/{name}", **submission.ROUTE)
+@router.delete("/snapshots/{name}", **CHANGE)
 async def delete_snapshot(_: Admin, submit: Submit, name: Name) -> Update:
     return await submit(entries.DropSnapshot(name))
 

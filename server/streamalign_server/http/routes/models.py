@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Request
+from fastapi import APIRouter, Path, Request
 from fastapi.concurrency import run_in_threadpool
 
 from streamalign.config import LIVE
 from streamalign.errors import InputError
 from streamalign.model.changes import Configure
+from streamalign_server.front.routes import CHANGE, IdempotencyKey
 from streamalign_server.hosted import Hosted
-from streamalign_server.http import submission
 from streamalign_server.http.access import Admin, Reader, service_of
 from streamalign_server.http.submission import Submit
 from streamalign_server.schemas import ModelBody, ModelInfo, Models, SettingsBody, Update
@@ -31,7 +31,7 @@ async def create_model(
     default: Admin,
     request: Request,
     body: ModelBody,
-    idempotency_key: Annotated[str | None, Header(max_length=512)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> ModelInfo:
     """`learning` is the `[learning]` table."""
     learning = body.learning.model_dump(exclude_unset=True)
@@ -47,7 +47,7 @@ def delete_model(_: Admin, request: Request, name: Annotated[str, Path()]) -> No
     service_of(request).registry.delete(name)
 
 
-@router.patch("/settings", **submission.ROUTE)
+@router.patch("/settings", **CHANGE)
 async def change_settings(_: Admin, submit: Submit, body: SettingsBody) -> Update:
     """The other settings are fixed when a model is made."""
     if not (settings := body.model_dump(exclude_none=True)):

@@ -1,6 +1,7 @@
 """Images that were held after a prediction: which are worth a label, and their labels."""
 
 import contextlib
+from dataclasses import replace
 from typing import Annotated
 
 import redis
@@ -13,13 +14,14 @@ from streamalign.errors import InputError, ItemsError
 from streamalign.images import to_png
 from streamalign.labels import check_labels, check_sample_ids
 from streamalign.memory import review as reviewing
+from streamalign_server.front import uploads
+from streamalign_server.front.problems import ProblemError
+from streamalign_server.front.routes import CHANGE
 from streamalign_server.hosted import Hosted
-from streamalign_server.http import submission, uploads
 from streamalign_server.http.access import Teacher
-from streamalign_server.http.problems import ProblemError
-from streamalign_server.http.routes.learn import check_classes, entry
 from streamalign_server.http.routes.status import serving
 from streamalign_server.http.submission import Submit
+from streamalign_server.http.teaching import check_classes, entry
 from streamalign_server.schemas import FeedbackBody, HeldImage, Review, ReviewGroup, Update
 from streamalign_server.store.held import Held
 
@@ -27,7 +29,7 @@ router = APIRouter(tags=["review"])
 _MOST_REVIEWED = 5000
 
 
-@router.post("/feedback", **submission.ROUTE)
+@router.post("/feedback", **CHANGE)
 async def feedback(model: Teacher, submit: Submit, body: FeedbackBody) -> Update:
     """Learn images that `/predict?keep=true` holds. Each one's id becomes its sample id."""
     settings = model.settings
@@ -66,7 +68,8 @@ def review(model: Teacher, limit: Annotated[int, Query(ge=1, le=1000, descriptio
     if not held or not solution.labels:
         return Review(held=len(held), groups=[])
     features = torch.stack([each.features for each in held if each.features is not None])
-    scores = current.predictor.memory_alone.scores(Encoded(torch.empty(0), features))
+    memory = model.engine.predictor(replace(solution, mix=None, inspection=None))  # only the features are held
+    scores = memory.scores(Encoded(torch.empty(0), features))
     (confidence, columns), novelty = scores["probabilities"].cpu().max(1), scores["novelty"].cpu()
     rate = current.predictor.config.unknown_rate
 

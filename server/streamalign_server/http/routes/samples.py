@@ -9,12 +9,13 @@ from streamalign.errors import InputError
 from streamalign.labels import check_labels, check_sample_ids, normalize
 from streamalign.memory.sample_ids import SampleIds, key_of
 from streamalign.model.changes import Erase, Relabel
-from streamalign_server.http import submission, uploads
+from streamalign_server.front import uploads
+from streamalign_server.front.problems import ProblemError
+from streamalign_server.front.routes import CHANGE
 from streamalign_server.http.access import Admin, Teacher
-from streamalign_server.http.problems import ProblemError
-from streamalign_server.http.routes.learn import check_classes
 from streamalign_server.http.routes.status import serving
 from streamalign_server.http.submission import Submit
+from streamalign_server.http.teaching import check_classes
 from streamalign_server.schemas import EraseBody, Known, LabelsBody, Sample, Samples, Update
 
 router = APIRouter(tags=["samples"])
@@ -63,7 +64,7 @@ def known(model: Teacher, body: LabelsBody) -> Known:
     return Known(known=[found.get(key, -1) == ids.get(label) for key, label in zip(keys, labels, strict=True)])
 
 
-@router.post("/samples/relabel", **submission.ROUTE)
+@router.post("/samples/relabel", **CHANGE)
 async def relabel(model: Teacher, submit: Submit, body: LabelsBody) -> Update:
     """The samples count as if they had come with these labels."""
     uploads.check_count(len(body.sample_ids), model.settings, "sample_ids")
@@ -72,7 +73,7 @@ async def relabel(model: Teacher, submit: Submit, body: LabelsBody) -> Update:
     return await submit(Relabel(ids, labels, model.settings.max_classes), warnings=check_classes(model, labels))
 
 
-@router.post("/samples/erase", **submission.ROUTE)
+@router.post("/samples/erase", **CHANGE)
 async def erase(model: Admin, submit: Submit, body: EraseBody) -> Update:
     """Their thumbnails and their held and archived images go too."""
     uploads.check_count(len(body.sample_ids), model.settings, "sample_ids")

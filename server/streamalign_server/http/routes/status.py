@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from streamalign.config import LIVE
 from streamalign_server import schemas
 from streamalign_server.errors import LogError
+from streamalign_server.front.problems import ProblemError, redis_trouble
 from streamalign_server.hosted import Hosted
 from streamalign_server.http.access import Reader, service_of
-from streamalign_server.http.problems import ProblemError, redis_trouble
 from streamalign_server.serving.current import Serving
 
 router = APIRouter(tags=["status"])
@@ -53,7 +53,7 @@ def describe(model: Reader, request: Request) -> schemas.Model:
         problems.insert(0, redis_trouble(error, model.settings))
     except LogError as error:
         problems = problems or [str(error)]
-    audit = recent = None
+    audit, recent, inspection = None, None, solution.inspection
     if health.audited:
         basis = {"labels": health.audited_labels, "time": health.audit_time, "samples_since": health.since_audit}
         figures = {"samples": health.audited, "worst_classes": health.worst_classes, **health.held_out_accuracy}
@@ -90,12 +90,12 @@ def describe(model: Reader, request: Request) -> schemas.Model:
         audit=audit,
         recent_accuracy=health.recent_accuracy,
         recent=recent,
-        inspection=None,
-        defect_threshold=None,
+        inspection=inspection and schemas.Inspection.model_validate(vars(inspection) | {"good": engine.config.good}),
+        defect_threshold=inspection.threshold if inspection else None,
         thumbnails=thumbnails,
         scope=request.state.granted.name.lower(),
         problems=problems,
-        warnings=registry.warnings + overruled,
+        warnings=[*registry.warnings, *overruled, *(inspection.warnings if inspection else ())],
     )
 
 
@@ -109,7 +109,7 @@ def classes(
     for alias, id_ in solution.classes.aliases.items():
         aliases.setdefault(id_, []).append(alias)
     memory = solution.memory
-    counts = (0 * memory.seen if each is None else each for each in (memory.tested, memory.recalled))
+    counts = (0 * memory.seen if each is None else each for each in solution.recalls())
     rows = list(
         zip(solution.labels, *(each.tolist() for each in (memory.class_ids, memory.seen, *counts)), strict=True)
     )

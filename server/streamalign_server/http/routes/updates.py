@@ -9,10 +9,11 @@ from fastapi.concurrency import run_in_threadpool
 from torch import Tensor
 
 from streamalign.images import to_png
+from streamalign_server.front.problems import ProblemError
+from streamalign_server.front.routes import CHANGE
 from streamalign_server.hosted import Hosted
 from streamalign_server.http import submission
 from streamalign_server.http.access import Admin, Teacher
-from streamalign_server.http.problems import ProblemError
 from streamalign_server.http.submission import Submit
 from streamalign_server.schemas import FailedBatch, PastUpdate, Status, Update, Updates
 from streamalign_server.store.entries import DropSnapshot, Learn, TakeSnapshot
@@ -51,7 +52,7 @@ def failed_batch(model: Admin, version: Version) -> FailedBatch:
     return FailedBatch(images=images, labels=list(entry.labels), sample_ids=list(entry.sample_ids or ()) or None)
 
 
-@router.post("/updates/{version}/retry", **submission.ROUTE)
+@router.post("/updates/{version}/retry", **CHANGE)
 async def retry(model: Teacher, submit: Submit, version: Version) -> Update:
     """Send a failed batch again, as a new version. Asking twice gives that same version."""
     ticket = Ticket.of(f"\0retry {version}")

@@ -1,6 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 import errno
+import logging
 import shutil
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -18,6 +19,7 @@ from streamalign_server.errors import KeyReusedError, LogError, NoSuchModelError
 from streamalign_server.schemas import ItemError, Problem
 from streamalign_server.settings import ServerSettings
 
+logger = logging.getLogger(__name__)
 _ERRORS_SHOWN = 3
 _NEARLY_FULL_BYTES = 32 << 20
 _STATUSES: dict[type[Exception], tuple[int, str]] = {
@@ -45,6 +47,10 @@ class ProblemError(Exception):
             title=title, status=status, code=code, detail=detail, errors=list(errors), version=version
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        problem = self.problem
+        return ProblemError, (problem.status, problem.code, problem.detail, problem.errors, problem.version)
+
     @classmethod
     def of_items(cls, errors: Sequence[ItemError]) -> "ProblemError":
         statuses = {_ITEM_STATUSES.get(error.code, 422) for error in errors}
@@ -67,7 +73,12 @@ class ProblemError(Exception):
 
     def response(self, headers: dict[str, str] | None = None) -> Response:
         status = self.problem.status
-        extra = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+        extra = {
+            408: {"Connection": "close"},
+            401: {"WWW-Authenticate": "Bearer"},
+            429: {"Retry-After": "1"},
+            503: {"Retry-After": "1"},
+        }
         body = self.problem.model_dump_json(exclude={"version"} if self.problem.version is None else None)
         return Response(body, status, extra.get(status, {}) | (headers or {}), "application/problem+json")
 
@@ -85,46 +96,39 @@ def redis_trouble(error: Exception, settings: ServerSettings) -> str:
     return f"Redis is unavailable ({error})"
 
 
+def translate(error: Exception, settings: ServerSettings) -> ProblemError:
+    match error:
+        case ProblemError():
+            return error
+        case ItemsError(items=items):
+            return ProblemError.of_items(
+                [ItemError(index=at, code=each.code, detail=str(each)) for at, each in items.items()]
+            )
+        case InputError():
+            return ProblemError(422, error.code, str(error))
+        case RequestValidationError():
+            return ProblemError.of_validation(error.errors())
+        case HTTPException():
+            return ProblemError(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+        case redis.RedisError():
+            return ProblemError(503, "redis_unavailable", f"{redis_trouble(error, settings)}; send this again")
+        case OSError():
+            return ProblemError(503, errno.errorcode.get(error.errno or 0, "io").lower(), f"{error}; send this again")
+        case MemoryError():
+            return ProblemError(
+                503, "out_of_memory", "the server ran out of memory; send this again, or less at a time"
+            )
+    for kind, (status, code) in _STATUSES.items():
+        if isinstance(error, kind):
+            return ProblemError(status, code, str(error))
+    logger.error("A request failed", exc_info=error)
+    return ProblemError(500, "internal", "the server failed; its log has the traceback")
+
+
 def install(app: FastAPI, settings: ServerSettings) -> None:
-    def translate(error: Exception) -> ProblemError:
-        match error:
-            case ProblemError():
-                return error
-            case ItemsError(items=items):
-                return ProblemError.of_items(
-                    [ItemError(index=at, code=each.code, detail=str(each)) for at, each in items.items()]
-                )
-            case InputError():
-                return ProblemError(422, error.code, str(error))
-            case RequestValidationError():
-                return ProblemError.of_validation(error.errors())
-            case HTTPException() if isinstance(error.__cause__, ProblemError):  # raised while FastAPI read the body
-                return error.__cause__
-            case HTTPException():
-                return ProblemError(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
-            case redis.RedisError():
-                return ProblemError(503, "redis_unavailable", f"{redis_trouble(error, settings)}; send this again")
-            case OSError():
-                return ProblemError(
-                    503, errno.errorcode.get(error.errno or 0, "io").lower(), f"{error}; send this again"
-                )
-        status, code = next(found for kind, found in _STATUSES.items() if isinstance(error, kind))
-        return ProblemError(status, code, str(error))
-
     async def handle(_: Request, error: Exception) -> Response:
-        return translate(error).response(dict(getattr(error, "headers", None) or {}))
+        return translate(error, settings).response(dict(getattr(error, "headers", None) or {}))
 
-    async def crash(_: Request, error: Exception) -> Response:
-        return ProblemError(500, "internal", "the server failed; its log has the traceback").response()
-
-    for kind in (
-        ProblemError,
-        InputError,
-        RequestValidationError,
-        HTTPException,
-        redis.RedisError,
-        OSError,
-        *_STATUSES,
-    ):
+    expected = (ProblemError, InputError, RequestValidationError, HTTPException, redis.RedisError, OSError, MemoryError)
+    for kind in (*expected, *_STATUSES, Exception):
         app.add_exception_handler(kind, handle)
-    app.add_exception_handler(Exception, crash)

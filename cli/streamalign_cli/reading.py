@@ -3,6 +3,8 @@
 import functools
 import inspect
 import logging
+import signal
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,6 +44,7 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         from streamalign_client.data.options import Reading
 
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unpacked archives are removed
         given = {name: value for name in _FLAGS if (value := arguments.pop(name))}
         command(**arguments, reading=Reading(**given))
 

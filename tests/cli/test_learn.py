@@ -63,7 +63,7 @@ def pupil(make_pupil):
     return make_pupil()
 
 
-@pytest.mark.parametrize("name", ["learn"])
+@pytest.mark.parametrize("name", ["learn", "eval", "score"])
 def test_a_dry_run_needs_no_server(tmp_path, name):
     data = pack(tmp_path / "a.zip", "set/Training/cat/a.jpg set/Training/cat/b.png set/Testing/dog/c.jpg")
     result = command(name, data, "--dry-run", "--json", "--exclude", "*.png", env={"STREAMALIGN_URL": "nowhere"})

@@ -126,7 +126,7 @@ class Bucket(Tree):
 
     @contextlib.contextmanager
     def _connected(self, name: str) -> Iterator[tuple[Any, str]]:
-        import fsspec  # type: ignore[import-untyped, unused-ignore]
+        import fsspec
 
         location = self.location(name)
         if "::" in location + self._query:  # fsspec would go on to another protocol

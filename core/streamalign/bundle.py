@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from torch import Tensor
 
 from streamalign import storage
@@ -102,12 +102,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         advice = f"make one with `streamalign prep`, or name {' or '.join(_REVISIONS)}"
         raise StorageError(f"{folder} is no bundle: it has no {MANIFEST}; {advice}")
-    try:
-        manifest = Manifest.model_validate_json(storage.read_bytes(folder / MANIFEST))
-    except ValidationError as error:
-        raise StorageError(f"{folder / MANIFEST} is damaged: {error.errors()[0]['msg']}") from error
-    storage.check_format(manifest.format, str(folder))
-    return manifest
+    return storage.parse(Manifest, storage.read_bytes(folder / MANIFEST), str(folder / MANIFEST))
 
 
 def _is_name(folder: Path) -> bool:

@@ -133,6 +133,13 @@ def test_alpha_keeps_its_own_range_under_a_white_level(write):
     assert error(data, np.where(opaque[..., None], COLOUR, 255), white_level=4095) == 0
 
 
+@pytest.mark.parametrize("picture", [GREY, COLOUR], ids=["grey", "colour"])
+def test_premultiplied_alpha(picture):
+    values = np.dstack([deep(picture) // 2, deep(0 * GREY + 255) // 2])
+    data = tif(values, photometric="minisblack" if picture is GREY else "rgb", extrasamples=["assocalpha"])
+    assert error(data, picture / 2 + 127.5) <= 2
+
+
 def test_a_float_past_white_or_not_a_number_touches_no_other_pixel():
     values, expected = deep(GREY, 1, np.float64), GREY.copy()
     values[0, :4], expected[0, :4] = (1.02, -3, np.nan, 1e30), (255, 0, 0, 255)

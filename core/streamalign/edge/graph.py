@@ -1,0 +1,55 @@
+"""Traces a model's trunk and scorer into one ONNX graph, from `images` to scores."""
+
+import logging
+import warnings
+
+import onnx
+import onnx.compose
+import torch
+from torch import Tensor, nn
+
+from streamalign.edge.framing import OPSET, framing
+from streamalign.encoder.halves import Trunk
+from streamalign.encoder.taps import Taps
+from streamalign.images import Region
+from streamalign.model.scorer import Scorer
+
+_OUTPUTS = ("probabilities", "novelty", "defect_score", "heatmap")
+_FP16_MAX = torch.finfo(torch.float16).max
+
+
+class WholeModel(nn.Module):
+    """uint8 pixels [N, size, size, 3] to the file's outputs."""
+
+    def __init__(self, trunk: Trunk, taps: Taps, scorer: Scorer) -> None:
+        super().__init__()
+        self.trunk, self.taps, self.scorer = trunk, taps, scorer
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        hidden, *stages = self.trunk.stages(pixels, () if self.scorer.inspector is None else self.taps.depths)
+        # Both pass through fp16, as they do in the server.
+        patches = self.taps(stages).half() if stages else None
+        scores = self.scorer(hidden.clamp(-_FP16_MAX, _FP16_MAX).half(), None, patches)
+        return {name: scores[name].float() for name in _OUTPUTS if name in scores}
+
+
+def trace(model: WholeModel, pixels: Tensor, region: Region | None) -> onnx.ModelProto:
+    """`pixels` holds at least two images, or their number would be taken as fixed."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # about the exporter's own internals
+        program = torch.onnx.export(
+            model.eval(),
+            (pixels,),
+            input_names=["pixels"],
+            output_names=list(model(pixels)),
+            dynamic_shapes=({0: "N"},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    body = program.model_proto
+    graph = body.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *graph.value_info):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    front = onnx.compose.add_prefix(framing(pixels.shape[1], region, body.ir_version), "framing/", rename_inputs=False)
+    return onnx.compose.merge_models(front, body, [("framing/pixels", "pixels")], name="streamalign", doc_string="")

@@ -17,6 +17,7 @@ class PrepConfig(BaseModel):
 
     backbone: str = DEFAULT_BACKBONE
     image_size: int | None = Field(None, ge=16, le=1024)
+    white_level: float | None = Field(None, gt=0)
     strategy: Literal["meta", "joint", "sequential"] = "meta"
     meta_epochs: int = Field(3, ge=0)
     clusters: int = Field(200, ge=2)

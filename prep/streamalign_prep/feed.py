@@ -1,5 +1,6 @@
 """Streams images from disk, and keeps a frozen trunk's output so that later passes skip it."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,14 +12,17 @@ from torch.utils.data import DataLoader, Dataset
 
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError
-from streamalign.images import decode
+from streamalign.images import read_image
+
+logger = logging.getLogger(__name__)
 
 
 class ImageBatches(Dataset[tuple[Tensor, dict[int, str]]]):
     """Each item is a batch's pixels, and why any of its images is unreadable and left black."""
 
-    def __init__(self, paths: Sequence[Path], batches: list[list[int]], size: int) -> None:
-        self.paths, self.batches, self.size = paths, batches, size
+    def __init__(self, paths: Sequence[Path], batches: list[list[int]], size: int, white_level: float | None) -> None:
+        self.paths, self.batches, self.size, self.white_level = paths, batches, size, white_level
+        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -28,18 +32,31 @@ class ImageBatches(Dataset[tuple[Tensor, dict[int, str]]]):
         unreadable = {}
         for row, index in enumerate(self.batches[position]):
             try:
-                pixels[row] = torch.from_numpy(decode(self.paths[index], self.size))
+                decoded = read_image(self.paths[index], self.size, white_level=self.white_level)
             except InputError as error:
                 unreadable[index] = str(error)
+                continue
+            pixels[row] = torch.from_numpy(decoded.pixels)
+            if decoded.warning and not self._has_warned:
+                logger.warning("%s %s", self.paths[index], decoded.warning)
+                self._has_warned = True
         return pixels, unreadable
 
 
 class Feed:
     """Gives the input of the trainable layers: the trunk's output, or pixels when the trunk trains too."""
 
-    def __init__(self, paths: Sequence[Path], backbone: Backbone, raw: bool, cache: IO[bytes], limit: int) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        backbone: Backbone,
+        raw: bool,
+        cache: IO[bytes],
+        limit: int,
+        white_level: float | None,
+    ) -> None:
         self.paths, self.unreadable = paths, dict[int, str]()
-        self._backbone, self._raw, self._cache = backbone, raw, cache
+        self._backbone, self._raw, self._cache, self._white_level = backbone, raw, cache, white_level
         self._row = backbone.hidden(backbone.blank(1))[0].cpu()
         self._slots: dict[int, int] = {}
         self._capacity = 0 if raw else limit // self._row.nbytes
@@ -49,7 +66,7 @@ class Feed:
         missing = [[index for index in batch if index not in self._slots] for batch in indexes]
         on_gpu = self._backbone.device.type == "cuda"
         workers = min(16, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))) if on_gpu else 0
-        images = ImageBatches(self.paths, missing, self._backbone.image_size)
+        images = ImageBatches(self.paths, missing, self._backbone.image_size, self._white_level)
         loader = DataLoader(images, batch_size=None, num_workers=workers, pin_memory=on_gpu)
         for batch, decoded, (pixels, unreadable) in zip(indexes, missing, loader, strict=True):
             self.unreadable |= unreadable

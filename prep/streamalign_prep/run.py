@@ -45,11 +45,11 @@ def prepare(
         encoder = load_pretrained(config.backbone, config.image_size)
         refiner = Refiner(encoder, config, team)
         paths, held_out = _hold_out([Path(image) for image in images], config)
-        probes = _probes(held_out, refiner)
+        probes = _probes(held_out, refiner, config.white_level)
         before = None if probes is None else refiner.embed(probes)
         with tempfile.TemporaryFile(dir=folder.parent) as cache:
             limit = config.cache_bytes if config.meta_epochs else 0
-            feed = Feed(paths, refiner.backbone, refiner.whole, cache, limit)
+            feed = Feed(paths, refiner.backbone, refiner.whole, cache, limit, config.white_level)
             run = _Run(config, team, refiner, feed, ProgressFile(folder), on_progress or (lambda *_: None))
             features, labels = run.refine()
         record = run.config.model_dump(exclude={"backbone", "image_size", "cache_bytes"})
@@ -73,8 +73,8 @@ def _hold_out(paths: list[Path], config: PrepConfig) -> tuple[list[Path], list[P
     return [path for index, path in enumerate(paths) if index not in held], [paths[index] for index in sorted(held)]
 
 
-def _probes(paths: list[Path], refiner: Refiner) -> Tensor | None:
-    pixels, unreadable = ImageBatches(paths, [list(range(len(paths)))], refiner.backbone.image_size)[0]
+def _probes(paths: list[Path], refiner: Refiner, white_level: float | None) -> Tensor | None:
+    pixels, unreadable = ImageBatches(paths, [list(range(len(paths)))], refiner.backbone.image_size, white_level)[0]
     pixels = pixels[[index for index in range(len(paths)) if index not in unreadable]]
     return refiner.inputs(report.with_crops(pixels)) if len(pixels) >= _HELD_OUT_MIN else None
 

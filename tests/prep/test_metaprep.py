@@ -168,3 +168,20 @@ def test_two_torchrun_processes_give_the_bundle_of_one(folder, images, settings,
     assert distance(team.encoder.weights, alone.encoder.weights) < 0.01 * distance(start, alone.encoder.weights)
     assert (team.prior.between - alone.prior.between).norm() < 0.01 * alone.prior.between.norm()
     assert json.loads((tmp_path / "team/bundle.json").read_text())["prep"]["report"]["feature_cosine"] < 1
+
+
+def test_twelve_bit_frames_need_a_white_level(bundle_dir, tmp_path, caplog):
+    frames = {bits: [tmp_path / f"{bits}-{kind}.png" for kind in range(12)] for bits in (8, 12)}
+    for kind in range(12):
+        grey = tiny.pixels(kind, 0)[..., 0]
+        frames[8][kind].write_bytes(tiny.encoded(grey))
+        frames[12][kind].write_bytes(tiny.encoded((grey / 255 * 4095).round().astype("uint16")))
+
+    def prior(bits, **settings):
+        config = PrepConfig(backbone=str(bundle_dir.parent / "backbone"), image_size=32, meta_epochs=0, **settings)
+        return prepare(frames[bits], tmp_path / f"bundle{bits}{len(settings)}", config, device="cpu").prior.mean
+
+    assert torch.equal(prior(12, white_level=4095), prior(8))
+    assert "white_level" not in caplog.text
+    prior(12)
+    assert caplog.text.count("`white_level`") == 1

@@ -51,7 +51,7 @@ def doubt(samples: Samples, white_level: WhiteLevel) -> str | None:
     shade = "white" if (upper_quarter > white) != samples.zero_is_white else "black"
     return (
         f"came out nearly {shade}: its values reach about {brightest:.6g} on a scale of 0 to {white:.10g}; "
-        "if that is not the camera's range, make the model with `white_level` set to its top, such as 4095 for 12 bits"
+        "if that is not the camera's range, set `white_level` to its top in a new model, such as 4095 for 12 bits"
     )
 
 

@@ -32,8 +32,9 @@ class View(nn.Module):
 class Adapter(ABC):
     default_rate: float
 
-    def __init__(self, tail: Tail, width: int, config: LearningConfig) -> None:
-        self.tail, self.width, self.config = tail, width, config
+    def __init__(self, tail: Tail, width: int, config: LearningConfig, typed: Tail | None = None) -> None:
+        """`typed` is the same tail with its weights in the number type that it runs in."""
+        self.tail, self.width, self.config, self._typed = tail, width, config, typed or tail
 
     @abstractmethod
     def initial(self, generator: torch.Generator) -> Weights:
@@ -51,8 +52,11 @@ class Adapter(ABC):
         """A term of the adapter's own for the loss."""
         return 0.0
 
+    def _cast(self, parameters: Weights) -> Weights:
+        return {name: value.to(self._typed.get_parameter(name).dtype) for name, value in parameters.items()}
+
     def _with(self, parameters: Weights) -> Tail:
-        tail = sharing_copy(self.tail)
+        tail = sharing_copy(self._typed)
         for name, value in parameters.items():
             owner, _, attribute = name.rpartition(".")
             delattr(tail.get_submodule(owner), attribute)
@@ -70,6 +74,9 @@ class Full(Adapter):
 
     def bind(self, weights: Weights) -> View:
         return View(self._with(weights))
+
+    def freeze(self, weights: Weights) -> View:
+        return self.bind(self._cast(weights))
 
 
 class Lora(Adapter):
@@ -97,7 +104,7 @@ class Lora(Adapter):
         return View(tail)
 
     def freeze(self, weights: Weights) -> View:
-        return View(self._with(self._merged(weights, self._layers)))
+        return View(self._with(self._cast(self._merged(weights, self._layers))))
 
     def _merged(self, weights: Weights, names: Iterable[str]) -> Weights:
         return {
@@ -131,8 +138,8 @@ class DualPrompt(Adapter):
     default_rate = 5e-3
     SHARED_LENGTH, EXPERT_LENGTH, EXPERTS = 5, 20, 10
 
-    def __init__(self, tail: Tail, width: int, config: LearningConfig) -> None:
-        super().__init__(tail, width, config)
+    def __init__(self, tail: Tail, width: int, config: LearningConfig, typed: Tail | None = None) -> None:
+        super().__init__(tail, width, config, typed)
         if not all(isinstance(block, AttentionBlock) for block in tail.blocks):
             raise ConfigError("the adapter 'dualprompt' needs a plain ViT; use 'lora' or 'full' with this backbone")
         self._shared = min(2, len(tail.blocks) // 2)
@@ -147,7 +154,7 @@ class DualPrompt(Adapter):
         return {name: torch.empty(shape).uniform_(-1, 1, generator=generator) for name, shape in shapes.items()}
 
     def bind(self, weights: Weights) -> View:
-        return _Prompted(self.tail, weights)
+        return _Prompted(self._typed, weights)
 
     def penalty(self, weights: Weights, frozen: Tensor) -> Tensor:
         """Pulls each chosen key toward the images that chose it."""

@@ -10,7 +10,7 @@ from torch.optim.adam import adam
 
 from streamalign import storage
 from streamalign.adaptation.adapters import ADAPTERS, Weights
-from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss
+from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss, distances_from_prior
 from streamalign.adaptation.carry import Head
 from streamalign.adaptation.records import Adaptation, Sample
 from streamalign.bundle import Prior
@@ -28,7 +28,8 @@ class Trainer:
     def __init__(self, backbone: Backbone, prior: Prior, config: LearningConfig) -> None:
         self.backbone, self.config = backbone, config
         self.cpu_prior, self.prior = prior, storage.to_device(prior, backbone.device)
-        self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config)
+        self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config, backbone.typed_tail)
+        self._measured: tuple[Geometry, tuple[float, float]] | None = None
 
     def fresh(self) -> Adaptation:
         weights = self.adapter.initial(torch.Generator().manual_seed(self.config.seed))
@@ -97,6 +98,12 @@ class Trainer:
         matrix = torch.lerp(torch.eye(self.backbone.width), transport.matrix, alpha)
         offset = transport.blend(torch.zeros(self.backbone.width), alpha)
         return Head(matrix, offset, self.config.head_scale * functional.normalize(rows))
+
+    def distances(self, geometry: Geometry) -> tuple[float, float]:
+        """From the prior, before and after the alignment. They change only with a step."""
+        if not (self._measured and self._measured[0] is geometry):
+            self._measured = geometry, distances_from_prior(geometry, self.prior, self.config.alpha)
+        return self._measured[1]
 
     def adapter_weights(self, adaptation: Adaptation | None) -> Weights:
         return {name: value for name, value in (adaptation or self.fresh()).weights.items() if name != HEAD}

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from streamalign.encoder import cores, hardware, int8
+from streamalign.encoder.halves import M, sharing_copy
 from streamalign.encoder.load import Encoder
 from streamalign.encoder.pacing import frugal
 from streamalign.encoder.split import split
@@ -35,6 +36,9 @@ class Backbone:
         self.precision = ("int8+" if self._int8_trunk else "") + ("bf16" if self.bf16 else "fp32")
         cpu_chunk = max(1, _CPU_CHUNK_PIXELS * (2 if self.bf16 else 1) // self.image_size**2)
         self.chunk = _GPU_CHUNK if device.type == "cuda" else cpu_chunk
+        # Autocast would cast each weight again on every call.
+        self._typed_trunk = _in_bf16(self.trunk) if self.bf16 and not self._int8_trunk else self.trunk
+        self.typed_tail = _in_bf16(self.tail) if self.bf16 else self.tail
         self.width = self.features(self.hidden(self.blank(1))).shape[1]
 
     def blank(self, count: int) -> Tensor:
@@ -51,7 +55,7 @@ class Backbone:
 
     def features(self, hidden: Tensor) -> Tensor:
         """The frozen view, [N, d]."""
-        return self.infer(self.tail, hidden)
+        return self.infer(self.typed_tail, hidden)
 
     def infer(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         """Apply layers of the encoder, in its number type."""
@@ -87,10 +91,10 @@ class Backbone:
         return pixels.pin_memory() if self.device.type == "cuda" and not pixels.is_cuda else pixels
 
     def _hidden(self, pixels: Tensor) -> Tensor:
-        return _half((self._int8_trunk or self.trunk)(pixels))
+        return _half((self._int8_trunk or self._typed_trunk)(pixels))
 
     def _tapped(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        hidden, *stages = (self._int8_trunk or self.trunk).stages(pixels, self.taps.depths)
+        hidden, *stages = (self._int8_trunk or self._typed_trunk).stages(pixels, self.taps.depths)
         return _half(hidden), self.taps(stages).half()
 
     def _faithful_int8(self) -> int8.Int8Trunk | None:
@@ -102,6 +106,14 @@ class Backbone:
         fast = int8.Int8Trunk(self.trunk, self.blank(1), self.taps.depths)
         cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
         return fast if cosine >= _LEAST_INT8_COSINE else None
+
+
+def _in_bf16(module: M) -> M:
+    copy = sharing_copy(module)
+    for layer in copy.modules():
+        for name, value in list(layer.named_parameters(recurse=False)) if type(layer) in (nn.Linear, nn.Conv2d) else ():
+            setattr(layer, name, nn.Parameter(value.bfloat16(), requires_grad=False))
+    return copy
 
 
 def _half(hidden: Tensor) -> Tensor:

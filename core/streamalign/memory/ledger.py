@@ -1,6 +1,10 @@
 """The memory's statistics together with its latest samples, so that those can be taken back exactly.
 
 `total` is always `settled` plus the pages, added batch by batch. Any edit changes the pages and adds them up again.
+
+Solving costs far more than one label is worth. So the last few small batches are `late`: the memory takes them into its
+class means at once, and into its covariance and calibration at the next anchor. Which are late follows from the
+batches alone, so a corrected ledger is still the one that never saw the mistake.
 """
 
 import hashlib
@@ -16,9 +20,10 @@ from torch import Tensor
 from streamalign.memory.sample_ids import SampleIds, given_id, given_key
 from streamalign.memory.statistics import Statistics
 from streamalign.storage import Texts
-from streamalign.tensors import rank_in_class
+from streamalign.tensors import grown, rank_in_class
 
 _PAGE_ROWS = 256  # an update copies one page, not the whole window
+_ANCHOR_EVERY, _FIRST_ANCHOR, _SMALL_BATCH = 32, 512, 4  # in samples
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,8 @@ class Ledger:
     settled: Statistics
     total: Statistics
     pages: tuple[Page, ...] = ()
+    late: int = 0  # rows
+    anchor: Statistics | None = None  # the total before them
 
     def added(self, batch: Page, cap: int, window: int) -> "Ledger":
         if self.pages and len(self.pages[-1]) < min(_PAGE_ROWS, window):
@@ -94,12 +101,23 @@ class Ledger:
         while rows - len(pages[0]) >= window:
             rows -= len(pages[0])
             settled = _fold(settled, [pages.pop(0)], cap)
-        return Ledger(settled, self.total.added(batch.features, batch.class_ids, cap), tuple(pages))
+        new = self._advanced(batch, cap)
+        return replace(new, pages=tuple(pages)) if settled is self.settled else Ledger(settled, new.total, tuple(pages))
 
     def edited(self, edit: Callable[[Page], Page], cap: int, settled: Statistics | None = None) -> "Ledger":
         settled = settled or self.settled
         pages = tuple(page for page in map(edit, self.pages) if len(page))
-        return Ledger(settled, _fold(settled, pages, cap).padded(len(self.total.seen)), pages)
+        versions, classes = Ledger(settled, settled, pages).column(lambda page: page.versions), len(self.total.seen)
+        early, last = _cut(pages, int((versions > versions[-_ANCHOR_EVERY - 1 :][:1]).sum()) if len(versions) else 0)
+        ledger = Ledger(settled, _fold(settled, early, cap).padded(classes), pages)
+        for batch in [last[last.versions == each] for each in last.versions.unique_consecutive()] if last else ():
+            ledger = ledger._advanced(batch, cap)
+        return ledger
+
+    def at_anchor(self) -> tuple["Ledger", Page | None]:
+        """The ledger without its late rows, and those."""
+        early, late = _cut(self.pages, self.late)
+        return Ledger(self.settled, self.anchor or self.total, early), late
 
     def column(self, pick: Callable[[Page], Tensor]) -> Tensor:
         return torch.cat([torch.zeros(0, dtype=torch.int64), *map(pick, self.pages)])
@@ -125,6 +143,31 @@ class Ledger:
 
     def backdated(self, versions: int) -> "Ledger":
         return replace(self, pages=tuple(replace(page, versions=page.versions - versions) for page in self.pages))
+
+    def _advanced(self, batch: Page, cap: int) -> "Ledger":
+        """With the batch in its statistics, and the same pages."""
+        total, before = self.total.added(batch.features, batch.class_ids, cap), int(self.total.seen.sum())
+        is_late = (
+            len(batch) <= _SMALL_BATCH
+            and before >= _FIRST_ANCHOR
+            and before % _ANCHOR_EVERY + len(batch) < _ANCHOR_EVERY
+            and bool((grown(self.total.seen, len(total.seen))[batch.class_ids] > 1).all())
+        )
+        if is_late:
+            return Ledger(self.settled, total, self.pages, self.late + len(batch), self.anchor or self.total)
+        return Ledger(self.settled, total, self.pages)
+
+
+def _cut(pages: tuple[Page, ...], count: int) -> tuple[tuple[Page, ...], Page | None]:
+    """All but the last `count` rows, and those."""
+    early, late = list(pages), list[Page]()
+    while count:
+        page = early.pop()
+        goes = torch.arange(len(page)) >= len(page) - count
+        late.insert(0, page[goes])
+        early += [] if goes.all() else [page[~goes]]
+        count -= len(late[0])
+    return tuple(early), Page.join(late) if late else None
 
 
 def _fold(statistics: Statistics, pages: Iterable[Page], cap: int) -> Statistics:

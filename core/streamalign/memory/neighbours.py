@@ -27,6 +27,11 @@ class Neighbours:
         directions = torch.cat([functional.normalize(each).half() for each in (plda.project(features), plda.means)])
         return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])))
 
+    def joined(self, points: Tensor, columns: Tensor) -> "Neighbours":
+        return Neighbours(
+            torch.cat([self.directions, functional.normalize(points).half()]), torch.cat([self.columns, columns])
+        )
+
     def scores(self, points: Tensor) -> Tensor:
         return votes(points, self.directions.float(), self.columns, self.columns.bincount())
 

@@ -31,8 +31,7 @@ class Memory:
     def solve(cls, ledger: Ledger, prior: Prior, config: LearningConfig) -> "Memory":
         class_ids = ledger.total.seen.nonzero()[:, 0]
         seen = ledger.total.seen[class_ids]
-        shares = seen.float() if config.class_prior == "observed" else torch.ones(len(seen))
-        log_prior = (shares / shares.sum()).log()
+        log_prior = log_shares(seen, config)
         plda = Plda.solve(ledger.total, class_ids, prior)
         recent = Recent.of(ledger, plda, class_ids)
         calibration = Calibration.fit(recent, log_prior)
@@ -50,3 +49,8 @@ class Memory:
         shift = class_shift(predicted, self.seen)
         novelty = self.calibration.novelty(strangeness(scores, points, self.plda.means[predicted]))
         return self.reference.score(points, predicted, novelty, shift), shift
+
+
+def log_shares(seen: Tensor, config: LearningConfig) -> Tensor:
+    shares = seen.float() if config.class_prior == "observed" else torch.ones(len(seen))
+    return (shares / shares.sum()).log()

@@ -10,8 +10,8 @@ from streamalign.adaptation.trainer import Trainer
 from streamalign.encoder.encoded import Encoded, digests
 from streamalign.inspection.inspection import Inspection
 from streamalign.memory.ledger import Page
-from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
+from streamalign.memory.solver import Solver
 from streamalign.model.solution import Mix
 from streamalign.model.state import State
 
@@ -21,6 +21,7 @@ class Method:
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.backbone, self.config = trainer, trainer.backbone, trainer.config
+        self._solver = Solver(trainer.cpu_prior)
 
     def encode(self, images: Tensor | Encoded) -> Encoded:
         if isinstance(images, Encoded):
@@ -29,7 +30,7 @@ class Method:
         return Encoded(hidden, self.backbone.features(hidden).cpu(), digests(images))
 
     def memory(self, state: State) -> Memory:
-        return Memory.solve(state.ledger, self.trainer.cpu_prior, self.config.changed(state.settings))
+        return self._solver.memory(state.ledger, self.config.changed(state.settings))
 
     def learn(self, state: State, page: Page, encoded: Encoded) -> State:
         """Learn a batch that the ledger already has."""
@@ -80,7 +81,12 @@ class Guarded(StreamAlign):
         if not (audit := state.audit) or not audit.weights.neighbours or not guard.can_vouch(memory):
             return None
         head = audit.carry.head(state.ledger.total, memory.class_ids) if audit.carry else None
-        return Mix(audit.weights, audit.adapter, head, Neighbours.of(state.ledger, memory.plda, memory.class_ids))
+        return Mix(
+            audit.weights,
+            audit.adapter,
+            head,
+            self._solver.neighbours(state.ledger, self.config.changed(state.settings)),
+        )
 
 
 def _samples(page: Page, encoded: Encoded) -> list[Sample]:

@@ -36,7 +36,7 @@ class Scorer(nn.Module):
         super().__init__()
         memory, mix, self._roomy = solution.memory, solution.mix, roomy
         plda, terms, room = memory.plda, memory.plda.terms, self.room(len(memory.seen))
-        self.tail, self.view, self.bf16 = backbone.tail, view, backbone.bf16
+        self.tail, self.view, self.bf16 = backbone.typed_tail, view, backbone.bf16
         self.weights, self.log_prior = torch.tensor(astuple(solution.weights)), grown(memory.log_prior, room, NEVER)
 
         def by_class(values: Tensor, fill: float = 0) -> Tensor:

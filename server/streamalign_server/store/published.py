@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from streamalign import storage
-from streamalign.adaptation.alignment import distances_from_prior
 from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import SampleIds
 from streamalign.model.engine import Engine
@@ -101,7 +100,7 @@ def _health(checkpoint: Checkpoint, engine: Engine) -> Health:
             "classification": adaptation.classification_loss or 0,
             "contrastive": adaptation.contrastive_loss or 0,
         }
-        before, after = distances_from_prior(adaptation.geometry, engine.trainer.prior, engine.config.alpha)
+        before, after = engine.trainer.distances(adaptation.geometry)
         geometry = {"before": before, "after": after}
     if audit:
         accuracy = {"memory": audit.memory_accuracy, "adapted": audit.adapted_accuracy, "mix": audit.mix_accuracy}

@@ -49,6 +49,16 @@ def mistaken(classes: int, right: int, wrong: int, mistakes: int = 1) -> Stream:
     return stream
 
 
+def shuffled_in(stream: Stream) -> Stream:
+    def mixed(truth: np.ndarray, random: np.random.Generator) -> Batches:
+        rows, given = map(np.concatenate, zip(*stream(truth, random), strict=True))
+        labels = truth.copy()
+        labels[rows] = given
+        return cut(random.permutation(rows), labels)
+
+    return mixed
+
+
 STREAMS: dict[str, tuple[Stream, int]] = {  # with the number of draws for each seed
     "10% swapped": (swapped(0.1), 1),
     "10% swapped, taught class by class": (swapped(0.1, by_class=True), 1),
@@ -56,6 +66,8 @@ STREAMS: dict[str, tuple[Stream, int]] = {  # with the number of draws for each 
     "none swapped, taught class by class": (swapped(0, by_class=True), 1),
     "50 classes of 40, and 5 wrong batches of 60": (mistaken(50, 40, 60, mistakes=5), 2),
     "10 classes of 30, and a wrong batch of 30": (mistaken(10, 30, 30), 5),
+    "10 classes of 30, with 15 wrong shuffled in": (shuffled_in(mistaken(10, 30, 15)), 5),
+    "10 classes of 30, with 30 wrong shuffled in": (shuffled_in(mistaken(10, 30, 30)), 5),
     "3 classes of 12, and a wrong batch of 12": (mistaken(3, 12, 12), 5),
     "2 classes of 10, and a wrong batch of 40": (mistaken(2, 10, 40), 5),
 }

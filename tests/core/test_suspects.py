@@ -42,6 +42,11 @@ def test_batches_of_one_mistake_do_not_vouch_for_themselves(teach, batches, size
     assert min(each.confidence for each in found) > 0.5
 
 
+def test_a_mistake_that_was_shuffled_in_does_not_vouch_for_itself(teach):
+    found = doubted(teach([[*right(range(4), 6), *[(0, 1)] * 3]] * 4))
+    assert [(each.label, each.suggestion, each.id[-1]) for each in found] == [("1", "0", "0")] * 12
+
+
 def test_single_slips_are_found(teach):
     found = doubted(teach([[*right(range(8), 5), (kind, (kind + 3) % 8)] for kind in range(4)]))
     assert sorted((each.id[-1], each.suggestion) for each in found) == [(kind, kind) for kind in "0123"]

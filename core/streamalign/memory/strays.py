@@ -1,6 +1,6 @@
-"""Finds whole batches of one mistake, whose samples pull their class toward them and so vouch for each other.
+"""Finds groups of samples with one mistake, which pull their class toward them and so vouch for each other.
 
-A group is the samples of one class in one batch. N samples, G groups, C classes, d features.
+N samples, G groups, C classes, d features.
 """
 
 import math
@@ -30,41 +30,55 @@ class _Groups:
         return _Groups(*(each[rows] for each in vars(self).values()))
 
 
-def without_strays(rows: Page, columns: Tensor, memory: Memory) -> tuple[Plda, Tensor, Tensor]:
-    """A memory in which each stray group is a class of its own, after the C real ones.
+@dataclass(frozen=True)
+class Sorting:
+    """A memory in which each stray group is a class of its own, after the C real ones."""
 
-    Also returns each sample's column in it, and the column that its group looks like.
-    """
-    classes, plda, homes, likely = len(memory.class_ids), memory.plda, columns.clone(), columns.clone()
-    numbers = (rows.versions * classes + columns).unique(return_inverse=True)[1]
-    groups = _groups(rows.features, numbers, columns, memory)
-    for _ in range(_ROUNDS):  # a mistake that was made in several batches shows a few at a time
-        partners = _strays(groups, plda, classes, _noise(rows, homes, plda)) if len(groups.numbers) else {}
-        if not partners:
-            break
-        for home, (at, partner) in enumerate(partners.items(), len(plda.counts)):
-            members = numbers == groups.numbers[at]
-            homes[members], likely[members] = home, partner
-        chosen = torch.tensor(list(partners))
-        plda = _set_apart(groups[chosen], plda)
-        groups = groups[~torch.isin(groups.numbers, groups.numbers[chosen])]
-    return plda, homes, likely
+    rows: Page
+    classes: int
+    weights: Tensor  # [N] 1, until the cap fades a sample
+    plda: Plda
+    homes: Tensor  # [N] each sample's column in that memory
+    likely: Tensor  # [N] the column that its group looks like, or else its own
 
+    @classmethod
+    def by_batch(cls, rows: Page, columns: Tensor, memory: Memory) -> "Sorting":
+        """The groups are the samples of one class in one batch."""
+        classes, totals = len(memory.class_ids), memory.plda.counts[columns]
+        numbers = (rows.versions * classes + columns).unique(return_inverse=True)[1]
+        later = rank_in_class(columns.flip(0)).flip(0)
+        later = later.scatter_reduce(0, numbers, later, "amin", include_self=False)[numbers]
+        weights = (-torch.minimum(later, memory.seen[columns] - totals) / totals).exp()
+        return cls(rows, classes, weights, memory.plda, columns, columns).refined(torch.arange(len(rows)), numbers)
 
-def _groups(features: Tensor, numbers: Tensor, columns: Tensor, memory: Memory) -> _Groups:
-    """Those that weigh most in their classes."""
-    sizes = numbers.bincount()
-    blank, later = torch.zeros_like(sizes), rank_in_class(columns.flip(0)).flip(0)
-    of_group, later = (
-        blank.scatter(0, numbers, columns),
-        blank.scatter_reduce(0, numbers, later, "amin", include_self=False),
-    )
-    totals = memory.plda.counts[of_group]
-    counts = sizes * (-torch.minimum(later, memory.seen[of_group] - totals) / totals).exp()
-    means = features.new_zeros(len(sizes), features.shape[1]).index_add_(0, numbers, features).div_(sizes[:, None])
-    order = (counts / totals).argsort(descending=True, stable=True)
-    order = order[((counts > 1) & (totals - counts >= 1))[order]]
-    return _Groups(torch.arange(len(sizes)), of_group, counts, means)[order[:_MOST_GROUPS]]
+    def refined(self, members: Tensor, keys: Tensor) -> "Sorting":
+        """Set apart what is stray among the rows `members`. Those of one group have the same key and home."""
+        numbers, plda = keys.unique(return_inverse=True)[1], self.plda
+        groups, homes, likely = self._groups(members, numbers), self.homes.clone(), self.likely.clone()
+        for _ in range(_ROUNDS):  # a mistake that was made in several batches shows a few at a time
+            partners = (
+                _strays(groups, plda, self.classes, _noise(self.rows, homes, plda)) if len(groups.numbers) else {}
+            )
+            if not partners:
+                break
+            for home, (at, partner) in enumerate(partners.items(), len(plda.counts)):
+                stray = members[numbers == groups.numbers[at]]
+                homes[stray], likely[stray] = home, partner
+            chosen = groups[torch.tensor(list(partners))]
+            plda, groups = _set_apart(chosen, plda), groups[~torch.isin(groups.numbers, chosen.numbers)]
+        return replace(self, plda=plda, homes=homes, likely=likely)
+
+    def _groups(self, members: Tensor, numbers: Tensor) -> _Groups:
+        """Those that weigh most in their classes."""
+        sizes, counts = numbers.bincount(), numbers.bincount(self.weights[members]).float()
+        columns = torch.zeros_like(sizes).scatter(0, numbers, self.homes[members])
+        totals = self.plda.counts[columns]
+        order = (counts / totals).argsort(descending=True, stable=True)
+        order = order[((counts > 1) & (totals - counts >= 1))[order]][:_MOST_GROUPS]
+        kept = torch.isin(numbers, order)
+        sums = self.rows.features.new_zeros(len(sizes), self.rows.features.shape[1])
+        sums.index_add_(0, numbers[kept], self.rows.features[members[kept]])
+        return _Groups(order, columns[order], counts[order], sums[order] / sizes[order, None])
 
 
 def _noise(rows: Page, columns: Tensor, plda: Plda) -> float:

@@ -1,4 +1,4 @@
-"""Stored labels, judged again: each by a memory that leaves it out, and any batch of one mistake with it."""
+"""Stored labels, judged again: each by a memory that leaves it out, and any group of one mistake with it."""
 
 import math
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from torch import Tensor
 from streamalign.memory.ledger import Page
 from streamalign.memory.plda import Plda
 from streamalign.memory.solved import Memory
-from streamalign.memory.strays import without_strays
+from streamalign.memory.strays import Sorting
 
 _WRONG_LABEL_RATE = 0.1
-_STRAY_ODDS = 20  # that a sample of a stray group belongs to the class that the group looks like
+_STRAY_ODDS = 20  # that a sample of a stray batch belongs to the class that the batch looks like
+_ALIKE_ODDS = 0.3  # the same, where the group was picked for looking so
 _LEAST_LOG_ODDS = math.log(0.5)  # that a label is wrong, for it to be listed
-_CHUNK = 512
+_ALIKE_SHARE, _FEWEST_ALIKE = 0.2, 3  # of a class; fewer look like a similar class by nature
+_CHUNK, _ROUNDS = 512, 3
 
 
 @dataclass(frozen=True)
@@ -29,33 +31,46 @@ def suspects(rows: Page, memory: Memory) -> list[Suspect]:
     classes, columns = len(memory.class_ids), torch.searchsorted(memory.class_ids, rows.class_ids)
     if classes < 2:
         return []
-    plda, homes, likely = without_strays(rows, columns, memory)
-    slip = math.log(_WRONG_LABEL_RATE / (1 - _WRONG_LABEL_RATE) / (classes - 1))
 
-    def odds(scores: Tensor, at: Tensor) -> Tensor:
-        """[n, C] log odds of each other class against the given one."""
-        logits, each = memory.log_prior.add(scores[:, :classes], alpha=memory.calibration.scale), torch.arange(len(at))
-        logits -= logits[each, columns[at], None] - slip
-        logits[each, likely[at]] += math.log(_STRAY_ODDS) - slip
-        logits[each, columns[at]] = -math.inf
-        return logits
+    def against_the_label(scores: Tensor, at: Tensor) -> Tensor:
+        """[n, C] how much better each other class explains the samples `at`, as logits."""
+        logits = memory.log_prior.add(scores[:, :classes], alpha=memory.calibration.scale)
+        return logits.sub_(logits.gather(1, columns[at, None])).scatter_(1, columns[at, None], -math.inf)
 
-    def may_be_wrong(at: Tensor) -> Tensor:
+    def may_look_wrong(at: Tensor) -> Tensor:
         """Leaving a sample out costs thrice as much as scoring it, and few samples are close enough to need it."""
-        points = plda.project(rows.features[at])
-        most = odds(plda.scores(points), at).logsumexp(1) + memory.calibration.scale * _own_pull(
-            points, homes[at], plda
+        points, homes = sorting.plda.project(rows.features[at]), sorting.homes[at]
+        lead = against_the_label(sorting.plda.scores(points), at).amax(1)
+        return at[(lead + memory.calibration.scale * _own_pull(points, homes, sorting.plda) > 0) | (homes >= classes)]
+
+    def left_out(at: Tensor) -> Tensor:
+        plda = sorting.plda
+        parts = (
+            plda.scores_left_out(plda.project(rows.features[each]), sorting.homes[each]) for each in at.split(_CHUNK)
         )
-        return at[(most > _LEAST_LOG_ODDS) | (homes[at] >= classes)]
+        return against_the_label(torch.cat([*parts]), at)
 
-    def judge(at: Tensor) -> tuple[Tensor, ...]:
-        logits = odds(plda.scores_left_out(plda.project(rows.features[at]), homes[at]), at)
-        return at, logits.logsumexp(1), *logits.max(1)
+    sorting = Sorting.by_batch(rows, columns, memory)
+    doubted = torch.cat([*map(may_look_wrong, torch.arange(len(rows)).split(_CHUNK))])
+    logits, by_batch = left_out(doubted), sorting.homes[doubted] >= classes
+    # A mistake that was shuffled in shows as many samples of one class that look like the same other.
+    for _ in range(_ROUNDS):
+        (lead, rivals), before = logits.max(1), sorting.homes
+        keys = torch.where((lead > 0) & (before[doubted] < classes), columns[doubted] * classes + rivals, -1)
+        _, groups, sizes = keys.unique(return_inverse=True, return_counts=True)
+        fewest = (_ALIKE_SHARE * memory.seen[columns[doubted]]).clamp_min(_FEWEST_ALIKE)
+        if (alike := (keys >= 0) & (sizes[groups] >= fewest)).any():
+            sorting = sorting.refined(doubted[alike], keys[alike])
+        if not (again := torch.isin(columns[doubted], columns[sorting.homes != before])).any():
+            break
+        logits[again] = left_out(doubted[again])
 
-    doubted = torch.cat([*map(may_be_wrong, torch.arange(len(rows)).split(_CHUNK))])
-    found, wrong, best, suggested = map(torch.cat, zip(*map(judge, doubted.split(_CHUNK)), strict=True))
+    slip = math.log(_WRONG_LABEL_RATE / (1 - _WRONG_LABEL_RATE) / (classes - 1))
+    odds = torch.where(by_batch, math.log(_STRAY_ODDS), math.log(_ALIKE_ODDS)).clamp_min(slip) - slip
+    logits.add_(slip).scatter_add_(1, sorting.likely[doubted, None], odds[:, None])
+    wrong, (best, suggested) = logits.logsumexp(1), logits.max(1)
     worst = wrong.argsort(descending=True, stable=True)[: int((wrong > _LEAST_LOG_ODDS).sum())]
-    parts = found, memory.class_ids[suggested], (best - wrong).exp() * wrong.sigmoid()
+    parts = doubted, memory.class_ids[suggested], (best - wrong).exp() * wrong.sigmoid()
     return [*map(Suspect, *(each[worst].tolist() for each in parts))]
 
 

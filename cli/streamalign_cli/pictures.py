@@ -24,15 +24,15 @@ def picture(content: bytes, longest: int, white_level: images.WhiteLevel) -> Ima
     return Image.fromarray(images.decode(content, longest, white_level=white_level)).resize((width, height))
 
 
-def overlaid(image: Image.Image, heatmap: Heatmap, threshold: float | None) -> Image.Image:
-    """The colour starts halfway from the usual patch to the peak. Only a peak above the threshold turns red."""
+def overlaid(image: Image.Image, heatmap: Heatmap, threshold: float | None, passed: bool) -> Image.Image:
+    """The colour starts halfway from the usual patch to the peak, or on a part that passed, to the threshold."""
     cells = np.array(heatmap, dtype=np.float32)
-    top = float(cells.max()) if threshold is None else max(float(cells.max()), threshold)
+    top = float(cells.max()) if threshold is None or not passed else max(float(cells.max()), threshold)
     bottom = (min(float(np.median(cells)), top - 1) + top) / 2
     smooth = np.array(Image.fromarray(cells).resize(image.size, Image.Resampling.BICUBIC))
     heat = ((smooth - bottom) / (top - bottom)).clip(0, 1)[..., None]
-    colour = _WARM + (_HOT - _WARM) * heat * (threshold is None or top > threshold)
-    cover = _OPACITY * (2 * heat).clip(0, 1)
+    colour = _WARM if passed else _WARM + (_HOT - _WARM) * heat
+    cover = _OPACITY * (heat if passed else (2 * heat).clip(0, 1))
     return Image.fromarray((np.array(image) * (1 - cover) + colour * cover).round().astype(np.uint8))
 
 
@@ -48,10 +48,10 @@ class Overlays:
     def count(self) -> int:
         return sum(self._taken.values())
 
-    def write(self, name: str, content: bytes, heatmap: Heatmap) -> Path:
+    def write(self, name: str, content: bytes, heatmap: Heatmap, passed: bool) -> Path:
         stem = Path(name).stem[-_LONGEST_STEM:]
         number = self._taken[stem.casefold()] = self._taken.get(stem.casefold(), 0) + 1
         path = self._folder / f"{stem}-heatmap{f'-{number}' if number > 1 else ''}.png"
         image = picture(content, _OVERLAY_SIDE, self._white_level)
-        overlaid(image, heatmap, self._threshold).save(path, compress_level=1)
+        overlaid(image, heatmap, self._threshold, passed).save(path, compress_level=1)
         return path

@@ -66,7 +66,7 @@ def predict(
                 if facts.inspection:
                     row["verdict"] = each.verdict
                 if overlays and each.heatmap:
-                    row["overlay"] = str(overlays.write(item.name, content, each.heatmap))
+                    row["overlay"] = str(overlays.write(item.name, content, each.heatmap, each.verdict == "pass"))
                 rows.append(row)
             for warning in answer.warnings:
                 logger.warning("In the batch from %s: %s", terminal.plain(batch[0].item.location), warning)
@@ -74,7 +74,7 @@ def predict(
     if json:
         terminal.say_json(rows)
     else:
-        _show(rows)
+        _show(rows, facts.inspection["good"] if facts.inspection else [])
         if overlays:
             terminal.say(f"Wrote {overlays.count} heat maps to {explain}")
     if any(row.get("verdict", "") is None for row in rows):
@@ -101,14 +101,18 @@ def _images(source: str, reading: "Reading") -> Iterator["Item"]:
                 yield Item(file, "")
 
 
-def _show(rows: list[dict[str, Any]]) -> None:
+def _show(rows: list[dict[str, Any]], good: list[str]) -> None:
+    def named(row: dict[str, Any]) -> tuple[str, float]:
+        is_unnamed = row.get("verdict") == "reject" and row["label"] in good
+        return (terminal.UNNAMED_DEFECT, 1 - row["confidence"]) if is_unnamed else (row["label"], row["confidence"])
+
     lines = [
         {
             "image": row["path"],
             "verdict": row.get("verdict") or "",
             "defect score": f"{row['defect_score']:.2f}" if "defect_score" in row else "",
-            "label": row["label"],
-            "confidence": terminal.percent(row["confidence"]),
+            "label": named(row)[0],
+            "confidence": terminal.percent(named(row)[1]),
             "": "unknown" if row["unknown"] else "",
             "id": row.get("id", ""),
             "nearest learned": ", ".join(f"{each['label']} {each['id']}" for each in row.get("examples", ())[:1]),

@@ -31,7 +31,10 @@ def status(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Jso
     )
     rows = [
         *([("name", facts.name)] if facts.name else []),
-        ("model", f"{facts.method} on {facts.bundle['backbone']}, {facts.device}"),
+        (
+            "model",
+            f"{'inspection' if facts.inspection else facts.method} on {facts.bundle['backbone']}, {facts.device}",
+        ),
         ("version", f"{facts.version} ({queued} queued)"),
         ("learned", f"{facts.samples} samples in {facts.class_count} classes"),
         *(_inspection(facts, facts.inspection) if facts.inspection else _accuracies(facts)),

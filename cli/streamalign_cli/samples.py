@@ -48,7 +48,11 @@ def list_samples(
                 [
                     each.id,
                     each.label,
-                    *([each.suggestion or "(a defect)", terminal.percent(each.confidence)] if suspect else []),
+                    *(
+                        [each.suggestion or terminal.UNNAMED_DEFECT, terminal.percent(each.confidence)]
+                        if suspect
+                        else []
+                    ),
                     each.version,
                     terminal.ago(each.time),
                     each.name or "",

@@ -63,6 +63,10 @@ def make_model(server, run):
         client.delete_model(run.name)
 
 
+def test_a_command_waits_for_a_server_that_is_starting(first_status):
+    assert "0 samples in 0 classes" in first_status
+
+
 def test_the_wait_is_announced_and_ends_when_the_server_dies(monkeypatch):
     monkeypatch.setattr(transport, "_SILENT_SECONDS", 0.1)
     reasons = []
@@ -214,6 +218,31 @@ def test_score_compares_snapshots_and_a_floor_sets_the_status(run, make_model, t
         run("score", tiny.write_classes(tmp_path / "other", [8, 9], 2))
 
 
+def test_an_inspection_model_from_too_few_parts_to_a_report(run, make_model, tmp_path):
+    client, golden = make_model(good=["k0"]), tiny.write_classes(tmp_path / "golden", [0], 20, first=900)
+    tiny.write_classes(golden, [5], 4)
+    (golden / "k0/misfiled.png").write_bytes(tiny.png(6))
+    client.learn(*tiny.batch(0, [0], 8), wait=True)
+    assert "none yet, so no verdicts (8 good images)" in run("status")
+    assert run("predict", golden / "k5/0.png", "--json")[0]["verdict"] is None
+    assert run("score", golden, "--json", "--floor", "caught=50", status=3)["caught"] is None
+
+    client.learn(*tiny.batch(1, [0], 64), wait=True)
+    status = run("status")
+    assert ("set to 5.0%" in status, "from 72 good images" in status, "accuracy" in status) == (True, True, False)
+    answers = run("predict", golden / "k0", golden / "k5", "--explain", tmp_path / "maps", "--json")
+    assert sorted(map(str, (tmp_path / "maps").iterdir())) == sorted(each["overlay"] for each in answers)
+    rejected = [each["verdict"] == "reject" for each in answers]
+    live = run("score", golden, "--json", "--ceiling", 1, "--report", tmp_path / "report.html", status=3)
+    assert (live["caught"], live["false_rejects"]) == pytest.approx((100, 100 * sum(rejected[:21]) / 21))
+    assert (live["auroc"] > 95, live["recall"]["k0"]) == (True, pytest.approx(100 - live["false_rejects"]))
+    assert live["confusion_counts"]["k5"] == {"(a defect)": 4}
+    assert "misfiled.png" in Page(tmp_path / "report.html").texts
+    client.snapshot("now", wait=True)
+    saved, names = run("score", golden, "--snapshot", "now", "--json"), ("auroc", "caught", "defect_threshold")
+    assert [saved[name] for name in names] == pytest.approx([live[name] for name in names])
+
+
 def test_auroc_counts_ties_as_half():
     assert (auroc([0, 1, 2], [1, 3]), auroc([], [1])) == (75, None)
 
@@ -224,8 +253,10 @@ def test_an_overlay_is_upright_and_hot_where_the_map_is(tmp_path):
     content, heatmap = tiny.encoded(Image.new("L", (80, 40), 128), "JPEG", exif=turned), [[0.0] * 4 for _ in range(4)]
     heatmap[3][0] = 9.0
     overlays = pictures.Overlays(tmp_path, 2.0, None)
-    first, second = (overlays.write(name, content, heatmap) for name in ("a.jpg", "A.png"))
+    first, second = (overlays.write(name, content, heatmap, name == "A.png") for name in ("a.jpg", "A.png"))
     assert (first.name, second.name) == ("a-heatmap.png", "A-heatmap-2.png")
     with Image.open(first) as picture:
         (red, green, _), cold = picture.getpixel((48, 672)), picture.getpixel((336, 96))
         assert (picture.size, red > 2 * green, cold) == ((384, 768), True, (128, 128, 128))
+    with Image.open(second) as passed:
+        assert passed.getpixel((48, 672))[1] > 128

@@ -25,7 +25,7 @@ def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int) -> di
     members: dict[str, list[Outcome]] = {}
     for each in sorted(outcomes, key=lambda each: each.truth):
         members.setdefault(each.truth, []).append(each)
-    counts = {label: Counter(each.answer.label for each in rows) for label, rows in members.items()}
+    counts = {label: Counter(each.taken_for for each in rows) for label, rows in members.items()}
     recall = {label: 100 * row[label] / row.total() for label, row in counts.items()}
     trials = {"accuracy": [each.is_right for each in outcomes]}
     result: dict[str, Any] = {

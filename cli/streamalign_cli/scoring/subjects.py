@@ -23,11 +23,12 @@ class Outcome:
     item: Item
     truth: str  # as the model calls that class
     answer: Prediction
+    taken_for: str
     is_good: bool
 
     @property
     def is_right(self) -> bool:
-        return self.answer.label == self.truth
+        return self.taken_for == self.truth
 
     @property
     def has_wrong_verdict(self) -> bool:
@@ -61,7 +62,10 @@ class Subject:
         for (item, _), answer in self.ask(part, skip, False):
             label = unicodedata.normalize("NFC", item.label.strip())
             truth = self.classes.get(label, label)
-            outcomes.append(Outcome(item, truth, answer, truth in self.good))
+            taken_for = (
+                terminal.UNNAMED_DEFECT if answer.verdict == "reject" and answer.label in self.good else answer.label
+            )
+            outcomes.append(Outcome(item, truth, answer, taken_for, truth in self.good))
             advance(1)
         if not outcomes:
             raise ReadError(f"none of the {len(part)} images could be read")
@@ -138,5 +142,6 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
 
     ids, known = solution.classes.ids, set(solution.labels)
     classes = {name: label for name, id_ in ids.items() if (label := solution.classes.label(id_)) in known}
-    good, threshold = [classes.get(label, label) for label in config.good], None
+    good = [classes.get(label, label) for label in config.good]
+    threshold = solution.inspection.threshold if solution.inspection else None
     return Subject(title or f"export {path}", {solution.version}, classes, good, threshold, config.model_dump(), ask)

@@ -9,20 +9,28 @@ from grafana_foundation_sdk.builders import dashboard, prometheus, stat, timeser
 from grafana_foundation_sdk.builders.common import GraphThresholdsStyleConfig, ReduceDataOptions, VizLegendOptions
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.common import DataSourceRef, GraphThresholdsStyleMode
-from grafana_foundation_sdk.models.dashboard import Threshold, ThresholdsMode, VariableRefresh
+from grafana_foundation_sdk.models.dashboard import (
+    Threshold,
+    ThresholdsMode,
+    VariableHide,
+    VariableRefresh,
+    VariableSort,
+)
 
 TARGET = Path(__file__).parent / "dashboards/streamalign.json"
 SOURCE = DataSourceRef(type_val="prometheus", uid="prometheus")
+OF_THE_PROCESS = ("batch_images_bucket", "gpu_memory_bytes", "process_resident_memory_bytes")
 
 
 @dataclass(frozen=True)
 class Panel:
     title: str
     reading: str
-    queries: dict[str, str]  # by legend; `@name` is that metric of the chosen job
+    queries: dict[str, str]  # by legend; `@name` is that metric of the chosen job and model
     unit: str = "none"
     steps: tuple[str, float, str] | None = None  # the colour below a value, the value, and the colour from it on
     is_stat: bool = False
+    from_zero: bool = True
 
 
 def figure(title: str, reading: str, query: str, unit: str, steps: tuple[str, float, str]) -> Panel:
@@ -77,6 +85,20 @@ ROWS = {
             "max(@drift_score)",
             "none",
             ("green", 1, "red"),
+        ),
+    ],
+    "Inspection (models with good classes)": [
+        Panel(
+            "Reject rate",
+            "Good parts alone stay near the set rate; the rest is defects, or a change in how good parts look.",
+            {"{{instance}}": "@reject_ratio", "set for good parts": "max(@false_reject_rate_ratio)"},
+            "percentunit",
+        ),
+        Panel(
+            "Defect score",
+            "The mean of recent parts; a slow climb toward the threshold is often light, focus or wear.",
+            {"{{instance}}": "@defect_score", "threshold": "max(@defect_threshold)"},
+            from_zero=False,
         ),
     ],
     "Learning": [
@@ -206,12 +228,34 @@ ROWS = {
 }
 
 
+def selector(name: str) -> str:
+    model = "" if name in OF_THE_PROCESS else ', model="$model"'
+    return f'streamalign_{name}{{job="$job"{model}}}'
+
+
+def variables() -> list[dashboard.QueryVariable]:
+    """The default model's series have no `model` label, and a list cannot offer an empty value.
+
+    So people pick a `choice`, and the hidden `model` is the label of that name, or empty if no series has it.
+    """
+    named = 'label_replace(streamalign_log_up{job="$job"}, "model", "(default)", "model", "")'
+    job = dashboard.QueryVariable("job").label("Server").query("label_values(streamalign_log_up, job)")
+    choice = dashboard.QueryVariable("choice").label("Model").query(f"query_result(count by (model) ({named}))")
+    model = dashboard.QueryVariable("model").query(
+        'label_values(streamalign_log_up{job="$job", model="$choice"}, model)'
+    )
+    choice.regex('/model="([^"]+)"/').sort(VariableSort.ALPHABETICAL_ASC)
+    return [job, choice, model.hide(VariableHide.HIDE_VARIABLE)]
+
+
 def build_panel(panel: Panel, width: int) -> stat.Panel | timeseries.Panel:
     if panel.is_stat:
         built = stat.Panel().reduce_options(ReduceDataOptions().calcs(["last"])).height(4)
     else:
         style = GraphThresholdsStyleMode.DASHED if panel.steps else GraphThresholdsStyleMode.OFF
-        built = timeseries.Panel().thresholds_style(GraphThresholdsStyleConfig().mode(style)).min(0).height(7)
+        built = timeseries.Panel().thresholds_style(GraphThresholdsStyleConfig().mode(style)).height(7)
+        if panel.from_zero:
+            built.min(0)
         built.legend(VizLegendOptions().show_legend(True))
     built.title(panel.title).description(panel.reading).datasource(SOURCE).unit(panel.unit).span(width)
     if panel.steps:
@@ -219,17 +263,15 @@ def build_panel(panel: Panel, width: int) -> stat.Panel | timeseries.Panel:
         steps = [Threshold(value=None, color=below), Threshold(value=value, color=above)]
         built.thresholds(dashboard.ThresholdsConfig().mode(ThresholdsMode.ABSOLUTE).steps(steps))
     for name, (legend, query) in zip("AB", panel.queries.items(), strict=False):
-        expression = re.sub(r"@(\w+)", r'streamalign_\1{job="$job"}', query)
+        expression = re.sub(r"@(\w+)", lambda found: selector(found[1]), query)
         built.with_target(prometheus.Dataquery().expr(expression).legend_format(legend).ref_id(name))
     return built
 
 
 def render() -> str:
-    job = (
-        dashboard.QueryVariable("job").label("Model").datasource(SOURCE).query("label_values(streamalign_log_up, job)")
-    )
     board = dashboard.Dashboard("StreamAlign").uid("streamalign").refresh("10s").time("now-1h", "now")
-    board.with_variable(job.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED))
+    for variable in variables():
+        board.with_variable(variable.datasource(SOURCE).refresh(VariableRefresh.ON_TIME_RANGE_CHANGED))
     for title, panels in ROWS.items():
         board.with_row(dashboard.Row(title))
         across = len(panels) if panels[0].is_stat or len(panels) <= 4 else 3

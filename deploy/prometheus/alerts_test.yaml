@@ -1,4 +1,5 @@
 # Each alert is quiet for an hour, fires during half an hour of trouble, and clears after it.
+# Where a named model is in trouble, a healthy default model beside it must not hide that.
 rule_files: [alerts.yaml]
 tests:
   - input_series:
@@ -15,28 +16,30 @@ tests:
               runbook: docs/runbook.md#streamaligndown
       - {alertname: StreamAlignDown, eval_time: 140m}
   - input_series:
-      - {series: 'streamalign_log_up{job="streamalign"}', values: 1x59 0x29 1x60}
+      - {series: 'streamalign_log_up{job="streamalign"}', values: 1x150}
+      - {series: 'streamalign_log_up{job="streamalign", model="line-2"}', values: 1x59 0x29 1x60}
     interval: 1m
     alert_rule_test:
       - {alertname: StreamAlignLogUnusable, eval_time: 53m}
       - alertname: StreamAlignLogUnusable
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {job: streamalign, severity: critical}
+          - exp_labels: {job: streamalign, model: line-2, severity: critical}
             exp_annotations:
               summary: Redis is down or has lost the log, so labels are refused
               runbook: docs/runbook.md#streamalignlogunusable
       - {alertname: StreamAlignLogUnusable, eval_time: 140m}
   - input_series:
-      - {series: 'streamalign_learner_leading{job="streamalign", instance="a"}', values: 1x59 0x90}
-      - {series: 'streamalign_learner_leading{job="streamalign", instance="b"}', values: 0x89 1x60}
+      - {series: 'streamalign_learner_leading{job="streamalign", instance="a"}', values: 1x150}
+      - {series: 'streamalign_learner_leading{job="streamalign", model="line-2", instance="a"}', values: 1x59 0x90}
+      - {series: 'streamalign_learner_leading{job="streamalign", model="line-2", instance="b"}', values: 0x89 1x60}
     interval: 1m
     alert_rule_test:
       - {alertname: StreamAlignNoLearner, eval_time: 53m}
       - alertname: StreamAlignNoLearner
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {job: streamalign, severity: critical}
+          - exp_labels: {job: streamalign, model: line-2, severity: critical}
             exp_annotations:
               summary: No process is learning
               runbook: docs/runbook.md#streamalignnolearner
@@ -68,14 +71,14 @@ tests:
               runbook: docs/runbook.md#streamalignqueuelag
       - {alertname: StreamAlignQueueLag, eval_time: 140m}
   - input_series:
-      - {series: 'streamalign_failed_updates_total{job="streamalign"}', values: 2x59 3x90}
+      - {series: 'streamalign_failed_updates_total{job="streamalign", model="line-2"}', values: 2x59 3x90}
     interval: 1m
     alert_rule_test:
       - {alertname: StreamAlignUpdateFailed, eval_time: 53m}
       - alertname: StreamAlignUpdateFailed
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {job: streamalign, severity: warning}
+          - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: A batch failed and was set aside
               runbook: docs/runbook.md#streamalignupdatefailed
@@ -108,42 +111,60 @@ tests:
               runbook: docs/runbook.md#streamalignreplicastale
       - {alertname: StreamAlignReplicaStale, eval_time: 140m}
   - input_series:
-      - {series: 'streamalign_drift_score{job="streamalign"}', values: 0.5x44 1.4x8 0.5x5 2x29 0.5x60}
+      - {series: 'streamalign_drift_score{job="streamalign", model="line-2"}', values: 0.5x44 1.4x8 0.5x5 2x29 0.5x60}
     interval: 1m
     alert_rule_test:
       - {alertname: StreamAlignDrift, eval_time: 53m}
       - alertname: StreamAlignDrift
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {job: streamalign, severity: warning}
+          - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: Predicted images no longer look like the learned ones
               runbook: docs/runbook.md#streamaligndrift
       - {alertname: StreamAlignDrift, eval_time: 140m}
   - input_series:
-      - {series: 'streamalign_held_out_accuracy_ratio{job="streamalign", view="mix"}', values: 0.9x59 0.6x29 0.9x60}
+      - {series: 'streamalign_held_out_accuracy_ratio{job="streamalign", view="mix"}', values: 0.5x150}
+      - {series: 'streamalign_held_out_accuracy_ratio{job="streamalign", model="line-2", view="mix"}', values: 0.9x59 0.6x29 0.9x60}
     interval: 1m
     alert_rule_test:
       - {alertname: StreamAlignForgetting, eval_time: 53m}
       - alertname: StreamAlignForgetting
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {job: streamalign, severity: warning}
+          - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: Held-out accuracy is ten points below its daily mean
               runbook: docs/runbook.md#streamalignforgetting
       - {alertname: StreamAlignForgetting, eval_time: 140m}
   - input_series:
-      - {series: 'streamalign_requests_total{job="streamalign", route="/learn", status="202"}', values: 0+60x150}
-      - {series: 'streamalign_requests_total{job="streamalign", route="/learn", status="503"}', values: 0+1x59 60+30x29 930x60}
+      - {series: 'streamalign_requests_total{job="streamalign", route="/learn", status="202"}', values: 0+6000x150}
+      - {series: 'streamalign_requests_total{job="streamalign", model="line-2", route="/learn", status="202"}', values: 0+60x150}
+      - {series: 'streamalign_requests_total{job="streamalign", model="line-2", route="/learn", status="503"}', values: 0+1x59 60+30x29 930x60}
     interval: 1m
     alert_rule_test:
       - {alertname: StreamAlignErrors, eval_time: 53m}
       - alertname: StreamAlignErrors
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {job: streamalign, severity: critical}
+          - exp_labels: {job: streamalign, model: line-2, severity: critical}
             exp_annotations:
               summary: More than 5% of requests get a server error
               runbook: docs/runbook.md#streamalignerrors
       - {alertname: StreamAlignErrors, eval_time: 140m}
+  - input_series:
+      - {series: 'streamalign_reject_ratio{job="streamalign", model="line-2"}', values: 0.12x40 0.4x8 0.12x9 0.3x29 0.06x60}
+      - {series: 'streamalign_false_reject_rate_ratio{job="streamalign", model="line-2"}', values: 0.05x150}
+      - {series: 'streamalign_reject_ratio{job="streamalign"}', values: 0.3x150}
+      - {series: 'streamalign_false_reject_rate_ratio{job="streamalign"}', values: 0.2x150}
+    interval: 1m
+    alert_rule_test:
+      - {alertname: StreamAlignRejectRate, eval_time: 49m}
+      - alertname: StreamAlignRejectRate
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {job: streamalign, model: line-2, severity: warning}
+            exp_annotations:
+              summary: Far more parts are rejected than the false-reject rate explains
+              runbook: docs/runbook.md#streamalignrejectrate
+      - {alertname: StreamAlignRejectRate, eval_time: 140m}

@@ -9,6 +9,7 @@ import httpx
 import pytest
 import yaml
 
+from streamalign_client import Client
 from tests.support import tiny
 from tests.support.processes import free_port, until
 
@@ -32,7 +33,7 @@ def test_each_alert_fires_clears_and_has_a_runbook_entry(program):
         assert f"## {rule['alert']}\n" in (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
 
 
-def test_every_query_returns_data_from_a_real_prometheus(program, make_server, tmp_path):
+def test_every_query_returns_data_from_a_real_prometheus(program, make_server, tmp_path, request):
     prometheus, promtool = program("prometheus"), program("promtool")
     server = make_server(admin_keys=KEY, key=KEY, drift_window=32).start()
     awkward = 'a "quoted" \\ label}'
@@ -41,6 +42,11 @@ def test_every_query_returns_data_from_a_real_prometheus(program, make_server, t
         server.client.learn(images, [label.replace("k0", awkward) for label in labels], wait=True)
     server.client.predict([tiny.png(9, seed) for seed in range(32)])
     assert server.client.drift().drifted
+    server.client.create_model("line.2", tiny.LEARNING | {"good": ["k0"], "method": "memory"})
+    line = Client(server.url, model="line.2", key=KEY)
+    request.addfinalizer(line.close)
+    line.learn(*tiny.batch(0, [0], 64), wait=True)
+    line.predict([tiny.png(9, seed) for seed in range(32)])
     exposition = server.http.get("/metrics", headers={"Authorization": f"Bearer {KEY}"}).text
     checked = subprocess.run([promtool, "check", "metrics"], input=exposition, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stderr
@@ -56,19 +62,31 @@ def test_every_query_returns_data_from_a_real_prometheus(program, make_server, t
     address = f"127.0.0.1:{free_port()}"
     options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
 
-    def values(query):
-        query = query.replace("$job", "streamalign").replace("$__rate_interval", "1m")
-        server.client.predict([tiny.png(1)])
+    def values(query, model=""):
+        query = query.replace("$job", "streamalign").replace("$model", model).replace("$__rate_interval", "1m")
+        (line if model else server.client).predict([tiny.png(1)])
         with contextlib.suppress(httpx.TransportError, json.JSONDecodeError):  # while Prometheus starts
             found = httpx.get(f"http://{address}/api/v1/query", params={"query": query}).json()["data"]["result"]
             return [series for series in found if series["value"][1] != "NaN"]
 
     with subprocess.Popen([prometheus, *options], cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
         try:
-            panels = [panel for panel in json.loads(DASHBOARD.read_bytes())["panels"] if panel["type"] != "row"]
-            assert all(panel["description"] and panel["targets"] for panel in panels)
-            for query in (target["expr"] for panel in panels for target in panel["targets"]):
-                until(lambda query=query: values(query), 40)
+            board = json.loads(DASHBOARD.read_bytes())
+            panels = {panel["title"]: panel for panel in board["panels"] if panel["type"] != "row"}
+            for panel in board["panels"]:
+                if panel["type"] != "row":
+                    assert panel["description"] and panel["targets"]
+                    model = "line.2" if panel["title"] in ("Reject rate", "Defect score") else ""
+                    for target in panel["targets"]:
+                        until(lambda query=target["expr"], model=model: values(query, model), 40)
+            samples = panels["Samples"]["targets"][0]["expr"]
+            assert [values(samples, model)[0]["value"][1] for model in ("", "line.2")] == ["160", "64"]
+
+            _, choice, model = (variable["query"] for variable in board["templating"]["list"])
+            offered = sorted(each["metric"]["model"] for each in values(choice.removeprefix("query_result")))
+            series = re.fullmatch(r"label_values\((.*), model\)", model)[1]
+            assert [len(values(series.replace("$choice", each))) for each in offered] == [0, 1]
+            assert offered == ["(default)", "line.2"]
             assert awkward in [series["metric"]["label"] for series in values("streamalign_class_recall_ratio")]
         finally:
             process.kill()

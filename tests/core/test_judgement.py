@@ -58,6 +58,15 @@ def test_with_few_classes_strangers_are_unknown_and_few_known_images_are(bundle,
     assert world.score([0] * classes + [1] * 10).unknown_rate > 0.9
 
 
+@pytest.mark.parametrize("few", [2, 3, 4])
+def test_a_class_of_a_few_samples_leaves_strangers_unknown(bundle, few):
+    world = World(bundle, 1.5)
+    world.state, _ = world.engine.apply(world.state, Learn(world.draw([0, 1], few)[0], ["1"] * few))
+    world.learn([1], 100)
+    assert world.score([1]).unknown_rate < 0.05
+    assert world.score([0, 0] + [1] * 10).unknown_rate > 0.9
+
+
 def test_the_observed_prior_trades_recall_of_a_rare_class_for_fewer_false_alarms(bundle):
     worlds = [World(bundle, 0.2, class_prior=prior) for prior in ("uniform", "observed")]
     for world in worlds:

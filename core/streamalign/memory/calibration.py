@@ -54,6 +54,8 @@ class Calibration:
         shares = torch.cat([torch.zeros(1), weights[order].cumsum(0) / (weights.sum() + 1)])
         if not len(weights):
             return cls(USUAL_SCALE, ordered, shares)
+        # A small class makes the effective number small, but what lies beyond every sample is rare by their true one.
+        shares[-1] = len(weights) / (len(weights) + 1)
         scores = recent.scores[:, :-1]
         field = contenders(scores, recent.columns)
         logits = SCALES[:, None, None] * scores.gather(1, field) + log_prior[field]

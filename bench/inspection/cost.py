@@ -36,7 +36,11 @@ def speed(line: Tiles) -> None:
     paths = [line.tiles[row].path for row in line.test(0)[:: 448 // _BATCH]]
     times = [[cpu_seconds(each.predict, paths) for each in (plain, inspecting)] for _ in range(_ROUNDS + 1)]
     emit(rate_against_plain=statistics.median(first / second for first, second in times[1:]))
-    for name, learner, label in (("plain", plain, GOOD), ("good", inspecting, GOOD), ("defect", inspecting, line.kinds[0])):
+    for name, learner, label in (
+        ("plain", plain, GOOD),
+        ("good", inspecting, GOOD),
+        ("defect", inspecting, line.kinds[0]),
+    ):
 
         def teach(path: Path, learner: Learner = learner, label: str = label) -> None:
             learner.learn([path], [label])

@@ -55,7 +55,9 @@ class Peer:
         self.module.eval()
 
     def score(self, paths: Sequence[Path]) -> list[Any]:
-        return [each for batch in batches(paths) for each in self.module.model(self._images(batch)).pred_score.flatten()]
+        return [
+            each for batch in batches(paths) for each in self.module.model(self._images(batch)).pred_score.flatten()
+        ]
 
     def _images(self, paths: Sequence[Path]) -> torch.Tensor:
         from anomalib.data.utils import read_image  # type: ignore[import-not-found]
@@ -81,7 +83,13 @@ def main(arguments: argparse.Namespace) -> None:
             scores = np.array(model.score([each.path for each in test]), dtype=float)
             rate, is_good = len(test) / (time.process_time() - learned), np.array([each.label == GOOD for each in test])
             runs.append({"auroc": auroc(scores[is_good], scores[~is_good]), "learn_s": learned - start, "rate": rate})
-        emit(model=name, train=len(train), test=len(test), **means(runs), by_fold=[round(run["auroc"] or 0, 1) for run in runs])
+        emit(
+            model=name,
+            train=len(train),
+            test=len(test),
+            **means(runs),
+            by_fold=[round(run["auroc"] or 0, 1) for run in runs],
+        )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,9 @@ def sheets(data: Path) -> list[Sheet]:
     """A training image is either good or painted. A test image is both, and in both looks."""
     found = []
     for texture in _TEXTURES:
-        for number, path in enumerate(sorted((data / texture).iterdir(), key=lambda path: int(path.stem.split("_")[-1]))):
+        for number, path in enumerate(
+            sorted((data / texture).iterdir(), key=lambda path: int(path.stem.split("_")[-1]))
+        ):
             kind = KINDS[number % len(KINDS)]
             if number >= _TRAINING:
                 found += [Sheet(path, number, label, look) for label in ("good", kind) for look in (False, True)]
@@ -50,7 +52,9 @@ def main(data: Path) -> None:
     items = sheets(data)
     line = Line([(each, each.label) for each in items], "good")
 
-    def rows(train: bool, labels: tuple[str, ...], is_aged: bool = False, textures: tuple[str, ...] = _TEXTURES) -> list[int]:
+    def rows(
+        train: bool, labels: tuple[str, ...], is_aged: bool = False, textures: tuple[str, ...] = _TEXTURES
+    ) -> list[int]:
         return [
             row
             for row, each in enumerate(items)
@@ -64,7 +68,11 @@ def main(data: Path) -> None:
     for stage, taught in (("good only", []), ("3 of each", three), ("all", rows(True, KINDS))):
         learner = line.taught(taught, start)
         for look in (False, True):
-            emit(taught=stage, test="aged" if look else "same look", **figures(line.scored(learner, rows(False, every, look))))
+            emit(
+                taught=stage,
+                test="aged" if look else "same look",
+                **figures(line.scored(learner, rows(False, every, look))),
+            )
     for kind in KINDS:
         others, test = line.taught(rows(True, tuple(set(KINDS) - {kind})), start), rows(False, (kind,))
         emit(untaught=kind, good_only=line.scored(start, test).caught, others=line.scored(others, test).caught)

@@ -93,7 +93,9 @@ def untaught(line: Tiles) -> None:
         for kind in line.kinds:
             others = line.taught(line.train(fold, *(set(line.kinds) - {kind})), start)
             test = [row for row in line.test(fold) if line.tiles[row].label == kind]
-            results[kind].append({"good_only": line.scored(start, test).caught, "others": line.scored(others, test).caught})
+            results[kind].append(
+                {"good_only": line.scored(start, test).caught, "others": line.scored(others, test).caught}
+            )
     for kind, runs in [*results.items(), ("mean", [*itertools.chain(*results.values())])]:
         emit(kind=kind, **means(runs))
 

@@ -93,7 +93,7 @@ def test_near_copies_share_a_fold_however_far_apart_they_came(untaught):
     learner, count = copy.copy(untaught), 8
     learner.learn([parts.part(seed, view=view) for view in range(3) for seed in range(count)], ["good"] * 3 * count)
     assert "near-copies of about 8 parts" in learner.warnings[0]
-    folds = learner._engine.method._survey.folds.view(3, count)
+    folds = learner._engine.method._last.survey.folds.view(3, count)
     assert (folds == folds[0]).all()
     assert len(folds.unique()) == runs.FOLDS
 
@@ -104,6 +104,8 @@ def test_defects_taught_as_good_lead_the_suspects_and_lower_the_recall(learner, 
     (first, *_), _ = solution.catalogue.select(None, None, True, slice(5))
     assert (first.id, first.suggestion) == ("slip", None)
     assert [each.tolist() for each in solution.recalls()] == [[25], [24]]
+    learner.learn(seen["line"][:1], ["line"])  # a kind's only part can be judged by no other
+    assert [each.tolist() for each in learner._predictor().solution.recalls()] == [[25, 0], [24, 0]]
 
 
 def test_spare_rows_for_a_graph_change_no_answer(learner, seen):

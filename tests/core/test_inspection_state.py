@@ -81,10 +81,10 @@ def test_a_lone_label_keeps_the_bank_until_enough_good_ones_have_come(taught):
     learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"))
     method, banks = learner._engine.method, []
     for seed, label in enumerate(["good", "spot", "good", "good", "good"], 100):
-        banks.append(method._survey)
+        banks.append(method._last.survey)
         learner.learn([parts.part(seed)], [label])
-        assert len(learner._predictor().solution.inspection.judged.serials) == sum(learner.classes.values())
-    assert [each is banks[0] for each in (*banks, method._survey)] == [True] * 5 + [False]
+        assert learner._predictor().solution.recalls()[0][0] == learner.classes["good"]
+    assert [each is banks[0] for each in (*banks, method._last.survey)] == [True] * 5 + [False]
 
 
 def test_the_gallery_is_bounded_follows_the_stream_and_keeps_rare_defects(make_learner, monkeypatch):

@@ -11,7 +11,7 @@ from streamalign.config import LearningConfig
 from streamalign.inspection import verdict
 from streamalign.inspection.gallery import Specimen
 from streamalign.inspection.inspector import Inspector
-from streamalign.inspection.solved import PatchView
+from streamalign.inspection.solved import LeftOut, PatchView
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.memory.suspects import Suspect
@@ -75,25 +75,23 @@ class Inspection:
 
 
 def _judged(view: PatchView, late: Sequence[Specimen], is_good: Tensor, memory: Memory, threshold: float) -> Judged:
-    rows = view.left_out
-    serials, class_ids, features, scores, kinds = rows.serials, rows.class_ids, rows.features, rows.scores, rows.logits
-    if late:
-        side, more = math.isqrt(len(late[0].codes)), torch.stack([each.features for each in late])
-        patches = torch.stack([each.patches() for each in late]).unflatten(1, (side, side))
-        late_scores, _, late_kinds = Inspector(view, side, None, int)(patches, more)
-        late_serials, late_ids = torch.tensor([(each.serial, each.class_id) for each in late]).T
-        serials, class_ids = torch.cat([serials, late_serials]), torch.cat([class_ids, late_ids])
-        features, scores, kinds = (
-            torch.cat([features, more]),
-            torch.cat([scores, late_scores]),
-            torch.cat([kinds, late_kinds]),
-        )
-    columns = torch.searchsorted(memory.class_ids, class_ids)
-    logits = memory.calibration.scale * memory.plda.scores_left_out(memory.plda.project(features), columns)[:, :-1]
-    logits = verdict.with_kinds(logits, kinds, view.places(memory.class_ids), is_good) + memory.log_prior
-    shares = verdict.agreeing(logits, is_good, threshold - scores)
+    rows = view.left_out.joined(_scored(view, late)) if late else view.left_out
+    columns = torch.searchsorted(memory.class_ids, rows.class_ids)
+    densities = memory.plda.scores_left_out(memory.plda.project(rows.features), columns)[:, :-1]
+    logits = verdict.with_kinds(
+        memory.calibration.scale * densities, rows.logits, view.places(memory.class_ids), is_good
+    )
+    shares = verdict.agreeing(logits + memory.log_prior, is_good, threshold - rows.scores)
     confidences, answers = torch.cat([1 - shares.sum(1, keepdim=True), shares], dim=1).max(1)
-    return Judged(serials, columns, scores, answers - 1, confidences)
+    return Judged(rows.serials, columns, rows.scores, answers - 1, confidences)
+
+
+def _scored(view: PatchView, late: Sequence[Specimen]) -> LeftOut:
+    side, features = math.isqrt(len(late[0].codes)), torch.stack([each.features for each in late])
+    patches = torch.stack([each.patches() for each in late]).unflatten(1, (side, side))
+    scores, _, logits = Inspector(view, side, None, int)(patches, features)
+    serials, class_ids = torch.tensor([(each.serial, each.class_id) for each in late]).T
+    return LeftOut(serials, class_ids, torch.ones(len(late), dtype=torch.bool), features, scores, logits)
 
 
 def _advice(count: int, parts: int, config: LearningConfig) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ class Taught:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The kept images, each judged without its fold."""
+    """The kept images, each judged without its fold. A kind's only part cannot be, and is absent."""
 
     serials: Tensor  # [N]
     class_ids: Tensor  # [N]
@@ -40,6 +40,9 @@ class LeftOut:
     features: Tensor  # [N, d]
     scores: Tensor  # [N] defect scores
     logits: Tensor  # [N, D] among the kinds of defect
+
+    def joined(self, other: "LeftOut") -> "LeftOut":
+        return LeftOut(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,12 @@ class PatchView:
         peaks, features = peak(oddness, count), torch.stack([each.features for each in gallery])
         usual, unit = peaks[is_good].mean(), spread(peaks[is_good])
         taught, scores, logits = None, (peaks - usual) / unit, torch.zeros(len(gallery), 0)
+        rows = is_good
         if defects:
             kind_ids, kinds = class_ids.masked_fill(is_good, -1).unique(return_inverse=True)
             examples = Examples(kinds, oddness, torch.stack([each.patches for each in readings]), features, count)
-            taught, scores, logits = _taught(survey, readings[len(good) :], examples, scores, kind_ids, prior)
-        left_out = LeftOut(serials, class_ids, is_good, features, scores, logits)
+            taught, scores, logits, rows = _taught(survey, readings[len(good) :], examples, scores, kind_ids, prior)
+        left_out = LeftOut(*(each[rows] for each in (serials, class_ids, is_good, features, scores, logits)))
         by_place = torch.stack([each.by_place for each in readings[: len(good)]]).mean(0)
         glare, parts = (by_place - by_place.mean()) / unit, len(survey.parts.unique())
         return cls(survey.bank.centres, float(usual), float(unit), glare, taught, left_out, parts)
@@ -79,8 +83,11 @@ class PatchView:
 
 def _taught(
     survey: Survey, defects: Sequence[Reading], examples: Examples, odd: Tensor, kind_ids: Tensor, prior: Prior
-) -> tuple[Taught, Tensor, Tensor]:
-    """Good images are left out apart from defects, so that they meet the directions that later good parts will."""
+) -> tuple[Taught, Tensor, Tensor, Tensor]:
+    """With it come the left-out scores and logits, and the rows for which those mean something.
+
+    Good images are left out apart from defects, so that they meet the directions that later good parts will.
+    """
     kinds, good = examples.kinds, examples.kinds == 0
     layouts = torch.stack([each.layout for each in defects])
     # In the order of kinds, so that each kind's parts go to different folds.
@@ -101,4 +108,5 @@ def _taught(
         kind_ids[1:], among_patches / units[:, 0], of_whole_images / units[:, 1], -usual / units, stretch, mixing
     )
     known = (matches @ mixing.finding).amax(1) + mixing.offset
-    return taught, defect_score(odd, known, torch.tensor(mixing.trust)), matches * stretch @ mixing.naming
+    scores = defect_score(odd, known, torch.tensor(mixing.trust))
+    return taught, scores, matches * stretch @ mixing.naming, good | (weights > 0)

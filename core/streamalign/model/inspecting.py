@@ -1,6 +1,7 @@
 """The method of a model that has `good` classes: the memory and the patch view, with no gradients."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +22,12 @@ from streamalign.model.state import State
 _WAITING_SHARE, _MOST_WAITING, _BATCH = 1 / 16, 16, 8
 
 
+class _Solve(NamedTuple):
+    gallery: list[Specimen]
+    survey: Survey
+    view: PatchView
+
+
 class Inspecting(Method):
     """It remembers its last solve, which saves work and changes no result."""
 
@@ -28,8 +35,7 @@ class Inspecting(Method):
         super().__init__(trainer)
         if not self.backbone.trunk.blocks:
             raise ConfigError(f"adapt_blocks is {self.config.adapt_blocks}, which leaves inspection no frozen block")
-        self._survey: Survey | None = None
-        self._solved: tuple[list[Specimen], PatchView] | None = None
+        self._last: _Solve | None = None
 
     def encode(self, images: Tensor | Encoded) -> Encoded:
         if not isinstance(images, Encoded):
@@ -77,9 +83,9 @@ class Inspecting(Method):
         return good[:taken], good[taken:]
 
     def _view(self, good: list[Specimen], defects: list[Specimen]) -> PatchView:
-        gallery = [*good, *defects]
-        if not (self._survey and self._survey.is_of(good)):
-            self._survey, self._solved = Survey(good, self._survey), None
-        if not self._solved or [*map(id, self._solved[0])] != [*map(id, gallery)]:
-            self._solved = gallery, PatchView.solve(self._survey, good, defects, self.trainer.cpu_prior)
-        return self._solved[1]
+        gallery, last = [*good, *defects], self._last
+        if last and [*map(id, last.gallery)] == [*map(id, gallery)] and last.survey.is_of(good):
+            return last.view
+        survey = last.survey if last and last.survey.is_of(good) else Survey(good, last.survey if last else None)
+        self._last = last = _Solve(gallery, survey, PatchView.solve(survey, good, defects, self.trainer.cpu_prior))
+        return last.view

@@ -1,5 +1,6 @@
 """StreamAlign's mathematics: running geometry, transport onto the prior, and the contrastive loss."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -43,8 +44,7 @@ class Transport:
     def between(cls, geometry: Geometry, prior: Prior) -> "Transport":
         # cholesky_ex does not wait for the GPU. A failure shows later, as a non-finite update.
         current = torch.linalg.cholesky_ex(shrink(geometry.covariance, SHRINKAGE)).L
-        reference = torch.linalg.cholesky_ex(shrink(prior.between.double(), SHRINKAGE)).L
-        matrix = torch.linalg.solve_triangular(current.T, reference.T, upper=True)
+        matrix = torch.linalg.solve_triangular(current.T, _factor(prior.between).T, upper=True)
         return cls(geometry.mean.float(), matrix.float(), prior.mean)
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -53,6 +53,12 @@ class Transport:
     def blend(self, features: Tensor, alpha: float) -> Tensor:
         """f_trans = (1 − α) f + α f̂"""
         return torch.lerp(features, self(features), alpha)
+
+
+@functools.lru_cache(8)
+def _factor(between: Tensor) -> Tensor:
+    factor: Tensor = torch.linalg.cholesky_ex(shrink(between.double(), SHRINKAGE)).L
+    return factor
 
 
 def contrastive_loss(features: Tensor, aligned: Tensor, labels: Tensor, temperature: float) -> Tensor:

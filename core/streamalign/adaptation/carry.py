@@ -14,6 +14,7 @@ from torch.nn import functional
 from streamalign.bundle import Prior
 from streamalign.memory.plda import within_covariance
 from streamalign.memory.statistics import Statistics
+from streamalign.storage import to_device
 from streamalign.tensors import grown, shrink
 
 _RIDGE = 400  # pseudo-samples that say the adapter only shifts the features
@@ -33,9 +34,12 @@ class Carry:
 
     @classmethod
     def fit(cls, frozen: Tensor, adapted: Tensor, class_ids: Tensor, statistics: Statistics, prior: Prior) -> "Carry":
-        frozen, adapted = frozen.double(), adapted.double()
+        """It is fitted on the prior's device."""
+        home, device = class_ids.device, prior.mean.device
+        frozen, adapted, class_ids = frozen.to(device).double(), adapted.to(device).double(), class_ids.to(device)
+        statistics = to_device(statistics, device)
         within = within_covariance(statistics, prior)
-        identity = torch.eye(len(within), dtype=torch.float64)
+        identity = torch.eye(len(within), dtype=torch.float64, device=device)
         centred, change = frozen - frozen.mean(0), adapted - frozen
         ridge = _RIDGE * within.diagonal().mean() * identity
         matrix = identity + torch.linalg.solve(centred.T @ centred + ridge, centred.T @ (change - change.mean(0)))
@@ -46,7 +50,7 @@ class Carry:
         errors -= residuals[class_ids]
         covariance = shrink(matrix.T @ within @ matrix + errors.T @ errors / len(errors), _SHRINKAGE)
         whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), identity, upper=False).T
-        return cls(matrix.float(), offset.float(), residuals.float(), whiten.float())
+        return to_device(cls(matrix.float(), offset.float(), residuals.float(), whiten.float()), home)
 
     def head(self, statistics: Statistics, class_ids: Tensor) -> "Head":
         """Any statistics will do, so classes learned since the fit get a row too."""

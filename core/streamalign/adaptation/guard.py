@@ -18,6 +18,7 @@ from streamalign.memory.ledger import Ledger
 from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.plda import Plda
 from streamalign.memory.solved import Memory
+from streamalign.storage import to_device
 
 HOLD_EVERY = 5
 _FIRST_AUDIT = 128
@@ -76,7 +77,7 @@ def audit(
     columns = torch.searchsorted(memory.class_ids, ids)
     own = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]
     scores = torch.stack(
-        [own, *_cross_validated(held_out, ledger, memory, frozen, adapted, ids, trainer.cpu_prior)], dim=-1
+        [own, *_cross_validated(held_out, ledger, memory, frozen, adapted, ids, trainer.prior)], dim=-1
     )
     weights = fit_mix(memory, scores, columns)
 
@@ -93,7 +94,7 @@ def audit(
         / ids.bincount(minlength=len(statistics.seen)),
         weights=weights,
         adapter=adapter if weights.adapted else {},
-        carry=Carry.fit(frozen, adapted, ids, statistics, trainer.cpu_prior) if weights.adapted else None,
+        carry=Carry.fit(frozen, adapted, ids, statistics, trainer.prior) if weights.adapted else None,
         time=float(ledger.pages[-1].times[-1]) or None if ledger.pages else None,
     )
 
@@ -115,8 +116,9 @@ def _cross_validated(
         rest = ledger.total.leaving_out(frozen[out], ids[out])
         carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], rest, prior)
         scores[0, out] = carry.head(rest, memory.class_ids)(adapted[out])
-        plda = Plda.solve(rest, memory.class_ids, prior)
-        scores[1, out] = Neighbours.of(ledger, plda, memory.class_ids, serials[out]).scores(plda.project(frozen[out]))
+        plda = to_device(Plda.solve(rest, memory.class_ids, prior), device := prior.mean.device)
+        neighbours = Neighbours.of(ledger, plda, memory.class_ids, serials[out])
+        scores[1, out] = neighbours.scores(plda.project(frozen[out].to(device))).cpu()
     return scores
 
 

@@ -24,8 +24,9 @@ class Neighbours:
         """`without` holds serials. Each class's mean votes too, so a class that has left the ledger has a voter."""
         allowed = None if without is None else ~torch.isin(ledger.column(lambda page: page.serials), without)
         features, ids, _ = ledger.latest(_MOST_VOTERS, allowed)
-        directions = torch.cat([functional.normalize(each).half() for each in (plda.project(features), plda.means)])
-        return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])))
+        points = plda.project(features.to(device := plda.basis.device))
+        directions = torch.cat([functional.normalize(each).half() for each in (points, plda.means)])
+        return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])).to(device))
 
     def joined(self, points: Tensor, columns: Tensor) -> "Neighbours":
         return Neighbours(

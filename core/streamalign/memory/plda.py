@@ -14,6 +14,7 @@ from torch import Tensor
 
 from streamalign.bundle import Prior
 from streamalign.memory.statistics import Statistics
+from streamalign.storage import to_device
 from streamalign.tensors import grown, shrink
 
 PSEUDO_SAMPLES = 100
@@ -42,15 +43,17 @@ class Plda:
 
     @classmethod
     def solve(cls, statistics: Statistics, class_ids: Tensor, prior: Prior) -> "Plda":
+        """It is solved on the prior's device."""
+        home, statistics = class_ids.device, to_device(statistics, prior.mean.device)
         counts, means = statistics.counts[class_ids], statistics.means[class_ids]
         within = shrink(within_covariance(statistics, prior), WITHIN_SHRINKAGE)
-        identity = torch.eye(len(within), dtype=torch.float64)
+        identity = torch.eye(len(within), dtype=torch.float64, device=within.device)
         whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(within), identity, upper=False).T
         psi, rotation = torch.linalg.eigh(whiten.T @ shrink(prior.between.double(), BETWEEN_SHRINKAGE) @ whiten)
         basis, centre = (whiten @ rotation).float(), means.mean(0) if len(means) else prior.mean.double()
         projected = means.sub_(centre).float() @ basis
         leverage = (1 - WITHIN_SHRINKAGE) / _freedom(statistics)
-        return cls(centre.float(), basis, psi.float(), counts.float(), projected, leverage)
+        return to_device(cls(centre.float(), basis, psi.float(), counts.float(), projected, leverage), home)
 
     def project(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.basis

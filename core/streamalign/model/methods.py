@@ -21,7 +21,7 @@ class Method:
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.backbone, self.config = trainer, trainer.backbone, trainer.config
-        self._solver = Solver(trainer.cpu_prior)
+        self._solver = Solver(trainer.prior)
 
     def encode(self, images: Tensor | Encoded) -> Encoded:
         if isinstance(images, Encoded):

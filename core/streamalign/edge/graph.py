@@ -35,8 +35,10 @@ class WholeModel(nn.Module):
 
 def trace(model: WholeModel, pixels: Tensor, region: Region | None) -> onnx.ModelProto:
     """`pixels` holds at least two images, or their number would be taken as fixed."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):  # about the exporter's own internals
+    # The exporter's remarks are about its own internals.
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             model.eval(),
             (pixels,),

@@ -1,6 +1,7 @@
 """Long runs of what the tests check briefly, on a tiny backbone: faults, and an endless stream."""
 
 import contextlib
+import logging
 import statistics
 import tempfile
 import time
@@ -12,11 +13,12 @@ import typer
 
 from bench.common import emit
 from streamalign_client import read_labeled
+from tests.support import failovers as failover_run
 from tests.support import faults as fault_run
-from tests.support import tiny
+from tests.support import machine, tiny
 from tests.support.processes import RedisServer, Server
 
-app = typer.Typer()
+app = typer.Typer(pretty_exceptions_enable=False)
 
 
 @app.command()
@@ -26,6 +28,21 @@ def faults(count: int = 100, seed: int = 1) -> None:
         with tempfile.TemporaryDirectory() as folder:
             done = fault_run.run(layout, Path(folder), tiny.write_bundle(Path(folder, "tiny")), share, seed, pause=0.5)
             emit(layout=layout.__name__, threads=torch.get_num_threads(), **done)
+
+
+@app.command()
+def changes(steps: int = 10_000) -> None:
+    """Raises unless each model, and each rebuild, has the expected samples after every step."""
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(RedisServer(Path(folder)).start()) as redis:
+        emit(**dict(machine.run(tiny.write_bundle(Path(folder, "tiny")), redis, steps).most_common()))
+
+
+@app.command()
+def failovers(count: int = 20, seed: int = 1) -> None:
+    """With a primary, a replica and a Sentinel. Raises if anything acknowledged is lost, or learned twice."""
+    with tempfile.TemporaryDirectory() as folder:
+        emit(**failover_run.run(Path(folder), tiny.write_bundle(Path(folder, "tiny")), count, seed))
 
 
 @app.command()

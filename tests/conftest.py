@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from streamalign import Bundle, Learner, LearningConfig
 from tests.support import tiny
+from tests.support.nodes import Node
 from tests.support.processes import RedisServer, Server
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -61,6 +62,21 @@ def make_shared_server(tmp_path_factory, bundle_dir):
 def redis_server(tmp_path):
     with contextlib.closing(RedisServer(tmp_path / "redis").start()) as server:
         yield server
+
+
+@pytest.fixture
+def make_node(tmp_path, bundle_dir, redis_server):
+    """Pass `redis_url=None` for an embedded Redis."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def make(learning=None, **settings):
+            every = {"data_dir": tmp_path / f"node{next(numbers)}", "bundle": bundle_dir, "redis_url": redis_server.url}
+            node = Node(learning={"method": "memory"} | (learning or {}), **every | settings)
+            stack.callback(node.kill)
+            return node
+
+        yield make
 
 
 @pytest.fixture(autouse=True)

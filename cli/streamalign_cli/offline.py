@@ -1,4 +1,4 @@
-"""Commands that need no server: `prep`, `eval` and `rebuild`."""
+"""Commands that need no server: `prep` and `eval`."""
 
 import os
 from pathlib import Path
@@ -89,33 +89,3 @@ def evaluate(
         evaluation.show(result)
     if plot:
         evaluation.draw(result, plot)
-
-
-@commands.command()
-def rebuild(
-    source: Annotated[Path, typer.Option("--from", help="A data directory with an archive.")],
-    data_dir: Annotated[Path, typer.Option(help="The new data directory.")],
-    bundle: Annotated[Path | None, typer.Option(help="[default: the old one]")] = None,
-    method: Annotated[str | None, typer.Option(help="[default: the old one]")] = None,
-    allow_gaps: Annotated[bool, typer.Option("--allow-gaps", help="Go on even if the archive lacks versions.")] = False,
-    device: Device = "auto",
-    config: Config = None,
-) -> None:
-    """Relearn an archived stream with another bundle or settings."""
-    from streamalign import Bundle
-    from streamalign.encoder.hardware import keep_freed_memory
-    from streamalign_cli.config import ConfigFile
-    from streamalign_server.rebuild import rebuild as run
-
-    keep_freed_memory()
-    with terminal.Bars() as bars:
-        state = run(
-            source,
-            data_dir,
-            Bundle.load(bundle) if bundle else None,
-            ConfigFile(config).learning(method=method),
-            device=device,
-            allow_gaps=allow_gaps,
-            on_progress=lambda *at: bars.show("rebuild", "Relearning", *at),
-        )
-    terminal.say(f"Relearned {state.serial} samples. Serve them with: streamalign serve --data-dir {data_dir}")

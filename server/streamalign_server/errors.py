@@ -7,6 +7,10 @@ class LogError(StreamAlignError):
     """Redis answers, but does not hold this model's whole log."""
 
 
+class LostLogError(LogError):
+    """The log is gone, or has gone back in time, so no other learner would fare better."""
+
+
 class LeaseLostError(StreamAlignError):
     """Another learner has taken over."""
 

@@ -3,12 +3,15 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 
 import redis
 
+from streamalign.errors import StorageError
 from streamalign.model.engine import Engine
+from streamalign.storage import NewerFormatError
 from streamalign_server.decoding import Decoding
-from streamalign_server.errors import LeaseLostError, UnfitError
+from streamalign_server.errors import LeaseLostError, LogError, LostLogError, UnfitError
 from streamalign_server.monitoring.traffic import Traffic
 from streamalign_server.serving.current import Current
 from streamalign_server.settings import ServerSettings
@@ -19,6 +22,7 @@ from streamalign_server.writer.writer import Writer
 
 logger = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.5
+_SHORTEST_REST, _LONGEST_REST = 2.0, 60.0
 
 
 class Hosted:
@@ -33,29 +37,41 @@ class Hosted:
         self.has_lease = False
         self.problem: str | None = None
         self.due = 0.0  # when it next needs a turn
+        self._problem_since = self._rest_until = self._rest = 0.0
 
-    def turn(self) -> None:
+    def turn(self, doubt_the_device: Callable[[], None] = lambda: None) -> None:
         """One entry's worth of work. A fault never blocks: it is on show until a later turn succeeds."""
         busy = False
         try:
-            busy = self._work()
-            self._show(None)
-        except LeaseLostError:
-            logger.warning("Another learner has taken over %r; standing by", self.name)
+            if time.monotonic() < self._rest_until:
+                self._follow()
+            else:
+                busy = self._work()
+                self._show(None)
+                self._rest = self._rest if busy else 0.0
+        except LeaseLostError as error:
+            logger.warning("The learner of %r stands by: %s", self.name, error)
             self.writer, self.has_lease = None, False
         except LASTING as error:
             self._show(f"Learning has stopped: {error}. See docs/durability.md", fault=str(error))
             if self.writer:
                 self.writer.rescue()
+            if not isinstance(error, LostLogError):
+                self._step_down()
         except PASSING as error:
-            source = "its device" if isinstance(error, UnfitError) else f"the disk of {self.settings.data_dir}"
-            source = "Redis" if isinstance(error, redis.RedisError) else source
-            self._show(f"Learning is paused by {source}, and will go on by itself: {error}")
+            self._pause(error)
+            if isinstance(error, UnfitError):
+                doubt_the_device()
         except Exception as error:
             logger.exception("The learner of %r failed, and starts again from its checkpoint", self.name)
             self._show(f"The learner failed and is starting again: {error!r}")
-            self.writer = None
+            self._step_down()
+            doubt_the_device()
         self.due = 0.0 if busy else time.monotonic() + _IDLE_SECONDS
+
+    def give_up(self, reason: str) -> None:
+        self._show(f"Learning is paused by its device, until this process is restarted: {reason}")
+        self._step_down()
 
     def close(self, save: bool = True) -> None:
         try:
@@ -69,11 +85,34 @@ class Hosted:
 
     def _work(self) -> bool:
         if not self.has_lease:
-            self.current.follow(self.log)
+            self._follow()
             self.has_lease = self.settings.role != "api" and self.store.lease.acquire()
         if self.has_lease and not self.writer:
             self.writer = Writer(self.engine, self.store, self.settings, self.current.install)
         return bool(self.writer and self.writer.step())
+
+    def _follow(self) -> None:
+        try:
+            self.current.follow(self.log)
+        except StorageError as error:  # a writer replaces what is damaged, so that must not keep one from starting
+            if self.settings.role == "api" or isinstance(error, NewerFormatError):
+                raise LogError(str(error)) from error
+
+    def _pause(self, error: Exception) -> None:
+        source = "its device" if isinstance(error, UnfitError) else f"the disk of {self.settings.data_dir}"
+        source = "Redis" if isinstance(error, redis.RedisError) else source
+        self._problem_since = self._problem_since if self.problem and source != "Redis" else time.monotonic()
+        self._show(f"Learning is paused by {source}, and will go on by itself: {error}")
+        if self.settings.role == "learner" and time.monotonic() - self._problem_since > self.settings.lease_seconds:
+            self._step_down()
+
+    def _step_down(self) -> None:
+        """Another learner may manage. This one tries again after a rest, which grows while it keeps failing."""
+        if self.has_lease:
+            self.writer, self.has_lease = None, False
+            self.store.lease.release()
+            self._rest = min(max(2 * self._rest, _SHORTEST_REST), _LONGEST_REST)
+            self._rest_until = time.monotonic() + self._rest
 
     def _show(self, problem: str | None, fault: str = "") -> None:
         """Log a problem when it begins and ends, and tell the replicas if Redis lets us."""
@@ -81,7 +120,8 @@ class Hosted:
             logger.log(
                 logging.ERROR if problem else logging.INFO, "%s: %s", self.name, problem or f"Over: {self.problem}"
             )
-        self.problem, notes = problem, {"fault": fault, "trouble": problem or ""}
+        self.problem = problem
         if self.has_lease:
+            trouble = problem or (self.store.archive.trouble() if self.store.archive else None)
             with contextlib.suppress(redis.RedisError, *LASTING, LeaseLostError):
-                self.store.lease.note(**notes)
+                self.store.lease.note(fault=fault, trouble=trouble or "")

@@ -26,7 +26,7 @@ class Loop:
         try:
             while not self.stopping.is_set():
                 self._follow_the_list()
-                busy, models = self._round(), self._registry.models.values()
+                busy, models = self.round(), self._registry.models.values()
                 self.caught_up |= not any(
                     each.writer and each.writer.is_replaying and not each.problem for each in models
                 )
@@ -34,7 +34,7 @@ class Loop:
             deadline = time.monotonic() + self._settings.drain_seconds
             for model in self._registry.models.values():
                 model.due = 0.0
-            while time.monotonic() < deadline and self._round():
+            while time.monotonic() < deadline and self.round():
                 pass
         finally:
             for model in self._registry.models.values():
@@ -43,6 +43,7 @@ class Loop:
     def keep_leases(self) -> None:
         """For a thread of its own, since one entry can take longer than a lease lasts."""
         while not self.ended.wait(self._settings.lease_seconds / 5):
+            self._registry.client.probe(f"{self._registry.default.log.server}probe")
             with contextlib.suppress(redis.RedisError), self._registry.client.pipeline() as batch:
                 for model in self._registry.models.values():
                     if model.has_lease:
@@ -61,12 +62,15 @@ class Loop:
         except Exception as error:
             logger.error("A model cannot be opened or removed: %r", error)
 
-    def _round(self) -> bool:
-        """Whether any model has more to do."""
-        models = self._registry.models.values()
-        for model in models:
-            if model.due <= time.monotonic() and (model.writer or not self.stopping.is_set()):
-                model.turn()
+    def round(self) -> bool:
+        """A turn for each model that needs one. Returns whether any has more to do."""
+        registry = self._registry
+        registry.check_the_device()
+        for model in (models := registry.models.values()):
+            if registry.unfit:
+                model.give_up(registry.unfit)
+            elif model.due <= time.monotonic() and (model.writer or not self.stopping.is_set()):
+                model.turn(registry.doubt_the_device)
         return any(model.writer and not model.due for model in models)
 
     def _listen(self, wait: bool) -> None:

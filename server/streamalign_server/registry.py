@@ -9,14 +9,15 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.run import Backbone
 from streamalign.errors import RefusedError
 from streamalign.model.engine import Engine
-from streamalign_server.errors import LogError, NoSuchModelError
+from streamalign_server.errors import NoSuchModelError
 from streamalign_server.hosted import Hosted
+from streamalign_server.store import recovery
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity
 from streamalign_server.store.log import Keyspace
 from streamalign_server.store.names import Names
-from streamalign_server.store.saves import DiskSaves
 from streamalign_server.store.stored import Store
+from streamalign_server.writer.attempts import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ class Registry:
         self.models = {default.name: default}  # replaced and never changed, so any thread may read it
         self._names, self._lock = Names(Keyspace(self.client, default.name)), threading.Lock()
         self._deleted: list[Hosted] = []
+        self.unfit: str | None = None  # why this process can neither learn nor predict, and should be restarted
+        self._has_doubts = False
         config = default.engine.config
         self._backbones = weakref.WeakValueDictionary[tuple[int, str], Backbone]()
         self._backbones[config.adapt_blocks, config.precision] = default.engine.backbone
@@ -88,7 +91,30 @@ class Registry:
             self._remove(self._deleted[0].store.identity)
             self._deleted.pop(0)
 
+    def doubt_the_device(self) -> None:
+        """For any thread that met an error which it cannot explain."""
+        self._has_doubts = True
+
+    def check_the_device(self) -> None:
+        """If there are doubts. A CUDA context that has failed stays so, while memory may come back."""
+        if not (self._has_doubts or self.unfit):
+            return
+        self._has_doubts, engine, unfit = False, self.default.engine, None
+        try:
+            engine.encode(engine.backbone.blank(1))
+        except Exception as error:
+            if not is_out_of_memory(error):
+                unfit = f"the device {engine.backbone.device} fails even on a blank image: {error!r}"
+        if unfit and not self.unfit:
+            logger.error("This process cannot work, and leaves learning to others; restart it: %s", unfit)
+        self.unfit = unfit
+
+    def close(self) -> None:
+        for model in (*self.models.values(), *self._deleted):
+            model.store.close()
+
     def _host(self, name: str, identity: Identity) -> Hosted:
+        identity = identity.told(self.settings.thumbnails)
         engine, folder = self._engine(identity), self._folder.of(identity) if self._folder else None
         if folder:
             folder.keep(identity, engine.bundle, has_log=True)
@@ -109,14 +135,10 @@ class Registry:
         assert self._folder
         if self._names.was_deleted(identity.model_id):
             self._remove(identity)
-        elif not self._names.keyspace(identity.model_id).identity():
-            version = max(DiskSaves(self._folder.of(identity).path).versions("checkpoints"), default=0)
-            if not self.settings.new_log:
-                raise LogError(
-                    f"Redis has no log for the model {identity.name!r}. Bring the right Redis back, or pass --new-log "
-                    f"once to go on from the checkpoint at version {version}"
-                )
-            self._names.add(identity, len(self._names.ids()) + 2, version)
+        else:
+            keyspace = self._names.keyspace(identity.model_id)
+            recovery.attach(identity, self._folder.of(identity), keyspace, self.settings, has_log=True)
+            self._names.relist(identity)
 
     def _remove(self, identity: Identity) -> None:
         self._names.sweep(identity.model_id)

@@ -15,9 +15,8 @@ class Service:
     def __init__(self, registry: Registry) -> None:
         self.registry, self.settings = registry, registry.settings
         self.metrics, self.loop = Metrics(registry), Loop(registry)
-        self.batcher = Batcher(
-            registry.default.engine.backbone, self.metrics.batch_size.labels("predict").observe, lambda: None
-        )
+        observe = self.metrics.batch_size.labels("predict").observe
+        self.batcher = Batcher(registry.default.engine.backbone, observe, registry.doubt_the_device)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -32,6 +32,8 @@ class ServerSettings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     redis_url: str | None = None
+    redis_sentinels: Annotated[list[str], NoDecode, BeforeValidator(_commas)] = Field(default_factory=list)
+    redis_replicas: int = Field(0, ge=0)
     name: str = Field("default", pattern=r"^[A-Za-z0-9._-]{1,64}$")
     role: Literal["all", "api", "learner"] = "all"
     device: str = "auto"
@@ -90,6 +92,8 @@ class ServerSettings(BaseSettings):
             raise ConfigError(f"a key has fewer than {_SHORTEST_KEY} characters; make one with `openssl rand -hex 24`")
         if self.role != "all" and not self.redis_url:
             raise ConfigError(f"--role {self.role} needs --redis-url, since the roles meet in Redis")
+        if (self.redis_sentinels or self.redis_replicas) and not self.redis_url:
+            raise ConfigError("redis_sentinels and redis_replicas need --redis-url; with Sentinel, redis://SERVICE")
         if self.role == "api" and (self.archive or self.from_export or self.new_log):
             raise ConfigError("--archive, --from-export and --new-log belong on the learner, not on --role api")
 

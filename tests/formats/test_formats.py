@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from streamalign import Bundle, Learner
+from streamalign_client import Client
+from tests.formats import write
 from tests.support.processes import Server, command
 
 
@@ -17,9 +19,9 @@ def assert_answers(found, expected):
     assert [each.confidence for each in found] == pytest.approx(confidences, abs=5e-3)
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_stored_format_opens(version, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as archive:
+@pytest.mark.parametrize("fixture", sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_format_opens(fixture, tmp_path):
+    with tarfile.open(fixture) as archive:
         archive.extractall(tmp_path, filter="data")
     expected, images = json.loads((tmp_path / "expected.json").read_bytes()), sorted((tmp_path / "probes").iterdir())
     probes, last_batch, labels = images[:12], images[12:], ["k0", "k1", "k2", "k3"] * 4
@@ -35,6 +37,13 @@ def test_a_stored_format_opens(version, tmp_path):
         assert [each.model_dump(include={"label", "samples", "aliases"}) for each in client.classes()] == expected[
             "classes"
         ]
+        if more := expected.get("since format 2"):
+            assert json.loads(json.dumps(write.since_format_2(server))) == more
+            with Client(server.url, model=write.NAMED) as named:
+                found = named.predict(probes).predictions
+                assert_answers(found, expected["named"])
+                scores = [each["defect_score"] for each in expected["named"]["predictions"]]
+                assert [each.defect_score for each in found] == pytest.approx(scores, rel=0.02)
         repeat = client.learn(last_batch, labels, idempotency_key="last")
         assert (repeat.duplicate, repeat.version) == (True, expected["served"]["version"])
         client.restore("kept", wait=True)

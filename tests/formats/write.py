@@ -17,11 +17,13 @@ from streamalign.adaptation.records import Weighting
 from streamalign.bundle import new_bundle
 from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.images import decode
+from streamalign_client import Client
 from streamalign_prep.clusters import prior
 from tests.support import tiny
 from tests.support.processes import Server, until
 
 PROBES = tiny.batch(999, range(6), 12, noise=150)[0]
+NAMED = "line-2"
 
 
 def write_bundle(folder):
@@ -46,7 +48,27 @@ def write_mixed(folder):
     return {"predictions": [asdict(each) for each in learner.predict(PROBES)]}
 
 
-def main():
+def teach_named(server):
+    """An inspection model, with a checkpoint at version 21 and entries after it."""
+    server.client.create_model(NAMED, {"good": ["k0"], "region": [0, 0, 1, 0.75]})
+    with Client(server.url, model=NAMED) as client:
+        for number in range(22):
+            client.learn(*tiny.batch(number, (0, 0, 1), 3))
+        client.change_settings(false_reject_rate=0.1, wait=True)
+        return client.predict(PROBES).model_dump()
+
+
+def since_format_2(server):
+    samples, model = server.client.samples(limit=40).samples, server.client.model()
+    return {
+        "samples": [each.model_dump(include={"id", "label", "version", "time", "name"}) for each in samples],
+        "thumbnail": len(server.client.sample_image(samples[0].id)) > 0,
+        "unknown_rate": model.learning["unknown_rate"],
+        "models": [(each.name, each.version, each.samples) for each in server.client.models()],
+    }
+
+
+def main(target):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_bundle(folder / "bundle")
@@ -71,22 +93,28 @@ def main():
             client.merge("k7", "k6")
             client.delete("k5")
             client.rename("k0", "zéro")
+            client.unalias("k7")
+            client.relabel([9], ["k2"])
+            client.change_settings(unknown_rate=0.1)
+            client.learn(*tiny.batch(22, size=2), names=["première.png", "second.png"])
             client.learn(*tiny.batch(21), idempotency_key="last", wait=True)
             expected = {
                 "exported": exported,
                 "served": client.predict(PROBES).model_dump(),
                 "classes": [each.model_dump() for each in client.classes()],
                 "mixed": write_mixed(folder),
+                "named": teach_named(server),
+                "since format 2": since_format_2(server),
             }
         (folder / "expected.json").write_text(json.dumps(expected))
         until(lambda: not (server.data_dir / "redis/redis.sock").exists())
         (folder / "probes").mkdir()
         for number, image in enumerate([*PROBES, *tiny.batch(21)[0]]):
             (folder / f"probes/{number:02}.png").write_bytes(image)
-        with tarfile.open(Path(__file__).with_name(f"{storage.FORMAT}.tar.xz"), "x:xz") as archive:
+        with tarfile.open(target, "x:xz") as archive:
             for name in ("bundle", "data", "export.safetensors", "mixed.safetensors", "expected.json", "probes"):
                 archive.add(folder / name, name)
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(__file__).with_name(f"{storage.FORMAT}.tar.xz"))

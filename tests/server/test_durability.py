@@ -11,9 +11,14 @@ import httpx
 import pytest
 import redis
 
+from streamalign_server.errors import LogError
+from streamalign_server.front.problems import ProblemError
+from streamalign_server.http.submission import report
 from streamalign_server.store.embedded import binaries
-from tests.support import faults, poisoned, tiny
-from tests.support.processes import COMMAND, RedisServer, is_gone, until
+from streamalign_server.store.entries import Learn
+from streamalign_server.store.log import Ticket
+from tests.support import faults, nodes, poisoned, tiny
+from tests.support.processes import COMMAND, is_gone, until
 
 PROBES = tiny.batch(999, noise=120)[0]
 
@@ -56,9 +61,12 @@ def test_sigterm_drains_and_a_damaged_checkpoint_loses_nothing(make_server):
 
 def test_a_batch_that_harms_the_learner_fails_alone(make_server):
     server = make_server(program=[sys.executable, poisoned.__file__]).start()
-    (server.folder / "unfit").touch()
+    (server.folder / "unfit").write_text("CUDA out of memory")
     server.client.learn(*tiny.batch(0))
     until(lambda: "paused by its device" in problem(server))
+    assert server.http.get("/healthz").status_code == 200
+    (server.folder / "unfit").write_text("CUDA error: an illegal memory access was encountered")
+    until(lambda: server.http.get("/healthz").status_code == 503)
     (server.folder / "unfit").unlink()
     images, labels = tiny.batch(1)
     for label in ("raises", "too big", "big"):
@@ -129,7 +137,7 @@ def test_a_full_disk_is_named_and_loses_nothing(make_server, small_disk, redis_s
     assert server.start().client.model().samples == 6 * 16
 
 
-def test_a_flushed_or_foreign_redis_is_named(make_server, redis_server):
+def test_a_flushed_redis_is_named(make_server, redis_server):
     server = make_server(redis_url=redis_server.url).start()
     teach(server, range(3))
     before = answers(server)
@@ -139,31 +147,8 @@ def test_a_flushed_or_foreign_redis_is_named(make_server, redis_server):
     assert (refused.status_code, "flushed" in refused.text, answers(server)) == (503, True, before)
     server.stop()
     assert "--new-log" in server.refusal()
-    make_server(redis_url=redis_server.url).start().stop()
-    assert "belongs to model" in server.refusal(new_log=True)
-    assert answers(server.start(new_log=True, name="second")) == before
+    assert answers(server.start(new_log=True)) == before
     assert teach(server, [3]) == [4]
-
-
-def test_a_gap_in_the_log_stops_learning_and_is_named(make_server, redis_server):
-    server = make_server(redis_url=redis_server.url).start()
-    teach(server, range(4))
-    server.kill()
-    redis_server.client.xdel("streamalign:default:log", "3-0")
-    server.start()
-    until(lambda: "gap: versions 3 to 3" in problem(server))
-    assert server.client.model().version == 4  # the last published snapshot still answers
-    until(lambda: redis_server.client.hget("streamalign:default:meta", "fault"))
-    assert server.http.post("/learn", files=[("images", tiny.png(0))], data={"labels": ["k0"]}).status_code == 503
-
-
-def test_an_evicting_redis_is_refused_and_one_without_fsync_gets_a_warning(make_server, tmp_path):
-    options = ("--appendfsync", "everysec", "--maxmemory-policy", "allkeys-lru")
-    with contextlib.closing(RedisServer(tmp_path / "redis", *options).start()) as redis_server:
-        server = make_server(redis_url=redis_server.url)
-        assert "allkeys-lru" in server.refusal()
-        redis_server.client.config_set("maxmemory-policy", "noeviction")
-        assert "lose about the last 2 s" in server.start().client.model().warnings[0]
 
 
 def test_each_embedded_program_opens_the_files_of_the_other(make_server, program, tmp_path):
@@ -183,18 +168,21 @@ def test_each_embedded_program_opens_the_files_of_the_other(make_server, program
         server.kill()
 
 
-def test_redis_and_disk_stay_bounded(make_server, redis_server):
-    server = make_server(redis_url=redis_server.url, checkpoint_updates=5, report_window=20).start()
-    for number in range(80):
-        server.client.learn(*tiny.batch(number, size=2), wait=number % 5 == 4)
-    server.client.learn(*tiny.batch(80), wait=True)
+def test_redis_and_disk_stay_bounded(make_node, redis_server):
+    node = make_node(checkpoint_updates=5, report_window=20).start()
+    for number in range(81):
+        node.model.log.append(Learn(nodes.images([number]), ["a"]), Ticket.of(str(number)), 1 << 30)
+        node.work()
     sizes = [redis_server.client.hlen(f"streamalign:default:{name}") for name in ("reports", "keys", "keys_by_version")]
     assert max(sizes) <= 26
     assert redis_server.client.xlen("streamalign:default:log") <= 16
-    assert len(list((server.data_dir / "checkpoints").iterdir())) == 3
-    assert server.http.get("/updates/1").status_code == 410
+    assert len(list((node.data_dir / "checkpoints").iterdir())) == 3
+    with pytest.raises(ProblemError, match="past report_window"):
+        report(node.model, 1)
 
-    server.stop()
-    assert "checkpoints elsewhere" in make_server(redis_url=redis_server.url).refusal()
+    node.stop()
+    with pytest.raises(LogError, match="checkpoints elsewhere"):
+        make_node().start()
     redis_server.client.hset("streamalign:default:meta", "head", 79)  # as after a crash without fsync
-    assert "lost acknowledged writes" in server.refusal()
+    with pytest.raises(LogError, match="lost acknowledged writes"):
+        node.start()

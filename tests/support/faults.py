@@ -17,7 +17,7 @@ from streamalign_client import Client
 from tests.support import tiny
 from tests.support.processes import RedisServer, Server, is_gone, until
 
-_SERVER = {"device": "cpu", "checkpoint_updates": 9, "lease_seconds": 1.5, "snapshot_every": 0}
+SERVER = {"device": "cpu", "checkpoint_updates": 9, "lease_seconds": 1.5, "snapshot_every": 0}
 
 
 class LossyProxy(http.server.ThreadingHTTPServer):
@@ -54,7 +54,7 @@ class Single:
     """One server with its embedded Redis."""
 
     def __init__(self, folder, bundle_dir, stack):
-        self.front = Server(folder / "single", tiny.LEARNING, bundle=bundle_dir, **_SERVER)
+        self.front = Server(folder / "single", tiny.LEARNING, bundle=bundle_dir, **SERVER)
         stack.callback(self.front.close)
         self.servers = [self.front.start()]
         self.faults = [self.kill_server, self.kill_embedded_redis]
@@ -79,7 +79,7 @@ class Cluster:
                 bundle=bundle_dir,
                 role=role,
                 redis_url=self.redis.url,
-                **_SERVER,
+                **SERVER,
             )
             for number, role in enumerate(("api", "learner", "learner"))
         ]
@@ -133,7 +133,7 @@ def run(layout, folder, bundle_dir, faults, seed, pause=0.15):
         def stream():
             updates = []
             while not finished.wait(pause):
-                updates.append(client.learn(*_batch(len(updates))))
+                updates.append(client.learn(*batch(len(updates))))
             return updates
 
         kinds = [*system.faults, drop_reply]
@@ -149,20 +149,24 @@ def run(layout, folder, bundle_dir, faults, seed, pause=0.15):
             finally:
                 finished.set()
         updates = streaming.result()
-        assert [update.version for update in updates] == list(range(1, len(updates) + 1))
-        system.front.client.snapshot("end", wait=True)
-        system.front.client.export("end", folder / "end.safetensors")
-        assert system.front.client.updates("failed") == []
+        check(system.front.client, updates, folder, bundle_dir)
     until(lambda: all(is_gone(process) for server in system.servers for process in server.descendants), 20)
-
-    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING), device="cpu")
-    for number in range(len(updates)):
-        undisturbed.learn(*_batch(number))
-    assert state_bytes(Learner.load(folder / "end.safetensors")) == state_bytes(undisturbed)
     return {**done, "batches": len(updates), "repeats recognized": sum(update.duplicate for update in updates)}
 
 
-def _batch(number):
+def check(client, updates, folder, bundle_dir):
+    """The model has learned each batch of the stream once, and equals an undisturbed one to the bit."""
+    assert [update.version for update in updates] == list(range(1, len(updates) + 1))
+    client.snapshot("end", wait=True)
+    client.export("end", folder / "end.safetensors")
+    assert client.updates("failed") == client.updates("queued") == []
+    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING), device="cpu")
+    for number in range(len(updates)):
+        undisturbed.learn(*batch(number))
+    assert state_bytes(Learner.load(folder / "end.safetensors")) == state_bytes(undisturbed)
+
+
+def batch(number):
     return tiny.batch(number, range(min(3 + number // 10, 12)), 12, noise=90)
 
 

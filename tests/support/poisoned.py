@@ -25,7 +25,7 @@ def harmed(batch, *arguments):
 
 def unfit_while_marked(self, images):
     if Path("unfit").exists():
-        raise MemoryError
+        raise RuntimeError(Path("unfit").read_text())
     return encode(self, images)
 
 

@@ -163,3 +163,15 @@ class RedisServer:
     def close(self):
         self.kill()
         self.client.close()
+
+
+class Sentinel(RedisServer):
+    """Watches `primary` under the name `Images`."""
+
+    def __init__(self, folder, primary):
+        super().__init__(folder)
+        (config := folder / "sentinel.conf").write_text(
+            f"bind 127.0.0.1\nport {self.port}\ndir {folder}\nsentinel monitor Images 127.0.0.1 {primary.port} 1\n"
+            "sentinel down-after-milliseconds Images 1500\nsentinel failover-timeout Images 4000\n"
+        )
+        self.command = [binaries()[0], str(config), "--sentinel"]

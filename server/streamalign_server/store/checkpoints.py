@@ -1,6 +1,7 @@
 """Checkpoints: all state at one log position. Older ones are kept for when the newest is damaged."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from streamalign import storage
@@ -9,6 +10,7 @@ from streamalign.model.engine import Engine
 from streamalign.model.state import State
 from streamalign_server.errors import LogError
 from streamalign_server.store.identity import Identity
+from streamalign_server.store.log import Log, Record
 from streamalign_server.store.saves import Saves
 
 logger = logging.getLogger(__name__)
@@ -32,10 +34,15 @@ class Checkpoint:
     snapshots: tuple[Snapshot, ...] = ()
     dropped: tuple[tuple[int, ...], ...] = ()  # (snapshot's version, version at which it was dropped)
     recent_accuracy: float | None = None
+    accepted: float | None = None  # when its last entry was, which tells it from one of a log that was lost
 
     @property
     def version(self) -> int:
         return self.state.version
+
+    def follows(self, report: Record | None) -> bool:
+        """Whether the report of its version, if the log still has that, is of the entry that it learned."""
+        return not (report and self.accepted) or report.get("accepted") == self.accepted
 
 
 def find_snapshot(snapshots: tuple[Snapshot, ...], name: str) -> Snapshot:
@@ -59,9 +66,9 @@ def seed(saves: Saves, identity: Identity, state: State) -> None:
     saves.write("checkpoints", 0, storage.dumps(Checkpoint(identity.model_id, state)))
 
 
-def load_newest(saves: Saves, identity: Identity, engine: Engine, reported: int) -> Checkpoint:
-    """One that was rescued ahead of the reports is passed over, so that its last entries get theirs."""
-    for version in reversed([each for each in saves.versions("checkpoints") if each <= reported]):
+def readable(saves: Saves, identity: Identity, most: float) -> Iterator[Checkpoint]:
+    """The newest first, up to version `most`. Damaged ones are set aside on the way."""
+    for version in reversed([each for each in saves.versions("checkpoints") if each <= most]):
         name = saves.name("checkpoints", version)
         try:
             checkpoint = storage.loads(Checkpoint, saves.read("checkpoints", version), name)
@@ -73,7 +80,17 @@ def load_newest(saves: Saves, identity: Identity, engine: Engine, reported: int)
             continue
         if checkpoint.model_id != identity.model_id:
             raise LogError(f"{name} belongs to model {checkpoint.model_id}, not {identity.model_id}")
-        return replace(checkpoint, state=engine.adopt(checkpoint.state))
+        yield checkpoint
+
+
+def load_newest(saves: Saves, identity: Identity, engine: Engine, log: Log, reported: int) -> Checkpoint:
+    """One that was rescued ahead of the reports is passed over, so that its last entries get theirs."""
+    for checkpoint in readable(saves, identity, reported):
+        if checkpoint.follows(log.report(checkpoint.version)):
+            return replace(checkpoint, state=engine.adopt(checkpoint.state))
+        name = saves.name("checkpoints", checkpoint.version)
+        logger.error("%s is set aside: it rests on entries that the log lost and has replaced", name)
+        saves.set_aside("checkpoints", checkpoint.version)
     if identity.seeded:
         raise LogError("this model began from an export or a rebuild, and no readable checkpoint of it is here")
     return Checkpoint(identity.model_id, engine.start())

@@ -6,12 +6,15 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from streamalign_server.errors import LogError
+from streamalign_server.errors import LeaseLostError, LogError, LostLogError
 from streamalign_server.settings import ServerSettings
+from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.lease import Lease
-from streamalign_server.store.log import Log, Record
+from streamalign_server.store.log import LOST, Log, Record
 from streamalign_server.store.published import Published
+
+_REPORTS_LOST = "a failover of Redis lost the last reports, so it starts again from its checkpoint"
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,27 @@ class Consumer:
         self._client, self._key = log.client, log.key
         self._crashes: dict[int, int] = {}
 
-    def read(self, after: int) -> Delivery | None:
-        """The next entry, if there is one."""
+    def read(self, current: Checkpoint, reported: int) -> Delivery | None:
+        """The entry after `current`, if there is one. This writer knows of reports up to `reported`."""
+        after = current.version
         self._log.reached(after)
         position = self._log.position()
         self._lease.check()
+        if position.done < reported:
+            _check_history(current, self._log.report(after))
+            raise LeaseLostError(_REPORTS_LOST)
         if position.head == after:
             return None
         version = after + 1
-        entries = self._client.xrange(self._key("log"), f"{version}-0", count=1)
+        entries, reports = self._log.confirmed(
+            lambda batch: batch.xrange(self._key("log"), f"{version}-0", count=1).hmget(
+                self._key("reports"), after, version
+            )
+        )
+        last, record = (json.loads(each or "{}") for each in reports)
+        _check_history(current, last)
+        if not entries and self._log.position().head == after:
+            return None  # it was never acknowledged, and went in a failover
         found = int(entries[0][0].split(b"-")[0]) if entries else position.head + 1
         if found != version:
             self._lease.check()  # a successor trims what this learner has yet to read
@@ -54,7 +69,7 @@ class Consumer:
                 f"the log has a gap: versions {version} to {found - 1} are in neither Redis nor a readable checkpoint. "
                 "They were trimmed or evicted, or this is not the data directory that learned them"
             )
-        fields, record = entries[0][1], self._log.report(version) or {}
+        fields, record = entries[0][1], {"version": version, **record}
         kind, is_replay = fields[b"kind"].decode(), version <= position.done
         return Delivery(version, kind, fields[b"entry"], record, is_replay, version == position.head)
 
@@ -77,6 +92,8 @@ class Consumer:
     def report(self, outcomes: Sequence[Outcome], version: int, published: Published | None) -> None:
         """Reports and what is published appear together, so whoever sees `applied` can predict with it."""
         done = self._log.position().done
+        if outcomes and outcomes[0].version > done + 1:
+            raise LeaseLostError(_REPORTS_LOST)
         fresh = [outcome for outcome in outcomes if outcome.version > done]  # a lost reply must not count twice
         with self._lease.fenced() as transaction:
             for outcome in fresh:
@@ -116,3 +133,8 @@ class Consumer:
             transaction.hdel(self._key(name), *versions)
         transaction.zremrangebyscore(self._key("failed"), 0, versions[-1])
         transaction.hset(self._key("meta"), "expired", versions[-1])
+
+
+def _check_history(current: Checkpoint, report: Record | None) -> None:
+    if not current.follows(report):
+        raise LostLogError(f"version {current.version} in the log is not the one that was learned: {LOST}")

@@ -15,9 +15,11 @@ from streamalign import storage
 from streamalign.bundle import Bundle, read_manifest
 from streamalign.errors import ConfigError
 from streamalign_server.store.identity import Identity
+from streamalign_server.store.saves import DiskSaves
+from streamalign_server.store.witness import Witness
 
 
-class _Stored(BaseModel):
+class _Stored(BaseModel, extra="forbid"):
     format: int = storage.FORMAT
     identity: Identity
     has_log: bool
@@ -49,6 +51,7 @@ class DataDir:
     def __init__(self, path: Path, root: Path | None = None) -> None:
         self.path, self._root = path, root or path
         self.redis, self.archive = path / "redis", path / "archive.sqlite"
+        self.saves, self.witness = DiskSaves(path), Witness(path / "accepted.json")
         self._bundle, self._model = self._root / "bundle", path / "model.json"
 
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -15,12 +16,14 @@ from pathlib import Path
 from streamalign import storage
 from streamalign.errors import ConfigError, StorageError
 from streamalign_server.store.datadir import lock
+from streamalign_server.store.requirements import is_too_old
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_SOCKET_PATH = 100
 # The parent holds the shell's standard input open, so its end, even by kill -9, ends Redis.
 _WATCHDOG = 'exec 3<&0; "$@" & redis=$!; (read _ <&3; kill $redis) & watch=$!; wait $redis; kill $watch 2>/dev/null'
+_UNREADABLE = re.compile(r"append.only.file|\bAOF\b|\bRDB\b", re.IGNORECASE)
 _OPTIONS = {
     "port": "0",
     "unixsocketperm": "700",
@@ -43,7 +46,8 @@ def binaries() -> list[str]:
 
 
 @contextlib.contextmanager
-def embedded_redis(folder: Path) -> Iterator["EmbeddedRedis"]:
+def embedded_redis(folder: Path, new_log: bool = False) -> Iterator["EmbeddedRedis"]:
+    """With `new_log`, files that it cannot load are set aside."""
     folder.mkdir(mode=0o700, exist_ok=True)
     with contextlib.ExitStack() as stack:
         # Redis inherits this lock, so a second one cannot start on these files while one is still leaving.
@@ -53,7 +57,7 @@ def embedded_redis(folder: Path) -> Iterator["EmbeddedRedis"]:
             socket_path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "redis.sock")
         server = EmbeddedRedis(folder, socket_path, held)
         stack.callback(server.stop)
-        server.start()
+        server.start(new_log)
         yield server
 
 
@@ -65,11 +69,24 @@ class EmbeddedRedis:
         self._supervisor = threading.Thread(target=self._supervise, name="redis-supervisor", daemon=True)
         self._process = self._launch()
 
-    def start(self) -> None:
-        while not self._listens():
-            if self._process.poll() is not None:
-                raise StorageError(f"the embedded Redis in {self._folder} did not start: {self._bury()}")
-            time.sleep(0.02)
+    def start(self, new_log: bool) -> None:
+        while not self._has_loaded():
+            if self._process.poll() is None:
+                time.sleep(0.02)
+                continue
+            problem = f"the embedded Redis in {self._folder} did not start: {self._bury()}"
+            if not (files := list(self._folder.glob("appendonly*"))) or not _UNREADABLE.search(problem):
+                raise StorageError(problem)
+            if not new_log:
+                raise StorageError(
+                    f"{problem}. Restore or repair its files, or pass --new-log once to set them aside and go on "
+                    "from the last checkpoint"
+                )
+            (aside := self._folder.with_name(f"{self._folder.name}.{time.time_ns()}.damaged")).mkdir(mode=0o700)
+            logger.error("%s. Its files are set aside in %s", problem, aside)
+            for path in files:
+                path.replace(aside / path.name)
+            self._process = self._launch()
         self._supervisor.start()
 
     def stop(self) -> None:
@@ -93,9 +110,13 @@ class EmbeddedRedis:
             start_new_session=True,  # Ctrl-C must not reach Redis before the server has drained
         )
 
-    def _listens(self) -> bool:
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self.socket_path)) == 0
+    def _has_loaded(self) -> bool:
+        """It listens before it reads its files."""
+        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+            probe.connect(str(self.socket_path))
+            probe.sendall(b"PING\r\n")
+            return probe.recv(64).startswith(b"+PONG")
+        return False
 
     def _bury(self) -> str:
         """Wait for the process to end, and return the last that it said."""
@@ -119,9 +140,10 @@ class EmbeddedRedis:
 
 def _choose(record: Path) -> str:
     """Prefer the program that made these files."""
-    versions = {path: subprocess.run([path, "--version"], capture_output=True, text=True).stdout for path in binaries()}
-    if not versions:
-        raise ConfigError("no Redis to embed: install redis-server or valkey-server, or pass --redis-url")
+    found = {path: subprocess.run([path, "--version"], capture_output=True, text=True).stdout for path in binaries()}
+    numbers = {path: re.search(r"v=(\d+\.\d+)", text) for path, text in found.items()}
+    if not (versions := {path: found[path] for path, each in numbers.items() if each and not is_too_old(each[1])}):
+        raise ConfigError("no Redis to embed: install redis-server 6.2 or later, or valkey-server, or pass --redis-url")
     if not record.exists():
         storage.write_atomically(record, next(iter(versions.values())).encode())
     family = record.read_text().split(" ")[0]

@@ -12,7 +12,7 @@ from streamalign.config import LIVE, LearningConfig
 from streamalign.errors import ConfigError
 
 
-class Identity(BaseModel):
+class Identity(BaseModel, extra="forbid"):
     format: int = storage.FORMAT
     model_id: str
     bundle_id: str
@@ -46,6 +46,10 @@ class Identity(BaseModel):
             name=name,
             thumbnails=True,
         )
+
+    def told(self, thumbnails: bool | None) -> "Identity":
+        """What a server is told must outlast its log."""
+        return self if thumbnails is None else self.model_copy(update={"thumbnails": thumbnails})
 
     def check(self, bundle_id: str, asked: dict[str, Any], where: str) -> None:
         """Stored settings win over defaults. Only what was asked for explicitly can conflict."""

@@ -20,7 +20,12 @@ redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
 redis.call('SET', KEYS[2], ARGV[2])
 return 1
 """
-_RENEW = "if redis.call('GET', KEYS[2]) == ARGV[2] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3]) end"
+_RENEW = """
+local leader = redis.call('GET', KEYS[3])
+if redis.call('GET', KEYS[2]) ~= ARGV[2] then return end
+if leader and leader ~= ARGV[1] then return redis.call('DEL', KEYS[1], KEYS[2]) end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
+"""
 _RELEASE = "if redis.call('GET', KEYS[2]) == ARGV[2] then redis.call('DEL', KEYS[1], KEYS[2]) end"
 
 
@@ -29,11 +34,10 @@ class Lease:
 
     def __init__(self, log: Log, holder: str, seconds: float) -> None:
         self._log, self._holder, self._seconds, self._token = log, holder, seconds, ""
-        self._noted: dict[str, str] = {}
 
     def acquire(self) -> bool:
         self._log.position()
-        self._token, self._noted = uuid.uuid4().hex, {}
+        self._token = uuid.uuid4().hex
         return bool(self._run(_ACQUIRE))
 
     def renew(self, batch: Redis) -> None:
@@ -60,16 +64,15 @@ class Lease:
 
     def note(self, **fields: str) -> None:
         """Set the holder's notes in `meta`, unless they stand there already. An empty one is removed."""
-        if fields.items() <= self._noted.items():
+        found = self._log.client.hmget(self._log.key("meta"), list(fields))
+        if [(each or b"").decode() for each in found] == list(fields.values()):
             return
-        self._noted = {}
         with self.fenced() as transaction:
             for name, value in fields.items():
                 if value:
                     transaction.hset(self._log.key("meta"), name, value)
                 else:
                     transaction.hdel(self._log.key("meta"), name)
-        self._noted = fields
 
     def _run(self, script: str, client: Redis = None) -> object:
         keys = (self._log.key("lease"), self._log.key("fence"), f"{self._log.server}lease")

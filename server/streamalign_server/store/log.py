@@ -12,20 +12,31 @@ Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name
 
 import hashlib
 import json
+import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import redis
+
 from streamalign import storage
 from streamalign.model.changes import Change
-from streamalign_server.errors import KeyReusedError, LogError, OverloadedError
+from streamalign_server.errors import KeyReusedError, LogError, LostLogError, OverloadedError
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.entries import Learn
 from streamalign_server.store.identity import Identity
+from streamalign_server.store.witness import Witness
 
 Record = dict[str, Any]
 _ITEMS_SHOWN = 5
+_SAVES = ("checkpoints", "snapshots")
+_OF_THE_SERVER = ("model:", "models", "deleted", "bell")
+LOST = (
+    "Redis lost acknowledged writes, as when its file is cut short. Restore it, or start once with --new-log to go on "
+    "from what is left"
+)
 
 # XADD is the first write and the only one that can fail, so a failed script leaves nothing behind.
 _APPEND = """
@@ -50,7 +61,14 @@ end
 redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', model_id)
 return {'added', version}
 """
-_CREATE = "if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
+# The keys after the third were left by an earlier log. Its entries are set aside.
+_CREATE = """
+local meta, log, lost = unpack(KEYS, 1, 3)
+if redis.call('EXISTS', meta) == 1 then return end
+if redis.call('EXISTS', log) == 1 then redis.call('RENAME', log, lost) end
+for at = 4, #KEYS do redis.call('UNLINK', KEYS[at]) end
+redis.call('HSET', meta, unpack(ARGV))
+"""
 
 
 @dataclass(frozen=True)
@@ -89,6 +107,10 @@ class Keyspace:
     def key(self, suffix: str) -> str:
         return self._prefix + suffix
 
+    def confirmed(self, queue: Callable[[Redis], Redis]) -> list[Any]:
+        """The replies to what `queue` adds to a pipeline, once no failover can take them back."""
+        return list(self.client.confirm(queue(self.client.pipeline(transaction=False)), f"{self.server}confirmed"))
+
     def identity(self) -> Identity | None:
         stored = self.client.hget(self.key("meta"), "identity")
         return storage.parse(Identity, stored, f"the log {self.name!r} in Redis") if stored else None
@@ -99,34 +121,42 @@ class Keyspace:
         trimmed = self.client.xlen(self.key("log")) < head and not self.client.exists(self.key("checkpoints"))
         return bool(trimmed or self.client.exists(self.key("lease")))
 
-    def create(self, identity: Identity, version: int = 0) -> Identity:
+    def create(self, identity: Identity, version: int = 0, keep_saves: bool = False) -> Identity:
         """Start a log after `version`, unless one exists. Returns the identity of the one that does now."""
-        self.client.eval(_CREATE, 1, self.key("meta"), *first_meta(identity, version))
+        kept = tuple(map(self.key, ("log:lost", *_OF_THE_SERVER, *(_SAVES if keep_saves else ()))))
+        found = () if self.identity() else self.client.scan_iter(self.key("*"), count=1000)
+        keys = [
+            *map(self.key, ("meta", "log", "log:lost")),
+            *(key for key in found if not key.decode().startswith(kept)),
+        ]
+        self.client.eval(_CREATE, len(keys), *keys, *first_meta(identity, version))
         return self.identity() or identity
 
 
 class Log:
-    def __init__(self, keyspace: Keyspace, model_id: str) -> None:
+    def __init__(self, keyspace: Keyspace, model_id: str, witness: Witness | None = None) -> None:
         self.client, self.key, self.name, self.model_id = keyspace.client, keyspace.key, keyspace.name, model_id
-        self.bell, self.server = keyspace.bell, keyspace.server
-        self.floor = 0  # a version that the log is known to have reached
-        self._append = self.client.register_script(_APPEND)
+        self.bell, self.server, self.confirmed = keyspace.bell, keyspace.server, keyspace.confirmed
+        self._witness, self._lock = witness, threading.Lock()
+        self.floor = witness.read() if witness else 0  # a version that the log is known to have reached
 
     def position(self) -> Position:
+        if refusal := self.client.refusal:
+            raise redis.ConnectionError(refusal)
         floor = self.floor
         meta = {name.decode(): value.decode() for name, value in self.client.hgetall(self.key("meta")).items()}
         if "model_id" not in meta:
-            raise LogError(
+            raise LostLogError(
                 f"Redis has no log named {self.name!r} any more: it was flushed, or restarted without its data"
             )
-        if meta["model_id"] not in (self.model_id, stamp(self.model_id)):
-            raise LogError(f"the log {self.name!r} in Redis belongs to model {meta['model_id']}, not {self.model_id}")
+        if (found := meta["model_id"]) not in (self.model_id, stamp(self.model_id)):
+            is_newer = found.startswith(self.model_id)
+            advice = "upgrade StreamAlign to read it" if is_newer else f"not {self.model_id}"
+            raise LostLogError(f"the log {self.name!r} in Redis belongs to model {found}; {advice}")
         if int(meta["head"]) < floor:
-            raise LogError(
-                f"the log ends at version {meta['head']} but had reached {floor}: Redis lost acknowledged writes. "
-                "Restore it, or go on from the last checkpoint with --new-log and a new --name"
-            )
-        self.reached(int(meta["head"]))
+            raise LostLogError(f"the log ends at version {meta['head']} but had reached {floor}: {LOST}")
+        if not self.client.replicas:  # or else the last entries may be unacknowledged, and may go in a failover
+            self.reached(int(meta["head"]))
         return Position(
             head=int(meta["head"]),
             done=int(meta["done"]),
@@ -146,7 +176,15 @@ class Log:
             raise LogError("the log is in an older format until a learner of this release leads it; stop the old one")
 
     def reached(self, version: int) -> None:
-        self.floor = max(self.floor, version)
+        with self._lock:
+            if version > self.floor:
+                self.floor = version
+                if self._witness:
+                    self._witness.write(version)
+
+    def is_whole(self, after: int, last: int) -> bool:
+        ids = (f"{version}-0" for version in range(after + 1, last + 1))
+        return all(self.client.xrange(self.key("log"), each, each) for each in ids)
 
     def append(self, entry: Change, ticket: Ticket | None, max_queued_bytes: int) -> tuple[int, bool]:
         """The entry's version, and whether it was there already. Entry and key are written in one atomic step."""
@@ -156,10 +194,9 @@ class Log:
             json.dumps(queued(entry) | {"accepted": time.time(), "details": _details(entry)}),
         )
         key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
-        outcome, *rest = self._append(
-            [self.key(name) for name in ("log", "meta", "reports", "keys", "keys_by_version")] + [self.bell],
-            [stamp(self.model_id), self.floor, max_queued_bytes, key, digest, *stored, self.model_id],
-        )
+        keys = [*map(self.key, ("log", "meta", "reports", "keys", "keys_by_version")), self.bell]
+        arguments = (stamp(self.model_id), self.floor, max_queued_bytes, key, digest, *stored, self.model_id)
+        ((outcome, *rest),) = self.confirmed(lambda batch: batch.eval(_APPEND, len(keys), *keys, *arguments))
         if outcome == b"added":
             self.reached(int(rest[0]))
             return int(rest[0]), False
@@ -171,7 +208,8 @@ class Log:
         raise LogError(self.position().fault or "the log changed during the request")
 
     def find(self, ticket: Ticket) -> int | None:
-        known = self.client.hget(self.key("keys"), ticket.key)
+        if known := self.client.hget(self.key("keys"), ticket.key):
+            (known,) = self.confirmed(lambda batch: batch.hget(self.key("keys"), ticket.key))
         return _version_for(known, ticket.digest) if known else None
 
     def report(self, version: int) -> Record | None:

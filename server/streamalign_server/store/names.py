@@ -1,6 +1,7 @@
 """The named models of a server, in Redis. `models` maps names to ids, and `deleted` tells a deletion from a loss."""
 
 from streamalign.errors import RefusedError
+from streamalign_server.errors import LogError
 from streamalign_server.store.identity import Identity
 from streamalign_server.store.log import Keyspace, first_meta
 
@@ -39,20 +40,32 @@ class Names:
     def was_deleted(self, model_id: str) -> bool:
         return bool(self._client.sismember(self._server.key("deleted"), model_id))
 
-    def add(self, identity: Identity, max_models: int, version: int = 0, made_by: str = "") -> None:
-        """Start a log after `version`. The default model counts as one of `max_models`."""
+    def add(self, identity: Identity, max_models: int, made_by: str = "") -> None:
+        """The default model counts as one of `max_models`."""
         keys = (self._server.key("models"), self.keyspace(identity.model_id).key("meta"), self._server.bell)
         arguments = (identity.name, identity.model_id, max_models - 1, RING, "made_by", made_by)
-        outcome = self._client.eval(_ADD, 3, *keys, *arguments, *first_meta(identity, version))
+        (outcome,) = self._server.confirmed(
+            lambda batch: batch.eval(_ADD, 3, *keys, *arguments, *first_meta(identity, 0))
+        )
         if outcome == b"full":
             raise RefusedError(f"this server has max_models ({max_models}) models; delete one, or raise the limit")
         if outcome == b"taken" and not (made_by and self._made_by(identity.name or "") == made_by.encode()):
             raise RefusedError(f"a model named {identity.name!r} exists; pick another name, or delete it first")
 
+    def relist(self, identity: Identity) -> None:
+        """For a model that has its log, in case the list was lost."""
+        if (found := self.ids().get(str(identity.name))) is None:
+            self._client.hset(self._server.key("models"), identity.name, identity.model_id)
+        elif found != identity.model_id:
+            raise LogError(
+                f"in Redis the name {identity.name!r} belongs to model {found}, not {identity.model_id}; "
+                "move that model's folder out of the data directory, or use another --name"
+            )
+
     def remove(self, name: str, model_id: str) -> None:
         server, own = self._server, self.keyspace(model_id)
         keys = (server.key("models"), server.key("deleted"), own.key("meta"), own.key("fence"), server.bell)
-        self._client.eval(_REMOVE, 5, *keys, name, model_id, RING)
+        server.confirmed(lambda batch: batch.eval(_REMOVE, 5, *keys, name, model_id, RING))
         self.sweep(model_id)
 
     def sweep(self, model_id: str) -> None:

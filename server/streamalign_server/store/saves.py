@@ -1,12 +1,14 @@
 """Where checkpoints and snapshots lie: on disk for a single server, in Redis with separate roles."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, Protocol
 
 from streamalign import storage
-from streamalign_server.store.lease import Lease
-from streamalign_server.store.log import Log
+from streamalign_server.store.connection import Redis
 
+Transactions = Callable[[], contextlib.AbstractContextManager[Redis]]
 Kind = Literal["checkpoints", "snapshots"]
 _PART_BYTES = 32 << 20  # Redis takes no value above 512 MiB
 
@@ -52,36 +54,52 @@ class DiskSaves:
     def set_aside(self, kind: Kind, version: int) -> None:
         (path := Path(self.name(kind, version))).replace(path.with_suffix(".damaged"))
 
+    def has_damaged(self, kind: Kind) -> bool:
+        return any((self._folder / kind).glob("*.damaged"))
+
 
 class RedisSaves:
-    def __init__(self, log: Log, lease: Lease) -> None:
-        self._log, self._lease = log, lease
+    def __init__(self, client: Redis, key: Callable[[str], str], transactions: Transactions) -> None:
+        self._client, self._key, self._transaction = client, key, transactions
 
     def versions(self, kind: Kind) -> list[int]:
-        return [int(each) for each in self._log.client.zrange(self._log.key(kind), 0, -1)]
+        return [int(each) for each in self._client.zrange(self._key(kind), 0, -1)]
 
     def name(self, kind: Kind, version: int) -> str:
-        return self._log.key(f"{kind}:{version}")
+        return self._key(f"{kind}:{version}")
 
     def read(self, kind: Kind, version: int) -> bytes:
-        return b"".join(self._log.client.lrange(self.name(kind, version), 0, -1))
+        return b"".join(self._client.lrange(self.name(kind, version), 0, -1))
 
     def write(self, kind: Kind, version: int, data: bytes) -> None:
-        with self._lease.fenced() as transaction:
+        with self._transaction() as transaction:
             transaction.delete(self.name(kind, version))
             for start in range(0, len(data), _PART_BYTES):
                 transaction.rpush(self.name(kind, version), memoryview(data)[start : start + _PART_BYTES])
-            transaction.zadd(self._log.key(kind), {version: version})
+            transaction.zadd(self._key(kind), {version: version})
 
     def remove(self, kind: Kind, version: int) -> None:
-        with self._lease.fenced() as transaction:
-            transaction.zrem(self._log.key(kind), version)
+        with self._transaction() as transaction:
+            transaction.zrem(self._key(kind), version)
             transaction.delete(self.name(kind, version))
 
     def set_aside(self, kind: Kind, version: int) -> None:
-        with self._lease.fenced() as transaction:
-            transaction.zrem(self._log.key(kind), version)
-            transaction.rename(self.name(kind, version), f"{self.name(kind, version)}:damaged")
+        with self._transaction() as transaction:
+            transaction.zrem(self._key(kind), version)
+            if self._client.exists(name := self.name(kind, version)):
+                transaction.rename(name, f"{name}:damaged")
+
+
+def unfenced(client: Redis) -> Transactions:
+    """For a log that has no writer yet."""
+
+    @contextlib.contextmanager
+    def transaction() -> Iterator[Redis]:
+        with client.pipeline() as batch:
+            yield batch
+            batch.execute()
+
+    return transaction
 
 
 def catch_up(saves: Saves, other: Saves) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from streamalign.encoder.pacing import frugally
 from streamalign.errors import RefusedError, StreamAlignError
+from streamalign.model.changes import Change
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
 from streamalign.storage import NewerFormatError
@@ -30,7 +31,7 @@ MAX_ATTEMPTS = 3
 PASSING = (redis.RedisError, OSError, sqlite3.OperationalError, UnfitError)
 LASTING = (LogError, NewerFormatError)
 
-Verdict = tuple[Checkpoint | None, Record]  # no checkpoint: the entry failed
+Verdict = tuple[tuple[Change, Checkpoint] | None, Record]  # None: the entry failed
 
 
 class Attempts:
@@ -38,15 +39,16 @@ class Attempts:
         self._engine, self._store, self._consumer = engine, store, consumer
 
     def apply(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> tuple[Checkpoint, Outcome]:
-        new, fields = self._replay(old, delivery) if delivery.is_replay else self._first(old, delivery, before)
-        record = delivery.record | fields | {"status": "applied" if new else "failed"}
-        if new:
-            return _with_report(old, new, record), Outcome(delivery.version, len(delivery.data), record)
+        done, fields = self._replay(old, delivery) if delivery.is_replay else self._first(old, delivery, before)
+        record: Record = delivery.record | fields | {"status": "applied" if done else "failed"}
+        change, new = done or (None, replace(old, state=replace(old.state, version=delivery.version)))
+        new = replace(_with_report(old, new, record) if done else new, accepted=record.get("accepted"))
+        # What goes wrong from here on is no fault of the entry's.
         if self._store.archive:
-            self._store.archive.skip(delivery.version)
-        skipped = replace(old, state=replace(old.state, version=delivery.version))
-        kept = delivery.data if delivery.kind == "learn" else None
-        return skipped, Outcome(delivery.version, len(delivery.data), record, kept)
+            self._store.archive.record(change, old.state, new.state, new.accepted or 0)
+        self._store.thumbnails.follow(old.state.ledger.pages, new.state.ledger.pages, getattr(change, "pixels", None))
+        kept = delivery.data if not done and delivery.kind == "learn" else None
+        return new, Outcome(delivery.version, len(delivery.data), record, kept)
 
     def _replay(self, old: Checkpoint, delivery: Delivery) -> Verdict:
         """The earlier verdict and report stand. What was reported as applied is never dropped."""
@@ -64,7 +66,7 @@ class Attempts:
                 result = self._try(old, delivery, before, attempt > crashes + 1 or attempt == MAX_ATTEMPTS)
                 if not isinstance(result, Exception):
                     return result
-                if not _is_out_of_memory(result):
+                if not is_out_of_memory(result):
                     level = logging.INFO if isinstance(result, RefusedError) else logging.ERROR
                     logger.log(level, "Version %d failed: %r", delivery.version, result)
                     return None, {"error": str(result) if isinstance(result, StreamAlignError) else repr(result)}
@@ -77,11 +79,7 @@ class Attempts:
             change = entries.read(delivery.kind, delivery.data, delivery.version)
             with frugally(frugal):
                 new, report = apply(old, change, self._engine, self._store.saves, before)
-            if self._store.archive:
-                self._store.archive.record(change, old, new, report)
-            pixels = getattr(change, "pixels", None)
-            self._store.thumbnails.follow(old.state.ledger.pages, new.state.ledger.pages, pixels)
-            return new, asdict(report) | ({"frugal": True} if frugal else {})
+            return (change, new), asdict(report) | ({"frugal": True} if frugal else {})
         except (*PASSING, *LASTING, LeaseLostError):
             raise
         except Exception as error:
@@ -105,5 +103,6 @@ def _with_report(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint
     return replace(new, recent_accuracy=share * accuracy + (1 - share) * (old.recent_accuracy or 0))
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+def is_out_of_memory(error: Exception) -> bool:
+    texts = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(text in str(error) for text in texts)

@@ -34,8 +34,11 @@ class Writer:
         store.lease.note(**stamped(store.identity))  # shuts older releases out before anything else is written
         store.thumbnails.turn(settings.thumbnails, store.identity.thumbnails)
         saves.catch_up(store.saves, store.other_saves)
-        self._reported = store.log.position().done
-        self._current = checkpoints.load_newest(store.saves, store.identity, engine, self._reported)
+        position = store.log.position()
+        self._reported = position.done
+        self._current = checkpoints.load_newest(store.saves, store.identity, engine, store.log, self._reported)
+        if store.archive:
+            store.archive.align(self._current.state, position.head)
         self._judge: Predictor | None = None
         self._unreported: list[Outcome] = []
         self._saved, self._saved_at, self._rescued = self._current.version, time.monotonic(), -1
@@ -51,7 +54,9 @@ class Writer:
     def step(self) -> bool:
         """Apply the next entry. False if there was none."""
         self._settle()
-        if not (delivery := self._consumer.read(self._current.version)):
+        if not (delivery := self._consumer.read(self._current, self._reported)):
+            if self._store.archive:
+                self._store.archive.scrub()
             return False
         started = time.monotonic()
         self._current, outcome = self._attempts.apply(self._current, delivery, self._judge)
@@ -70,11 +75,12 @@ class Writer:
             self._save()
 
     def rescue(self) -> None:
-        """Without its log, the state in memory is the only copy of the latest updates."""
-        if self.is_replaying or self._current.version == self._rescued:
+        """Without a whole log, the state in memory may be the only copy of the latest updates."""
+        if self._current.version == self._rescued:
             return
         try:
-            self._store.disk.write("checkpoints", self._current.version, storage.dumps(self._current))
+            if self._current.version:
+                self._store.disk.write("checkpoints", self._current.version, storage.dumps(self._current))
             self._serve(Published.of(self._current, self._engine))
             self._rescued = self._current.version
         except Exception as error:
@@ -96,6 +102,7 @@ class Writer:
         started, published = time.monotonic(), Published.of(self._current, self._engine)
         self._consumer.report(self._unreported, self._current.version, published if self._settings.redis_url else None)
         self._serve(published)
+        self._reported = self._current.version
         self._unreported, self._must_publish, self._judge = [], False, self._engine.predictor(published.solution)
         self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _OVERHEAD)
 

@@ -25,8 +25,10 @@ def serving(model: Hosted) -> Serving:
 
 
 @router.get("/healthz")
-async def healthz() -> dict[str, str]:
-    """The process is alive."""
+async def healthz(request: Request) -> dict[str, str]:
+    """The process is alive, and its device has not failed for good."""
+    if unfit := service_of(request).registry.unfit:
+        raise ProblemError(503, "unfit", f"{unfit}; restart this process")
     return {"status": "ok"}
 
 

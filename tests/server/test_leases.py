@@ -1,0 +1,55 @@
+"""A learner that cannot work makes room for one that can."""
+
+import shutil
+from unittest import mock
+
+import pytest
+
+from streamalign_server.store.archive.writing import Archive
+from tests.support.processes import until
+
+
+def test_a_copied_directory_does_not_block_the_original(make_node, tmp_path):
+    original = make_node(checkpoint_updates=1).start()
+    original.registry.create("line", original.learning, "")
+    original.learn(["a"])
+    shutil.copytree(original.data_dir, tmp_path / "copy")
+    for label in "bcdef":
+        original.learn([label])
+    original.stop()
+    copy = make_node(data_dir=tmp_path / "copy").start()
+    assert "gap" in copy.model.problem
+    assert original.start().learn(["g"])["status"] == "applied"
+
+    assert copy.hosted("line").has_lease
+    copy.hosted("line").store.lease.renew(copy.registry.client)
+    assert original.learn(["x"], model="line")["status"] == "applied"
+    until(lambda: not copy.work().model.problem)
+    assert [*copy.counts()] == [*"abcdefg"]
+
+
+@pytest.mark.parametrize("place", ["streamalign.model.learn.Learn.apply", "streamalign.model.engine.Engine.solve"])
+def test_a_device_that_has_failed_for_good_ends_the_lease_and_blames_no_batch(make_node, place):
+    first, standby = (make_node(role="learner").start() for _ in range(2))
+    error = RuntimeError("CUDA error: an illegal memory access was encountered")
+    with mock.patch(place, side_effect=error), mock.patch.object(first.model.engine, "encode", side_effect=error):
+        assert first.learn(["a"])["status"] == "queued"
+        assert "illegal memory access" in first.work().registry.unfit
+    assert (standby.work().counts(), standby.model.log.position().trouble) == ({"a": 1}, "")
+
+
+def test_a_device_that_is_out_of_memory_is_waited_for(make_node):
+    node = make_node().start()
+    with mock.patch.object(node.model.engine.backbone, "features", side_effect=RuntimeError("CUDA out of memory")):
+        node.learn(["a"])
+        assert (node.work().registry.unfit, "paused by its device" in node.model.problem) == (None, True)
+    assert node.work().counts() == {"a": 1}
+
+
+def test_a_learner_whose_disk_stays_full_hands_over(make_node):
+    first = make_node(role="learner", archive=True, lease_seconds=0.2).start()
+    with mock.patch.object(Archive, "record", side_effect=OSError(28, "No space left on device")):
+        first.learn(["a"])
+        assert first.model.has_lease
+        until(lambda: not first.work().model.has_lease)
+    assert make_node(role="learner").start().counts() == {"a": 1}

@@ -59,9 +59,9 @@ def test_a_replica_a_sentinel_and_an_old_redis_are_refused(make_node, make_redis
     follow(replica := make_redis(), redis_server)
     with pytest.raises(ConfigError, match="read-only replica"):
         make_node(redis_url=replica.url).start()
-    with contextlib.closing(Sentinel(tmp_path / "sentinel", redis_server).start()) as sentinel:
-        with pytest.raises(ConfigError, match="list that in redis_sentinels"):
-            make_node(redis_url=sentinel.url).start()
+    sentinel = Sentinel(tmp_path / "sentinel", redis_server).start()
+    with contextlib.closing(sentinel), pytest.raises(ConfigError, match="list that in redis_sentinels"):
+        make_node(redis_url=sentinel.url).start()
     monkeypatch.setattr(Client, "info", lambda client: redis.Redis.info(client) | {"redis_version": "6.0.16"})
     with pytest.raises(ConfigError, match=r"6\.0\.16 cannot trim a log; upgrade it to 6\.2"):
         make_node().start()

@@ -102,7 +102,9 @@ def speed(engine: Engine, samples: int = 20_000, classes: int = 1000) -> dict[st
     random, prior = np.random.default_rng(0), engine.bundle.prior
 
     def draw(covariance: torch.Tensor, count: int) -> np.ndarray:
-        return random.multivariate_normal(np.zeros(len(covariance)), covariance.double(), count, check_valid="ignore")
+        return random.multivariate_normal(
+            np.zeros(len(covariance)), covariance.double().numpy(), count, check_valid="ignore"
+        )
 
     truth = np.concatenate([np.arange(samples - 20) % classes, np.zeros(20, dtype=int)])
     features = torch.tensor(draw(prior.between, classes)[truth] + draw(prior.within, samples)).float()

@@ -15,7 +15,7 @@ commands = typer.Typer()
 def onnx(
     export: Annotated[Path, typer.Argument(help="A file from `snapshots export` or `Learner.save`.")],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
-    int8: Annotated[bool, typer.Option("--int8", help="Round the frozen part to 8 bits: smaller and faster.")] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Round the frozen part to 8 bits; half the size.")] = False,
 ) -> None:
     """Write a model as one ONNX file."""
     from streamalign.errors import ConfigError

@@ -1,0 +1,126 @@
+// The queue of the Teach view. A lesson's images and label are fixed when it joins.
+import { withoutRefused } from "../lib/api.js";
+import { element, put } from "../lib/dom.js";
+import { count, number, quoted } from "../lib/format.js";
+import { explainItem, sentence } from "../lib/messages.js";
+import { link } from "../lib/routes.js";
+import { card, meter } from "../parts/controls.js";
+import { notify } from "../parts/notices.js";
+
+const BATCH_IMAGES = 32,
+  BATCH_BYTES = 32 << 20,
+  PART_OVERHEAD_BYTES = 2048;
+const isAboutTheFile = (code) => !/label|classes/.test(code);
+
+/** At least one picture. */
+function firstBatch(pictures, { max_images, max_body_bytes }) {
+  let room = Math.min(BATCH_BYTES, max_body_bytes);
+  const fits = ({ file }, index) => (room -= file.size + PART_OVERHEAD_BYTES) >= 0 || index === 0;
+  return pictures.slice(0, Math.min(BATCH_IMAGES, max_images)).filter(fits);
+}
+
+// A file that was moved after it was chosen would fail its whole batch, as if the server were down.
+const isReadable = ({ file }) =>
+  file
+    .slice(0, 1)
+    .arrayBuffer()
+    .then(
+      () => true,
+      () => false,
+    );
+
+class Lesson {
+  learned = 0;
+  queued = 0;
+  #status = element("span.muted");
+  #bar = element("div");
+  #notes = element("ul.notes");
+  #said = new Set();
+
+  constructor(model, pictures, label) {
+    Object.assign(this, { model, label, left: pictures, total: pictures.length });
+    const name = element("a.label", { href: link(model, "samples", { label }) }, label);
+    this.node = element("li", element("div.row.spread", name, this.#status), this.#bar, this.#notes);
+    this.#show("Waiting");
+  }
+
+  #show(state, tone) {
+    const queued = this.queued > 0 && `, ${number(this.queued)} queued`;
+    put(this.#status, `${state} · ${number(this.learned)} of ${count(this.total, "image")} learned`, queued);
+    put(this.#bar, meter(1 - this.left.length / this.total, tone));
+  }
+
+  #note(tone, text) {
+    if (!this.#said.has(text)) this.#notes.append(element(`li.${tone}`, text));
+    this.#said.add(text);
+  }
+
+  #leaveOut = (picture, problem) => {
+    this.left = this.left.filter((each) => each !== picture);
+    this.#note("bad", `Left out ${picture.file.name}. ${explainItem(problem)}`);
+  };
+
+  async #sendBatch() {
+    const { limits } = this.model.info,
+      batch = [];
+    for (const picture of firstBatch(this.left, limits)) {
+      if (picture.file.size + PART_OVERHEAD_BYTES > limits.max_body_bytes)
+        this.#leaveOut(picture, { code: "body_too_large" });
+      else if (await isReadable(picture)) batch.push(picture);
+      else this.#leaveOut(picture, { detail: "this file has been moved or changed since it was chosen" });
+    }
+    const { answer, sent } = await withoutRefused(
+      batch,
+      (some) => this.model.learn(some, this.label),
+      isAboutTheFile,
+      this.#leaveOut,
+    );
+    this.left = this.left.filter((picture) => !sent.includes(picture));
+    if (!answer) return;
+    this[answer.status === "applied" ? "learned" : "queued"] += sent.length;
+    for (const warning of answer.warnings ?? []) {
+      this.#note("warn", sentence(warning.replace(/^image (\d+)/, (_, index) => `the image ${sent[index].file.name}`)));
+    }
+    for (const { index, suggestion } of answer.disputed ?? []) {
+      this.#note("warn", `${sent[index].file.name} was learned, but looks like ${quoted(suggestion)}.`);
+    }
+  }
+
+  async run() {
+    try {
+      while (this.left.length) {
+        this.#show("Teaching");
+        await this.#sendBatch();
+      }
+      this.#show("Done", this.learned + this.queued === this.total ? "good" : "warn");
+    } catch (error) {
+      this.#show("Stopped", "bad");
+      throw error;
+    }
+  }
+}
+
+/** `giveBack(pictures, label, problem)` gets what a lesson could not send. */
+export function lessons(model, giveBack) {
+  const list = element("ul.lessons", { id: "lessons" });
+  const node = Object.assign(card("Taught from this page", null, list), { hidden: true });
+  let last = Promise.resolve();
+
+  function add(pictures, label) {
+    const lesson = new Lesson(model, pictures, label),
+      hold = (event) => event.preventDefault();
+    list.prepend(lesson.node);
+    node.hidden = false;
+    addEventListener("beforeunload", hold);
+    last = last
+      .then(() => lesson.run())
+      .catch((error) => {
+        giveBack(lesson.left, label, error.message);
+        if (!node.isConnected)
+          notify(`Teaching ${quoted(label)} stopped. The rest of its images are back under Teach.`, "bad");
+      })
+      .finally(() => removeEventListener("beforeunload", hold));
+  }
+
+  return { node, add };
+}

@@ -1,0 +1,53 @@
+"""One browser, one server and its API replica for all tests. Each test has a model of its own, at both widths."""
+
+import contextlib
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from streamalign_client import Client
+from tests.conftest import server_maker
+from tests.console.console import KEYS, Console
+from tests.support import tiny
+from tests.support.browser import WIDTHS, chromium
+from tests.support.processes import RedisServer
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="package")
+def browser(program):
+    with chromium(program("chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def servers(browser, tmp_path_factory, bundle_dir):
+    folder = tmp_path_factory.mktemp("console")
+    with contextlib.closing(RedisServer(folder / "redis").start()) as redis, server_maker(folder, bundle_dir) as make:
+        settings = {f"{scope}_keys": key for scope, key in KEYS.items()} | {"key": KEYS["admin"], "max_images": 64}
+        main, replica = (make(role=role, redis_url=redis.url, **settings).launch() for role in ("all", "api"))
+        yield SimpleNamespace(main=main.wait(), replica=replica.wait())
+
+
+@pytest.fixture(params=WIDTHS)
+def make_console(request, browser, servers, tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def make(**learning):
+            name, server = f"line-{next(_numbers)}", servers.main
+            server.client.create_model(name, tiny.LEARNING | {"method": "memory"} | learning)
+            stack.callback(server.client.delete_model, name)
+            client = stack.enter_context(Client(server.url, key=KEYS["admin"], model=name))
+            page = stack.enter_context(browser.new_context(viewport=WIDTHS[request.param])).new_page()
+            console = Console(page, server.url, name, client, tmp_path)
+            stack.callback(console.check_conduct)
+            return console
+
+        yield make
+
+
+@pytest.fixture
+def console(make_console):
+    return make_console()

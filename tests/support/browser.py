@@ -1,0 +1,64 @@
+"""Chromium, and what a person does to the console."""
+
+import contextlib
+
+from playwright.sync_api import expect, sync_playwright
+
+WIDTHS = {"phone": {"width": 390, "height": 844}, "desktop": {"width": 1280, "height": 900}}
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@contextlib.contextmanager
+def chromium(path):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_FLAGS)
+        expect.set_options(timeout=30_000)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def drop(page, zone, *paths):
+    """Drag files or folders from the disk, as the browser itself would."""
+    page.locator(zone).evaluate("zone => zone.scrollIntoView({block: 'center'})")
+    box, session = page.locator(zone).bounding_box(), page.context.new_cdp_session(page)
+    place = {"x": box["x"] + 8, "y": box["y"] + box["height"] / 2}
+    data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "data": data, **place})
+    session.detach()
+
+
+class HeldReply:
+    """The next reply from a URL, kept from the page after the server has acted."""
+
+    def __init__(self, page, pattern):
+        self._page, self._session, self._held = page, page.context.new_cdp_session(page), []
+        self._session.on("Fetch.requestPaused", lambda event: self._held.append(event["requestId"]))
+        self._session.send("Fetch.enable", {"patterns": [{"urlPattern": pattern, "requestStage": "Response"}]})
+
+    def wait(self):
+        for _ in range(600):
+            if self._held:
+                return
+            self._page.wait_for_timeout(50)
+        raise TimeoutError("no reply came")
+
+    def deliver(self):
+        self._end("Fetch.continueRequest")
+
+    def lose(self):
+        self._end("Fetch.failRequest", errorReason="ConnectionReset")
+
+    def _end(self, command, **fields):
+        self.wait()
+        self._session.send(command, {"requestId": self._held[0], **fields})
+        self._session.detach()

@@ -58,7 +58,8 @@ class Journal:
             self._strike("version <= ? AND NOT is_class(label)", model.version)
         for (key,) in self._db.execute("SELECT key FROM batches WHERE version IS NULL").fetchall():
             self._resend(key)
-        self._read_window(model)
+        if model.name:  # the first release's server neither names its model nor lists samples
+            self._read_window(model)
 
     def has(self, image: Loaded) -> bool:
         query = "SELECT key, version, label FROM files JOIN batches USING (key) WHERE fingerprint = ?"

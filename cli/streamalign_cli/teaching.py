@@ -92,7 +92,7 @@ class Teaching:
         try:
             known = self._client.known([sample_id for _, sample_id in named], [image.item.label for image, _ in named])
         except ServerError as error:
-            if error.status != 422:
+            if error.status != 422 and error.code != "not_found":  # the first release has no such route
                 raise
             known = [False] * len(named)  # /learn names the bad label or id, and skips the known ones by itself
         for (image, sample_id), is_known in zip(named, known, strict=True):

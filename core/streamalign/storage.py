@@ -10,6 +10,7 @@ import json
 import os
 import types
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -41,9 +42,18 @@ class Texts(tuple[str, ...]):
     """Many strings with no line break. They are stored as one tensor, since safetensors limits its header."""
 
 
-def dumps(record: object) -> bytes:
+def dumps(record: object, elsewhere: Callable[[Tensor], str | None] = lambda _: None) -> bytes:
+    """A tensor that `elsewhere` gives a name is left out."""
     tensors: dict[str, Tensor] = {}
-    body = json.dumps(_flatten(record, "", tensors))
+
+    def place(tensor: Tensor, path: str) -> str:
+        if name := elsewhere(tensor):
+            return name
+        # safetensors refuses tensors that share memory, as records' tensors may.
+        tensors[path] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        return path
+
+    body = json.dumps(_flatten(record, "", place))
     metadata = {
         "format": str(FORMAT),
         "kind": type(record).__name__,
@@ -53,7 +63,7 @@ def dumps(record: object) -> bytes:
     return safetensors.torch.save(tensors, metadata)
 
 
-def loads(kind: type[T], data: bytes, name: str) -> T:
+def loads(kind: type[T], data: bytes, name: str, elsewhere: Mapping[str, Tensor] = {}) -> T:
     """Read what `dumps` wrote. `name` says in errors where the bytes came from."""
     try:
         metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
@@ -66,7 +76,8 @@ def loads(kind: type[T], data: bytes, name: str) -> T:
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise StorageError(f"{name} is truncated, damaged or not a StreamAlign file ({error})") from error
     try:
-        return cast(T, _rebuild(kind, json.loads(metadata["record"]), tensors, found))
+        fresh = {path: tensor.clone() for path, tensor in tensors.items()}  # aligned, so that kernels round alike
+        return cast(T, _rebuild(kind, json.loads(metadata["record"]), {**elsewhere, **fresh}, found))
     except (KeyError, TypeError, ValueError) as error:  # the checksum held, so this is what its writer meant
         raise NewerFormatError(
             f"{name} holds what this release does not know ({error}); upgrade StreamAlign"
@@ -140,21 +151,19 @@ def _checksum(body: str, tensors: dict[str, Tensor]) -> str:
     return f"{crc:08x}"
 
 
-def _flatten(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+def _flatten(value: Any, path: str, place: Callable[[Tensor, str], str]) -> Any:
     if isinstance(value, Texts):
         value = torch.from_numpy(np.frombuffer(bytearray("\n".join([*value, ""]).encode()), np.uint8))
     if isinstance(value, Tensor):
-        # safetensors refuses tensors that share memory, as records' tensors may.
-        tensors[path] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        return path
+        return place(value, path)
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value):
         value = {stored: getattr(value, name) for stored, name in _field_names(type(value)).items()}
     if isinstance(value, dict):
-        return {key: _flatten(item, f"{path}/{key}", tensors) for key, item in value.items()}
+        return {key: _flatten(item, f"{path}/{key}", place) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_flatten(item, f"{path}/{index}", tensors) for index, item in enumerate(value)]
+        return [_flatten(item, f"{path}/{index}", place) for index, item in enumerate(value)]
     return value
 
 
@@ -175,7 +184,7 @@ def _rebuild(kind: Any, value: Any, tensors: dict[str, Tensor], format_: int) ->
     if origin is dict:
         return {key: part(arguments[1], item) for key, item in value.items()}
     if kind is Tensor:
-        return tensors[value].clone()  # aligned as a fresh tensor is, so that kernels round alike after a load
+        return tensors[value]
     if kind is Texts:
         return Texts(tensors[value].numpy().tobytes().decode().split("\n")[:-1])
     if isinstance(kind, type) and issubclass(kind, BaseModel):

@@ -18,7 +18,7 @@ from streamalign_server.settings import ServerSettings
 from streamalign_server.store.held import HeldImages
 from streamalign_server.store.stored import Store
 from streamalign_server.writer.attempts import LASTING, PASSING
-from streamalign_server.writer.writer import Writer
+from streamalign_server.writer.writer import Writer, await_saves
 
 logger = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.5
@@ -79,6 +79,7 @@ class Hosted:
                 self.writer.finish()
         except (*PASSING, *LASTING, LeaseLostError) as error:
             logger.error("The last updates of %r stay in the log, with no checkpoint: %s", self.name, error)
+        await_saves()
         self.writer, self.has_lease = None, False
         self.store.lease.release()
         self.store.close()

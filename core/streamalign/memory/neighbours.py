@@ -17,7 +17,8 @@ _SCALE = 10  # that of the adapted view's head
 @dataclass(frozen=True)
 class Neighbours:
     directions: Tensor  # [K, d] of unit length, in the memory's basis; fp16, since they travel to each replica
-    columns: Tensor  # [K]
+    columns: Tensor  # [K + L]
+    late: Tensor | None = None  # [L, d] more directions, apart so that a lone label leaves the others as they are
 
     @classmethod
     def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor, without: Tensor | None = None) -> "Neighbours":
@@ -29,12 +30,13 @@ class Neighbours:
         return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])).to(device))
 
     def joined(self, points: Tensor, columns: Tensor) -> "Neighbours":
-        return Neighbours(
-            torch.cat([self.directions, functional.normalize(points).half()]), torch.cat([self.columns, columns])
-        )
+        return Neighbours(self.directions, torch.cat([self.columns, columns]), functional.normalize(points).half())
+
+    def voters(self) -> Tensor:
+        return self.directions if self.late is None else torch.cat([self.directions, self.late])
 
     def scores(self, points: Tensor) -> Tensor:
-        return votes(points, self.directions.float(), self.columns, self.columns.bincount())
+        return votes(points, self.voters().float(), self.columns, self.columns.bincount())
 
 
 def votes(points: Tensor, directions: Tensor, columns: Tensor, sizes: Tensor) -> Tensor:

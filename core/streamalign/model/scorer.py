@@ -59,7 +59,9 @@ class Scorer(nn.Module):
             )
         self.has_voters = bool(mix and mix.neighbours)
         if mix and mix.neighbours:
-            self.voters = grown(mix.neighbours.directions.float(), self.room(len(mix.neighbours.columns)))
+            self.voters = grown(
+                mix.neighbours.voters().to(backbone.device).float(), self.room(len(mix.neighbours.columns))
+            )
             self.voter_columns = grown(mix.neighbours.columns, len(self.voters), room - 1)
             self.voter_counts = self.voter_columns.bincount(minlength=room).clamp_min(1)
         inspection = solution.inspection

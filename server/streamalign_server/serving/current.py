@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
+from streamalign_server.store import broadcast
 from streamalign_server.store.log import Log
 from streamalign_server.store.published import Published
 
@@ -27,6 +28,7 @@ class Current:
         self.serving: Serving | None = None
         self._engine, self._lock = engine, threading.Lock()
         self.is_closing = False
+        self._parts: broadcast.Parts = {}
         self._waiters: set[Callable[[], object]] = set()
 
     @property
@@ -71,6 +73,5 @@ class Current:
 
     def follow(self, log: Log) -> None:
         """Catch up with a writer in another process, skipping straight to its newest version."""
-        have = self.serving.published.solution.pages if self.serving else ()
-        if log.position().published > self.version and (published := Published.fetch(log, have)):
+        if log.position().published > self.version and (published := broadcast.fetch(log, self._parts)):
             self.install(published)

@@ -40,6 +40,10 @@ class Checkpoint:
     def version(self) -> int:
         return self.state.version
 
+    def needing(self, oldest: int) -> "Checkpoint":
+        """Without the dropped snapshots that a replay from version `oldest` cannot need."""
+        return replace(self, dropped=tuple(each for each in self.dropped if each[1] > oldest))
+
     def follows(self, report: Record | None) -> bool:
         """Whether the report of its version, if the log still has that, is of the entry that it learned."""
         return not (report and self.accepted) or report.get("accepted") == self.accepted
@@ -96,8 +100,8 @@ def load_newest(saves: Saves, identity: Identity, engine: Engine, log: Log, repo
     return Checkpoint(identity.model_id, engine.start())
 
 
-def save(saves: Saves, checkpoint: Checkpoint, keep: int) -> tuple[Checkpoint, int]:
-    """Write, then remove what is no longer needed. Also returns the version that a replay may still start from."""
+def save(saves: Saves, checkpoint: Checkpoint, keep: int) -> int:
+    """Write, then remove what is no longer needed. Returns the version that a replay may still start from."""
     saves.write("checkpoints", checkpoint.version, storage.dumps(checkpoint))
     versions = saves.versions("checkpoints")
     for version in versions[:-keep]:
@@ -107,4 +111,4 @@ def save(saves: Saves, checkpoint: Checkpoint, keep: int) -> tuple[Checkpoint, i
     for version, dropped_at in checkpoint.dropped:
         if dropped_at <= oldest:
             saves.remove("snapshots", version)
-    return replace(checkpoint, dropped=tuple(each for each in checkpoint.dropped if each[1] > oldest)), oldest
+    return oldest

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from streamalign_server.errors import LeaseLostError, LogError, LostLogError
 from streamalign_server.settings import ServerSettings
+from streamalign_server.store import broadcast
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.lease import Lease
@@ -108,7 +109,7 @@ class Consumer:
                 transaction.hset(self._key("meta"), "done", version)
                 transaction.hincrby(self._key("meta"), "queued_bytes", -sum(outcome.size for outcome in fresh))
             if published:
-                published.send(self._log, transaction)
+                broadcast.send(published, self._log, transaction)
                 transaction.hset(self._key("meta"), "published", version)
                 transaction.xadd(self._log.bell, {"model": self._log.model_id}, maxlen=64, approximate=False)
 

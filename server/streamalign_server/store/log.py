@@ -6,7 +6,7 @@ Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name
   reports    version → report
   keys       idempotency key → version and content digest; `keys_by_version` lets them expire
   failed     versions that failed; `failed_batches` keeps their entries
-  snapshot   what the writer last published; `pages` has its samples
+  snapshot   what the writer last published; store/broadcast.py has its `parts`
   bell       the ids of models that have news; it only saves polling
 """
 

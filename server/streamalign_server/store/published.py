@@ -1,21 +1,16 @@
 """What the writer hands to readers, in its own process or through Redis."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from streamalign import storage
-from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import SampleIds
 from streamalign.model.engine import Engine
 from streamalign.model.solution import Solution
 from streamalign.model.state import Undone
 from streamalign_server.store.checkpoints import Checkpoint, Snapshot
-from streamalign_server.store.connection import Redis
-from streamalign_server.store.log import Log
 
 WORST_CLASSES = 10
 ACCURACY_SAMPLES = 256  # the running accuracy follows about this many
@@ -49,39 +44,12 @@ class Published:
     barrier: int = 0
     correcting: tuple[int, ...] = ()
     sample_ids: SampleIds = field(default_factory=SampleIds)  # too large to send, so a replica knows only its pages'
-    fingerprints: tuple[str, ...] = ()  # in Redis, in place of the solution's pages
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, engine: Engine) -> "Published":
         state, health = checkpoint.state, _health(checkpoint, engine)
         history = state.undone, state.barrier, state.correcting
         return cls(engine.solve(state), health, checkpoint.snapshots, *history, state.sample_ids)
-
-    def send(self, log: Log, transaction: Redis) -> None:
-        """Only the pages that Redis lacks travel."""
-        pages, there = (
-            {page.fingerprint: page for page in self.solution.pages},
-            {*map(bytes.decode, log.client.hkeys(log.key("pages")))},
-        )
-        for fingerprint in pages.keys() - there:
-            transaction.hset(log.key("pages"), fingerprint, storage.dumps(pages[fingerprint]))
-        for fingerprint in there - pages.keys():
-            transaction.hdel(log.key("pages"), fingerprint)
-        light = replace(
-            self, solution=replace(self.solution, pages=()), sample_ids=SampleIds(), fingerprints=tuple(pages)
-        )
-        transaction.set(log.key("snapshot"), storage.dumps(light))
-
-    @classmethod
-    def fetch(cls, log: Log, have: Sequence[Page]) -> "Published | None":
-        """None if the writer moved on meanwhile."""
-        light = storage.loads(cls, log.client.get(log.key("snapshot")) or b"", "the published model in Redis")
-        pages = {page.fingerprint: page for page in have}
-        for fingerprint in [each for each in reversed(light.fingerprints) if each not in pages]:  # the last goes first
-            if not (data := log.client.hget(log.key("pages"), fingerprint)):
-                return None
-            pages[fingerprint] = storage.loads(Page, data, "a page of samples in Redis")
-        return replace(light, solution=replace(light.solution, pages=tuple(pages[each] for each in light.fingerprints)))
 
     @cached_property
     def retractable(self) -> set[int]:

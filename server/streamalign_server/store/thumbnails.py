@@ -1,7 +1,7 @@
 """Small pictures of the samples in the retract window, by their digest. They lie in Redis, for any replica to serve."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from PIL import Image
 from torch import Tensor
@@ -57,16 +57,18 @@ class Thumbnails:
                 transaction.unlink(*self._keys[:2])
                 transaction.hdel(self._keys[2], "thumbnail_bytes")
 
-    def follow(self, old: Sequence[Page], new: Sequence[Page], pixels: Tensor | None) -> None:
-        """Follow the ledger from `old` to `new`. `pixels` are the images that the change brought."""
+    def of(self, pixels: Tensor) -> dict[int, bytes]:
+        return dict(zip(digests(pixels).tolist(), map(_jpeg, pixels.numpy()), strict=True)) if self._on else {}
+
+    def follow(self, old: Sequence[Page], new: Sequence[Page], fresh: Mapping[int, bytes]) -> None:
+        """Follow the ledger from `old` to `new`. `fresh` are the thumbnails of the images that the change brought."""
         if not self._on or old is new:
             return
         before, after = _only_in(old, new), _only_in(new, old)
         gone = before - after
         if gone:
             gone -= _only_in(new, ())  # another sample may be the same image
-        fresh = {} if pixels is None else dict(zip(digests(pixels).tolist(), pixels.numpy(), strict=True))
-        pairs = [part for digest in fresh if digest in after for part in (digest, _jpeg(fresh[digest]))]
+        pairs = [part for digest in fresh if digest in after for part in (digest, fresh[digest])]
         with self._lease.fenced() as transaction:
             transaction.eval(_UPDATE, 3, *self._keys, self._room, len(gone), *gone, *pairs)
 

@@ -12,17 +12,16 @@ import torch
 
 from streamalign.encoder.pacing import frugally
 from streamalign.errors import RefusedError, StreamAlignError
-from streamalign.model.changes import Change
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
 from streamalign.storage import NewerFormatError
 from streamalign_server.errors import LeaseLostError, LogError, UnfitError
-from streamalign_server.store import entries
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
 from streamalign_server.store.log import Record
 from streamalign_server.store.published import ACCURACY_SAMPLES
 from streamalign_server.store.stored import Store
+from streamalign_server.writer.ahead import Ahead, Prepared
 from streamalign_server.writer.apply import apply
 
 logger = logging.getLogger(__name__)
@@ -31,22 +30,26 @@ MAX_ATTEMPTS = 3
 PASSING = (redis.RedisError, OSError, sqlite3.OperationalError, UnfitError)
 LASTING = (LogError, NewerFormatError)
 
-Verdict = tuple[tuple[Change, Checkpoint] | None, Record]  # None: the entry failed
+Verdict = tuple[tuple[Prepared, Checkpoint] | None, Record]  # None: the entry failed
 
 
 class Attempts:
     def __init__(self, engine: Engine, store: Store, consumer: Consumer) -> None:
         self._engine, self._store, self._consumer = engine, store, consumer
+        self._ahead = Ahead(engine, store)
 
     def apply(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> tuple[Checkpoint, Outcome]:
         done, fields = self._replay(old, delivery) if delivery.is_replay else self._first(old, delivery, before)
         record: Record = delivery.record | fields | {"status": "applied" if done else "failed"}
-        change, new = done or (None, replace(old, state=replace(old.state, version=delivery.version)))
+        prepared, new = done or (None, replace(old, state=replace(old.state, version=delivery.version)))
         new = replace(_with_report(old, new, record) if done else new, accepted=record.get("accepted"))
         # What goes wrong from here on is no fault of the entry's.
+        thumbnails, pngs = prepared.pictures.result() if prepared and prepared.pictures else ({}, [])
         if self._store.archive:
-            self._store.archive.record(change, old.state, new.state, new.accepted or 0)
-        self._store.thumbnails.follow(old.state.ledger.pages, new.state.ledger.pages, getattr(change, "pixels", None))
+            self._store.archive.record(
+                prepared.change if prepared else None, old.state, new.state, new.accepted or 0, pngs
+            )
+        self._store.thumbnails.follow(old.state.ledger.pages, new.state.ledger.pages, thumbnails)
         kept = delivery.data if not done and delivery.kind == "learn" else None
         return new, Outcome(delivery.version, len(delivery.data), record, kept)
 
@@ -54,7 +57,8 @@ class Attempts:
         """The earlier verdict and report stand. What was reported as applied is never dropped."""
         if delivery.record.get("status") == "failed":
             return None, {}
-        result = self._try(old, delivery, None, delivery.record.get("frugal", False))
+        frugal = delivery.record.get("frugal", False)
+        result = self._try(old, delivery, None, frugal, alone=frugal)
         if isinstance(result, Exception):
             raise LogError(f"version {delivery.version} was applied once but fails now: {result}")
         return result[0], {}
@@ -63,7 +67,9 @@ class Attempts:
         with self._consumer.attempting(delivery.version) as crashes:
             for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
                 # One crash is seldom the batch's fault, and smaller chunks would round differently.
-                result = self._try(old, delivery, before, attempt > crashes + 1 or attempt == MAX_ATTEMPTS)
+                result = self._try(
+                    old, delivery, before, attempt > crashes + 1 or attempt == MAX_ATTEMPTS, alone=attempt > 1
+                )
                 if not isinstance(result, Exception):
                     return result
                 if not is_out_of_memory(result):
@@ -73,13 +79,16 @@ class Attempts:
         logger.error("Version %d is given up after %d attempts", delivery.version, MAX_ATTEMPTS)
         return None, {"error": f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"}
 
-    def _try(self, old: Checkpoint, delivery: Delivery, before: Predictor | None, frugal: bool) -> Verdict | Exception:
-        """Returns the errors that are the entry's, and raises those that are not."""
+    def _try(
+        self, old: Checkpoint, delivery: Delivery, before: Predictor | None, frugal: bool, alone: bool
+    ) -> Verdict | Exception:
+        """Returns the errors that are the entry's, and raises those that are not. `alone` shares no trunk pass."""
         try:
-            change = entries.read(delivery.kind, delivery.data, delivery.version)
+            prepared = self._ahead.take(delivery)
+            change = prepared.change if alone else self._ahead.encoded(prepared)
             with frugally(frugal):
                 new, report = apply(old, change, self._engine, self._store.saves, before)
-            return (change, new), asdict(report) | ({"frugal": True} if frugal else {})
+            return (prepared, new), asdict(report) | ({"frugal": True} if frugal else {})
         except (*PASSING, *LASTING, LeaseLostError):
             raise
         except Exception as error:

@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from streamalign import storage
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store import checkpoints, saves
+from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.consumer import Consumer, Outcome
 from streamalign_server.store.log import stamped
 from streamalign_server.store.published import Published
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _PUBLISH_SECONDS = 0.2
 _IDLE_CHECKPOINT_SECONDS = 60
+_saver = ThreadPoolExecutor(1, "saver")
 _OVERHEAD = 0.1  # the share of a busy writer's time that publishing, or checkpointing, may take
 
 
@@ -31,6 +34,7 @@ class Writer:
         self._engine, self._store, self._settings, self._serve = engine, store, settings, serve
         self._consumer = Consumer(store.log, store.lease, settings)
         self._attempts = Attempts(engine, store, self._consumer)
+        await_saves()
         store.lease.note(**stamped(store.identity))  # shuts older releases out before anything else is written
         store.thumbnails.turn(settings.thumbnails, store.identity.thumbnails)
         saves.catch_up(store.saves, store.other_saves)
@@ -43,7 +47,8 @@ class Writer:
         self._unreported: list[Outcome] = []
         self._saved, self._saved_at, self._rescued = self._current.version, time.monotonic(), -1
         self._work = self._save_cost = self._publish_at = 0.0
-        self._unsaved_bytes = 0
+        self._unsaved_bytes, self._has_backlog, self._save_failed = 0, False, False
+        self._saving: Future[int] | None = None
         self._must_publish = not self.is_replaying
         logger.info("Learning from version %d", self._current.version)
 
@@ -58,7 +63,7 @@ class Writer:
             if self._store.archive:
                 self._store.archive.scrub()
             return False
-        started = time.monotonic()
+        started, self._has_backlog = time.monotonic(), not delivery.is_last
         self._current, outcome = self._attempts.apply(self._current, delivery, self._judge)
         self._unreported += [] if delivery.is_replay else [outcome]
         self._work, self._unsaved_bytes = self._work + time.monotonic() - started, self._unsaved_bytes + outcome.size
@@ -71,13 +76,16 @@ class Writer:
         return True
 
     def finish(self) -> None:
-        if self._current.version > self._saved:
+        self._has_backlog = False
+        self._await_save()
+        if self._current.version > self._saved or self._save_failed:
             self._save()
 
     def rescue(self) -> None:
         """Without a whole log, the state in memory may be the only copy of the latest updates."""
         if self._current.version == self._rescued:
             return
+        await_saves()
         try:
             if self._current.version:
                 self._store.disk.write("checkpoints", self._current.version, storage.dumps(self._current))
@@ -87,14 +95,19 @@ class Writer:
             logger.error("The model could not be saved to %s: %s", self._settings.data_dir, error)
 
     def _settle(self) -> None:
+        if self._saving and (self._saving.done() or not self._has_backlog):
+            self._await_save()
         if self._must_publish:
             self._publish()
         settings, updates = self._settings, self._current.version - self._saved
-        if updates and (
-            updates >= settings.checkpoint_updates
-            or self._unsaved_bytes >= settings.max_queued_bytes
-            or self._work >= max(settings.checkpoint_seconds, self._save_cost / _OVERHEAD)
-            or time.monotonic() - self._saved_at >= _IDLE_CHECKPOINT_SECONDS
+        if self._save_failed or (
+            updates
+            and (
+                updates >= settings.checkpoint_updates
+                or self._unsaved_bytes >= settings.max_queued_bytes
+                or self._work >= max(settings.checkpoint_seconds, self._save_cost / _OVERHEAD)
+                or time.monotonic() - self._saved_at >= _IDLE_CHECKPOINT_SECONDS
+            )
         ):
             self._save()
 
@@ -107,10 +120,29 @@ class Writer:
         self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _OVERHEAD)
 
     def _save(self) -> None:
+        """Under a backlog it goes on beside the next entries, unless the last one failed."""
+        self._await_save()
         if self._unreported:
             self._publish()  # what a checkpoint covers is not replayed, so it must be reported first
+        self._saving, self._work, self._unsaved_bytes = _saver.submit(self._write, self._current), 0.0, 0
+        self._saved, self._saved_at = self._current.version, time.monotonic()
+        if not self._has_backlog or self._save_failed:
+            self._await_save()
+
+    def _write(self, checkpoint: Checkpoint) -> int:
         started = time.monotonic()
-        self._current, oldest = checkpoints.save(self._store.saves, self._current, self._settings.checkpoints_kept)
-        self._consumer.trim(self._current.version, oldest)
-        self._saved, self._saved_at, self._work, self._unsaved_bytes = self._current.version, time.monotonic(), 0.0, 0
-        self._save_cost = self._saved_at - started
+        oldest = checkpoints.save(self._store.saves, checkpoint, self._settings.checkpoints_kept)
+        self._consumer.trim(checkpoint.version, oldest)
+        self._save_cost = time.monotonic() - started
+        return oldest
+
+    def _await_save(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            self._save_failed = saving.exception() is not None
+            self._current = self._current.needing(saving.result())
+
+
+def await_saves() -> None:
+    """Of any writer, even one that was dropped. Their files must not be written by two at once, or after a removal."""
+    _saver.submit(int).result()

@@ -94,7 +94,7 @@ class CudaLane(Lane):
                 best = predictor.best(
                     self._mould(predictor).run(*[each[rows] for each in frozen][: 2 + predictor.needs_patches]), top_k
                 )
-                bests.append({name: value.to("cpu", non_blocking=True) for name, value in best.items()})
+                bests.append({name: value.to("cpu", non_blocking=True, copy=True) for name, value in best.items()})
         done = self._running.record_event(torch.cuda.Event(blocking=True))
 
         def results() -> list[Scores]:

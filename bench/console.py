@@ -64,6 +64,8 @@ def settle(page: Page, wanted: str = "h1") -> None:
 
 
 def one_round(page: Page, url: str, photo: Path) -> dict[str, float]:
+    page.goto(f"{url}/healthz")
+    page.wait_for_timeout(3000)  # a new window keeps the browser busy for a while
     marks = {"": time.perf_counter()}
     page.goto(f"{url}/#overview?model=default")
     settle(page)

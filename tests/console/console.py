@@ -61,5 +61,5 @@ class Console:
     def check_conduct(self):
         """No script failed, nothing was asked of any other address, and the page is no wider than the screen."""
         assert self._errors == []
-        assert [url for url in self._requests if not url.startswith((self.url, "blob:"))] == []
+        assert [url for url in self._requests if not url.startswith((self.url, "blob:", "data:"))] == []
         self.check_fits()

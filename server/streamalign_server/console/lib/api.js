@@ -44,15 +44,22 @@ async function request(path, read, { query = {}, json, headers, bearer = key.get
       signal: timeout ? AbortSignal.timeout(timeout) : null,
       cache: "no-store", // an erased sample's picture must not outlive it in the browser
     });
-    if (response.ok) return response.status === 204 ? null : await response[read]();
+    if (response.ok) return response.status === 204 ? null : await read(response);
   } catch {
     throw failure(0);
   }
   throw failure(response.status, await response.json().catch(() => ({})));
 }
 
-export const get = (path, options = {}) => request(path, "json", options);
-export const getBlob = (path, options = {}) => request(path, "blob", options);
+export const get = (path, options = {}) => request(path, (reply) => reply.json(), options);
+export const getBlob = (path, options = {}) => request(path, (reply) => reply.blob(), options);
+/** For many small pictures, a data: URL costs the browser less than a blob, which goes through another process. */
+export const getDataUrl = (path, options = {}) => request(path, asDataUrl, options);
+
+async function asDataUrl(reply) {
+  const characters = Array.from(new Uint8Array(await reply.arrayBuffer()), (byte) => String.fromCharCode(byte));
+  return `data:${reply.headers.get("Content-Type")};base64,${btoa(characters.join(""))}`;
+}
 
 /** Waits while the server's queue is full. */
 export async function send(path, options) {

@@ -1,5 +1,5 @@
 // One model of the server: its routes, and what was last read of it.
-import { change, get, getBlob, send } from "./api.js";
+import { change, get, getBlob, getDataUrl, send } from "./api.js";
 
 export const HEALTH_MS = 5000; // a server that takes longer to describe itself counts as not answering
 const SCOPES = ["predict", "learn", "admin"];
@@ -18,6 +18,7 @@ export class Model {
   may = (scope) => SCOPES.indexOf(this.info.scope) >= SCOPES.indexOf(scope);
   get = (path, query) => get(`${this.path}/${path}`, { query });
   getBlob = (path, options) => getBlob(`${this.path}/${path}`, options);
+  getDataUrl = (path, query) => getDataUrl(`${this.path}/${path}`, { query });
 
   async read(siblings) {
     const info = await get(`${this.path}/model`, { timeout: HEALTH_MS });

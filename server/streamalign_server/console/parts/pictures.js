@@ -34,25 +34,21 @@ function loadMore() {
   }
 }
 
+const imageAt = (src, alt) =>
+  new Promise((resolve, reject) => {
+    const image = element("img", { src, alt, decoding: "async", onload: () => resolve(image), onerror: reject });
+    image.draggable = false;
+  });
+
 /** Rejects if the browser cannot show it, as with most TIFF and HEIC files. */
-export function imageOf(blob, alt) {
-  const src = URL.createObjectURL(blob);
-  return new Promise((resolve, reject) => {
-    element("img", {
-      src,
-      alt,
-      decoding: "async",
-      draggable: false,
-      onload: ({ target }) => resolve(target),
-      onerror: reject,
-    });
-  }).finally(() => URL.revokeObjectURL(src));
+export function imageOf(file) {
+  const src = URL.createObjectURL(file);
+  return imageAt(src, file.name).finally(() => URL.revokeObjectURL(src));
 }
 
 async function load(frame) {
-  const { source, alt } = sources.get(frame);
   try {
-    frame.append(await imageOf(await source(), alt));
+    frame.append(await sources.get(frame)());
   } catch (error) {
     if (error.status === 0 || error.status >= 500) return void setTimeout(() => watcher.observe(frame), RETRY_MS);
     frame.append(icon("samples"));
@@ -61,16 +57,19 @@ async function load(frame) {
   frame.ariaBusy = null;
 }
 
-function picture(source, alt) {
+function picture(source) {
   const frame = element("span.picture", { ariaBusy: "true" });
-  sources.set(frame, { source, alt });
+  sources.set(frame, source);
   watcher.observe(frame);
   return frame;
 }
 
-export const filePicture = (file) => picture(() => file, file.name);
-export const heldPicture = (model, { id, name }) => picture(() => model.getBlob(`review/${id}/image`), name ?? "");
+const served = (model, path, query, name) =>
+  picture(async () => imageAt(await model.getDataUrl(path, query), name ?? ""));
+
+export const filePicture = (file) => picture(() => imageOf(file));
+export const heldPicture = (model, { id, name }) => served(model, `review/${id}/image`, {}, name);
 export const samplePicture = (model, { id, name }) =>
   model.info.thumbnails && model.may("learn")
-    ? picture(() => model.getBlob("samples/image", { query: { id } }), name ?? "")
+    ? served(model, "samples/image", { id }, name)
     : element("span.picture", { title: "No picture" }, icon("samples"));

@@ -18,7 +18,7 @@ function stage(model, { file, answer }, remove) {
     frame.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
     frame.prepend(image);
   }
-  imageOf(file, file.name).then(fit, () => frame.prepend(element("p.muted", "The browser cannot show this file.")));
+  imageOf(file).then(fit, () => frame.prepend(element("p.muted", "The browser cannot show this file.")));
   const toggle =
     heat &&
     element(

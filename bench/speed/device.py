@@ -54,6 +54,7 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
             with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.05, 1.0, 0.5)):
                 state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
             found += lane.start([pixels[56:]], [(engine.predictor(engine.solve(state)), slice(None), 3)])()
+        require(not isinstance(lane, CudaLane) or all(lane.captures), "a graph capture fell back")
         return [each | {"confidences": each["confidences"].gather(1, each["columns"].argsort(1))} for each in found]
 
     for variant in VARIANTS:
@@ -73,9 +74,6 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
                 )
             emit(variant=variant, precision=precision, **errors)
             require(all(error <= tolerance for error in errors.values()), f"{device} does not give the CPU's results")
-    captures = [each for lane in lanes.values() for each in lane.captures]
-    emit(graphs=len(captures), scorers_served=2 * len(VARIANTS) * len(lanes))
-    require(all(captures), "a graph capture fell back")
 
 
 def in_process(engine: Engine, rounds: int) -> None:

@@ -55,7 +55,8 @@ class Loop:
             return
         self._list_due = time.monotonic() + _LIST_SECONDS
         try:
-            self._registry.follow()
+            for name, error in self._registry.follow().items():
+                logger.error("The model %r cannot be opened: %s", name, error)
             self._registry.tidy()
         except redis.RedisError:
             pass  # each model says so

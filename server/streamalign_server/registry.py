@@ -7,7 +7,7 @@ from typing import Any
 
 from streamalign.config import LearningConfig
 from streamalign.encoder.run import Backbone
-from streamalign.errors import RefusedError
+from streamalign.errors import RefusedError, StreamAlignError
 from streamalign.model.engine import Engine
 from streamalign_server.errors import NoSuchModelError
 from streamalign_server.hosted import Hosted
@@ -36,12 +36,13 @@ class Registry:
         self._backbones[config.adapt_blocks, config.precision] = default.engine.backbone
         for identity in folder.named() if folder else ():
             self._attach(identity)
-        self.follow()
+        for error in self.follow().values():
+            raise error
 
     def find(self, name: str) -> Hosted:
         """Another process may have made it a moment ago."""
-        if name not in self.models:
-            self.follow()
+        if name not in self.models and (error := self.follow().get(name)):
+            raise error
         if model := self.models.get(name):
             return model
         raise NoSuchModelError(
@@ -63,15 +64,16 @@ class Registry:
         return model
 
     def delete(self, name: str) -> None:
-        if (model := self.find(name)) is self.default:
+        """Also one that cannot be opened."""
+        if name == self.default.name:
             raise RefusedError(f"{name!r} is the default model, which goes only with its data directory")
-        self._names.remove(name, model.log.model_id)
+        self._names.remove(name, self._names.ids().get(name) or self.find(name).log.model_id)
         self.follow()
 
-    def follow(self) -> None:
-        """A model that Redis has merely lost stays, and says so."""
+    def follow(self) -> dict[str, Exception]:
+        """Returns why models could not be opened. One that Redis has merely lost stays, and says so."""
         with self._lock:
-            ids = self._names.ids()
+            ids, errors = self._names.ids(), dict[str, Exception]()
             for name, model in self.models.items():
                 if (
                     model is not self.default
@@ -80,9 +82,14 @@ class Registry:
                 ):
                     self.models = {other: each for other, each in self.models.items() if each is not model}
                     self._deleted.append(model)
+                    model.current.close()
             for name in sorted(ids.keys() - self.models.keys()):
-                if identity := self._names.keyspace(ids[name]).identity():
-                    self.models = self.models | {name: self._host(name, identity)}
+                try:
+                    if identity := self._names.keyspace(ids[name]).identity():
+                        self.models = self.models | {name: self._host(name, identity)}
+                except (OSError, StreamAlignError) as error:
+                    errors[name] = error
+        return errors
 
     def tidy(self) -> None:
         """Close deleted models and remove their data. It is for the learner's thread, which may be using them."""

@@ -22,8 +22,6 @@ from streamalign.model.scorer import Scorer, Scores
 Ask = tuple[Predictor, slice, int]  # with its rows of the batch, and its top k
 Results = Callable[[], list[Scores]]  # waits for each ask's best classes, on the CPU
 
-_MOST_MOULDS = 16
-
 
 def lane_for(backbone: Backbone) -> "Lane":
     return CudaLane(backbone) if backbone.device.type == "cuda" else Lane(backbone)
@@ -107,13 +105,16 @@ class CudaLane(Lane):
         """The graphs for this shape of scorer, filled with this one's values."""
         if predictor not in self._fitted:
             buffers = dict(predictor.scorer.named_buffers(remove_duplicate=False))
-            self._fitted[predictor] = tuple((name, each.shape) for name, each in buffers.items()), [*buffers.values()]
-        shapes, values = self._fitted[predictor]
-        key = (shapes, predictor.scorer.decides)
-        self._moulds[key] = mould = self._moulds.pop(key, None) or _Mould(predictor.scorer)
-        if len(self._moulds) > _MOST_MOULDS:
-            self._running.synchronize()
-            del self._moulds[next(iter(self._moulds))]
+            shapes = tuple((name, each.shape) for name, each in buffers.items())
+            self._fitted[predictor] = (shapes, predictor.scorer.decides), [*buffers.values()]
+        key, values = self._fitted[predictor]
+        if key not in self._moulds:
+            self._running.synchronize()  # the graphs of shapes that no model has any longer go, with their memory
+            in_use = {each for each, _ in self._fitted.values()}
+            self._moulds = {each: mould for each, mould in self._moulds.items() if each in in_use} | {
+                key: _Mould(predictor.scorer)
+            }
+        mould = self._moulds[key]
         if mould.values is not values:
             torch._foreach_copy_(mould.buffers, values)
             mould.values = values

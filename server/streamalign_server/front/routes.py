@@ -1,5 +1,7 @@
 """The two routes that take images. Their files are decoded here, and only pixels go on to the model."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -67,7 +69,8 @@ async def learn(request: Request, wait: Wait = False, idempotency_key: Idempoten
     lesson = Lesson(labels, ids, upload.names, await front.decoder.digests(upload.images, how), idempotency_key, wait)
     if repeat := await backend.check(name, lesson):
         return _response(*repeat)
-    pixels, warnings = await front.decoder.decode(upload.images, how, request)
+    with _room(front, Tally.LESSONS, 3 * how.size**2 * len(labels), "max_queued_bytes"):
+        pixels, warnings = await front.decoder.decode(upload.images, how, request)
     del upload  # the files need not wait with the request
     status, update = await backend.learn(name, how, lesson, pixels)
     return _response(status, _warned(update, warnings))
@@ -76,17 +79,22 @@ async def learn(request: Request, wait: Wait = False, idempotency_key: Idempoten
 async def _predict(front: Front, request: Request, upload: uploads.Upload, asking: Asking) -> Json | None:
     name, images = request.state.model_name, upload.images
     how = front.decodings[name]
-    if not front.tallies.take(Tally.PREDICTIONS, len(images), front.settings.max_queued_predictions):
-        waiting = front.tallies.total(Tally.PREDICTIONS)
-        raise OverloadedError(f"{waiting} images await a prediction (max_queued_predictions); try again soon")
-    try:
+    with _room(front, Tally.PREDICTIONS, len(images), "max_queued_predictions"):
         if len(images) > 1:  # one image's header is checked as it is decoded
             await front.decoder.digests(images, how)
         pixels, warnings = await front.decoder.decode(images, how, request)
         answer = await front.backend.predict(name, how, pixels, upload.names if asking.keep else (), asking)
-    finally:
-        front.tallies.add(Tally.PREDICTIONS, -len(images))
     return answer and _warned(answer, warnings)
+
+
+@contextlib.contextmanager
+def _room(front: Front, tally: Tally, amount: int, setting: str) -> Iterator[None]:
+    if not front.tallies.take(tally, amount, limit := getattr(front.settings, setting)):
+        raise OverloadedError(f"the requests in progress fill {setting} ({limit:,}); try again soon")
+    try:
+        yield
+    finally:
+        front.tallies.add(tally, -amount)
 
 
 def _warned(answer: Json, warnings: list[str]) -> Json:

@@ -8,6 +8,7 @@ class Tally(enum.IntEnum):
     BYTES = 0  # of request bodies in progress
     PIXELS = 1  # of large images being decoded
     PREDICTIONS = 2  # images that await an answer
+    LESSONS = 3  # bytes of the pixels being decoded for learning
 
 
 def size(rows: int) -> int:

@@ -4,6 +4,7 @@ A named model's series have the label `model`, and the default model's have none
 """
 
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 
 import redis
@@ -23,7 +24,7 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 class Metrics(Collector):
     def __init__(self, models: Registry) -> None:
         self._models, self.registry = models, CollectorRegistry()
-        self._requests: dict[Hosted, tuple[Counter, Histogram]] = {}
+        self._requests = weakref.WeakKeyDictionary[Hosted, tuple[Counter, Histogram]]()
         self.batch_size = Histogram(
             "streamalign_batch_images",
             "Images in a batch that was predicted, or accepted for learning.",
@@ -38,20 +39,16 @@ class Metrics(Collector):
         """A request for no model of this server counts as the default one's, so that the series stay bounded."""
         model = self._models.models.get(name or "", self._models.default)
         if model not in self._requests:
-            self._requests = {
-                other: each for other, each in self._requests.items() if other in self._models.models.values()
-            } | {
-                model: (
-                    Counter("streamalign_requests", "HTTP requests.", ["route", "status"], registry=None),
-                    Histogram(
-                        "streamalign_request_duration_seconds",
-                        "Time to answer.",
-                        ["route"],
-                        buckets=_SECONDS,
-                        registry=None,
-                    ),
-                )
-            }
+            self._requests[model] = (
+                Counter("streamalign_requests", "HTTP requests.", ["route", "status"], registry=None),
+                Histogram(
+                    "streamalign_request_duration_seconds",
+                    "Time to answer.",
+                    ["route"],
+                    buckets=_SECONDS,
+                    registry=None,
+                ),
+            )
         count, latency = self._requests[model]
         count.labels(route, status).inc()
         latency.labels(route).observe(seconds)

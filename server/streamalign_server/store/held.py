@@ -11,8 +11,6 @@ from torch import Tensor
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.log import Log
 
-_SHARE_OF_MAXMEMORY = 0.2  # the rest is the log's
-
 _EVICT = """
 redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, ARGV[2])
 for _, id in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1 - ARGV[3])) do
@@ -39,18 +37,18 @@ class HeldImages:
     def __init__(self, log: Log, settings: ServerSettings, image_size: int, width: int) -> None:
         self._client, self._index, self._prefix = log.client, log.key("held"), log.key("held:")
         self._seconds, self._shape = settings.held_seconds, (image_size, image_size, 3)
-        room = _SHARE_OF_MAXMEMORY * self._client.info("memory").get("maxmemory", 0) or settings.held_bytes
-        self.capacity = max(1, int(min(room, settings.held_bytes)) // (3 * image_size**2 + 4 * width))
+        self._log, self._most_bytes, self._bytes_each = log, settings.held_bytes, 3 * image_size**2 + 4 * width
 
     def hold(self, pixels: Tensor, features: Tensor, names: Sequence[str]) -> list[str]:
         ids, now = [uuid.uuid4().hex for _ in pixels], time.time()
+        capacity = max(1, self._log.room(self._most_bytes) // self._bytes_each)
         with self._client.pipeline() as transaction:
             for place, (id_, image, row) in enumerate(zip(ids, pixels.numpy(), features.numpy(), strict=True)):
                 fields = {"pixels": image.tobytes(), "features": row.tobytes(), "name": names[place]}
                 transaction.hset(self._prefix + id_, mapping=fields)
                 transaction.expire(self._prefix + id_, self._seconds)
                 transaction.zadd(self._index, {id_: now + 1e-6 * place})
-            transaction.eval(_EVICT, 1, self._index, self._prefix, now - self._seconds, self.capacity)
+            transaction.eval(_EVICT, 1, self._index, self._prefix, now - self._seconds, capacity)
             transaction.execute()
         return ids
 

@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import redis
@@ -174,6 +175,16 @@ class Log:
         if self.client.hget(self.key("meta"), "model_id") != stamp(self.model_id).encode():
             self.position()
             raise LogError("the log is in an older format until a learner of this release leads it; stop the old one")
+
+    def room(self, wanted: int) -> int:
+        """Bytes for one kind of image. All models together get a fifth of a `maxmemory`; the logs need the rest."""
+        if not self._maxmemory:
+            return wanted
+        return min(wanted, self._maxmemory // 5 // (1 + int(self.client.hlen(f"{self.server}models"))))
+
+    @cached_property
+    def _maxmemory(self) -> int:
+        return int(self.client.info("memory").get("maxmemory", 0))
 
     def reached(self, version: int) -> None:
         with self._lock:

@@ -13,7 +13,6 @@ from streamalign_server.store.lease import Lease
 from streamalign_server.store.log import Log
 
 _SIDE, _QUALITY = 168, 75
-_SHARE_OF_MAXMEMORY = 0.2
 
 # The oldest go first. ARGV: the room, how many digests go, those digests, and then digest and picture in turn.
 _UPDATE = """
@@ -38,11 +37,8 @@ redis.call('HSET', meta, 'thumbnail_bytes', used)
 
 class Thumbnails:
     def __init__(self, log: Log, lease: Lease, most_bytes: int) -> None:
-        self._log, self._lease, self._on = log, lease, False
+        self._log, self._lease, self._on, self._most_bytes = log, lease, False, most_bytes
         self._keys = [log.key(name) for name in ("thumbnails", "thumbnail_order", "meta")]
-        self._room = min(
-            most_bytes, int(_SHARE_OF_MAXMEMORY * log.client.info("memory").get("maxmemory", 0)) or most_bytes
-        )
 
     def get(self, digest: int) -> bytes | None:
         picture: bytes | None = self._log.client.hget(self._keys[0], digest)
@@ -70,7 +66,7 @@ class Thumbnails:
             gone -= _only_in(new, ())  # another sample may be the same image
         pairs = [part for digest in fresh if digest in after for part in (digest, fresh[digest])]
         with self._lease.fenced() as transaction:
-            transaction.eval(_UPDATE, 3, *self._keys, self._room, len(gone), *gone, *pairs)
+            transaction.eval(_UPDATE, 3, *self._keys, self._log.room(self._most_bytes), len(gone), *gone, *pairs)
 
 
 def _only_in(pages: Sequence[Page], others: Sequence[Page]) -> set[int]:

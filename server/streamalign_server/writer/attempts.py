@@ -59,6 +59,10 @@ class Attempts:
             return None, {}
         frugal = delivery.record.get("frugal", False)
         result = self._try(old, delivery, None, frugal, alone=frugal)
+        if isinstance(result, Exception) and is_out_of_memory(
+            result
+        ):  # a shared pass needs more than the first run did
+            result = self._try(old, delivery, None, frugal, alone=True)
         if isinstance(result, Exception):
             raise LogError(f"version {delivery.version} was applied once but fails now: {result}")
         return result[0], {}

@@ -46,7 +46,7 @@ async def feedback(model: Teacher, submit: Submit, body: FeedbackBody) -> Update
         at: InputError(f"the id {ids[at]!r} {gone}", "expired_id") for at, each in enumerate(pixels) if each is None
     }
     if body.only_new and not errors:
-        taken = [at for at, each in enumerate(about) if _has_label(model, each)]
+        taken = [at for at, has_label in enumerate(await run_in_threadpool(_labeled, model, about)) if has_label]
         errors = {
             at: InputError(f"the image {ids[at]!r} was given a label meanwhile", "already_labeled") for at in taken
         }
@@ -62,8 +62,8 @@ async def feedback(model: Teacher, submit: Submit, body: FeedbackBody) -> Update
 @router.get("/review")
 def review(model: Teacher, limit: Annotated[int, Query(ge=1, le=1000, description="Groups")] = 20) -> Review:
     """Held images most worth a label, similar ones grouped, as the current memory sees them."""
-    current = serving(model)
-    held = [each for each in model.held.latest(_MOST_REVIEWED) if not _has_label(model, each)]
+    current, latest = serving(model), model.held.latest(_MOST_REVIEWED)
+    held = [each for each, has_label in zip(latest, _labeled(model, latest), strict=True) if not has_label]
     solution = current.published.solution
     if not held or not solution.labels:
         return Review(held=len(held), groups=[])
@@ -104,5 +104,11 @@ def held_image(model: Teacher, id: Annotated[str, Path(pattern="^[0-9a-f]{32}$")
     return Response(to_png(pixels.numpy()), media_type="image/png")
 
 
-def _has_label(model: Hosted, image: Held) -> bool:
-    return image.features is None or bool(image.labeled and not serving(model).published.undoing(image.labeled))
+def _labeled(model: Hosted, images: list[Held]) -> list[bool]:
+    """A label whose update failed or was taken back does not count."""
+    published, failed = serving(model).published, {each["version"] for each in model.log.reports("failed", 1000, 2**53)}
+    return [
+        each.features is None
+        or bool(each.labeled and each.labeled not in failed and not published.undoing(each.labeled))
+        for each in images
+    ]

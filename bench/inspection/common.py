@@ -10,6 +10,7 @@ from streamalign.encoder.hardware import keep_freed_memory
 from streamalign.evaluation.cache import EncodingCache, File
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.inspection import Inspected
+from streamalign.model.learn import Learn
 from streamalign_cli.evaluation import default_cache
 
 BATCH = 64
@@ -25,10 +26,10 @@ class Line:
         self.data = Dataset.encode(items, cache)
 
     def taught(self, rows: Sequence[int], start: Learner | None = None, label: str | None = None) -> Learner:
-        """`start` itself stays as it is."""
+        """`start` itself stays as it is. No batch is judged for a report, which would cost a solve each."""
         learner = copy.copy(start or self.untaught)
         for encoded, labels in self.data.subset(rows).batches(BATCH):
-            learner.learn(encoded, [label or each for each in labels])
+            learner._apply(Learn(encoded, [label or each for each in labels]))
         return learner
 
     def answers(self, learner: Learner, rows: Sequence[int]) -> list[Prediction]:

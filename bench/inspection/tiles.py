@@ -20,7 +20,7 @@ from bench.inspection.common import Line, figures, means
 from bench.inspection.folds import FOLDS, GOOD, tiles
 from streamalign import Prediction
 
-_ONE_BY_ONE = 25
+_ONE_BY_ONE = 15
 
 
 class Tiles(Line):

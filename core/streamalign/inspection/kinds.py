@@ -15,6 +15,8 @@ from streamalign.memory.plda import PSEUDO_SAMPLES, WITHIN_SHRINKAGE
 from streamalign.tensors import shrink
 
 _DEFECT_SHARE = 0.02  # of an image's patches
+_ROUNDS = 3
+_PULL = 3.0  # of the direction against oddness, in choosing the patches that show a defect
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,18 @@ class Kinds:
         return matches(examples.patches[out] @ among_patches, examples.patch_count, examples.features[out] @ whole)
 
     def _among_patches(self, shares: Tensor) -> Tensor:
-        """An image's oddest patches give a first direction. Those that are both odd and along it give the second."""
+        """An image's oddest patches give a first direction. Those that are both odd and along it give the next."""
         examples, rows = self._examples, self._defects
-        first = self._discriminant(shares, self._oddest)
-        along = (self._defect_patches @ first.T[examples.kinds[rows] - 1, :, None])[..., 0]
-        spread_along = ((self._oddest - shares[0] @ self._oddest) @ first).square().T @ shares[0]
+        kinds, good_oddest = examples.kinds[rows] - 1, self._oddest - shares[0] @ self._oddest
         spread_odd = (examples.oddness[:, 0] - shares[0] @ examples.oddness[:, 0]).square() @ shares[0]
-        weight = (spread_odd / spread_along.clamp_min(1e-12)).sqrt()[examples.kinds[rows] - 1, None]
-        chosen = (examples.oddness[rows] + weight * along).topk(self._count).indices
-        defects = self._defect_patches[torch.arange(len(rows))[:, None], chosen].mean(1)
-        return self._discriminant(shares, self._oddest.index_copy(0, rows, defects))
+        directions = self._discriminant(shares, self._oddest)
+        for _ in range(_ROUNDS):
+            along = (self._defect_patches @ directions.T[kinds, :, None])[..., 0]
+            weights = (spread_odd / (shares[0] @ (good_oddest @ directions).square()).clamp_min(1e-12)).sqrt()
+            chosen = (examples.oddness[rows] + _PULL * weights[kinds, None] * along).topk(self._count).indices
+            defects = self._defect_patches[torch.arange(len(rows))[:, None], chosen].mean(1)
+            directions = self._discriminant(shares, self._oddest.index_copy(0, rows, defects))
+        return directions
 
     def _discriminant(self, shares: Tensor, points: Tensor) -> Tensor:
         offsets = _offsets(shares, points)

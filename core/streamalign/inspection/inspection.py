@@ -15,6 +15,10 @@ from streamalign.inspection.solved import LeftOut, PatchView
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.memory.suspects import Suspect
+from streamalign.tensors import NEVER
+
+_MOST_BLAME = 3.0  # the highest score that one image adds to its batch
+_BLAMELESS = 4  # usual images that each batch is taken to have, so that a small one says little
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Judged:
     scores: Tensor
     answers: Tensor  # columns; −1 for a reject by a model that has no class of defect
     confidences: Tensor
+    defects: Tensor  # the answers if all were rejected
 
 
 @dataclass(frozen=True)
@@ -58,20 +63,25 @@ class Inspection:
         return judged.columns.bincount(minlength=classes), right.bincount(minlength=classes)
 
     def suspects(self, rows: Page, memory: Memory) -> list[Suspect]:
-        """Rejected good parts come first, the worst leading, since they hide like defects.
+        """Good labels on parts that look defective come first, the worst leading, since they hide like defects.
 
-        Defects follow, the faintest first. They come later because a model misses many a true one.
+        Mistakes come in batches, so such a part's score takes on its batch's mean. Other labels that the model would
+        not give follow, the faintest first. They come later because a model misses many a true defect.
         """
-        if not (judged := self.judged):
+        if not (judged := self.judged) or self.threshold is None:
             return []
-        wrong = ((judged.answers != judged.columns) & torch.isin(judged.serials, rows.serials)).nonzero()[:, 0]
-        is_good = self.is_good[judged.columns[wrong]]
-        rejected = is_good & (judged.scores[wrong] > (self.threshold or 0))
-        first, rest = wrong[rejected], wrong[~rejected]
-        order = torch.cat([first[judged.scores[first].argsort(descending=True)], rest[judged.scores[rest].argsort()]])
-        found, ids = torch.searchsorted(rows.serials, judged.serials[order]), [*memory.class_ids.tolist(), None]
-        suggested = [ids[column] for column in judged.answers[order].tolist()]
-        return [*map(Suspect, found.tolist(), suggested, judged.confidences[order].tolist())]
+        found, listed = torch.searchsorted(rows.serials, judged.serials), torch.isin(judged.serials, rows.serials)
+        is_good = self.is_good[judged.columns] & listed
+        batches = rows.versions[found.clamp_max(len(rows) - 1)].unique(return_inverse=True)[1]
+        sums = batches.bincount(judged.scores.clamp_max(_MOST_BLAME) * is_good)
+        margins = judged.scores + (sums / (batches.bincount(is_good.float()) + _BLAMELESS))[batches] - self.threshold
+        hides = is_good & (margins > 0)
+        first, rest = hides.nonzero()[:, 0], (listed & ~hides & (judged.answers != judged.columns)).nonzero()[:, 0]
+        order = torch.cat([first[margins[first].argsort(descending=True)], rest[judged.scores[rest].argsort()]])
+        columns = torch.where(hides, judged.defects, judged.answers)[order].tolist()
+        confidences = torch.where(hides, (verdict.SLOPE * margins).sigmoid(), judged.confidences)[order].tolist()
+        ids = [*memory.class_ids.tolist(), None]
+        return [*map(Suspect, found[order].tolist(), [ids[column] for column in columns], confidences)]
 
 
 def _judged(view: PatchView, late: Sequence[Specimen], is_good: Tensor, memory: Memory, threshold: float) -> Judged:
@@ -83,7 +93,8 @@ def _judged(view: PatchView, late: Sequence[Specimen], is_good: Tensor, memory: 
     )
     shares = verdict.agreeing(logits + memory.log_prior, is_good, threshold - rows.scores)
     confidences, answers = torch.cat([1 - shares.sum(1, keepdim=True), shares], dim=1).max(1)
-    return Judged(rows.serials, columns, rows.scores, answers - 1, confidences)
+    defects = torch.where(is_good.all(), -1, (logits + memory.log_prior).masked_fill(is_good, NEVER).argmax(1))
+    return Judged(rows.serials, columns, rows.scores, answers - 1, confidences, defects)
 
 
 def _scored(view: PatchView, late: Sequence[Specimen]) -> LeftOut:

@@ -9,7 +9,7 @@ from streamalign.tensors import NEVER
 
 FEWEST_GOOD = 20
 _TAIL_SHARE = 0.2
-_SLOPE = 2.0  # the log odds of a good part, for each unit of score below the threshold
+SLOPE = 2.0  # the log odds of a good part, for each unit of score below the threshold
 _UNSEEN = -1e3  # the logit of a defect that has no kept image
 
 
@@ -47,7 +47,7 @@ def agreeing(logits: Tensor, is_good: Tensor, margins: Tensor) -> Tensor:
     """
     of_good, of_defects = (torch.where(mask, logits, NEVER) for mask in (is_good, ~is_good))
     worst = of_defects.amax(1, keepdim=True)
-    good = of_good - of_good.amax(1, keepdim=True) + _SLOPE * margins[:, None]
+    good = of_good - of_good.amax(1, keepdim=True) + SLOPE * margins[:, None]
     relative = torch.where(is_good, good, of_defects - worst.clamp_min(NEVER / 2))
     nameless = torch.where(worst > NEVER / 2, NEVER, 0.0)
     return torch.cat([relative, nameless], dim=1).softmax(1)[:, :-1]

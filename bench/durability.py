@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -35,7 +36,9 @@ def changes(steps: int = 10_000) -> None:
     """Raises unless each model, and each rebuild, has the expected samples after every step."""
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(RedisServer(Path(folder)).start()) as redis:
-        emit(**dict(machine.run(tiny.write_bundle(Path(folder, "tiny")), redis, steps).most_common()))
+        bundle = tiny.write_bundle(Path(folder, "tiny"))
+        done = machine.run(bundle, redis, steps, lambda done: print(done["steps"], "steps", file=sys.stderr))
+        emit(**dict(done.most_common()))
 
 
 @app.command()

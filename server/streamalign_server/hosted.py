@@ -47,7 +47,8 @@ class Hosted:
                 self._follow()
             else:
                 busy = self._work()
-                self._show(None)
+                if not (self.writer and self.writer.is_replaying):  # a replay may meet the same fault again
+                    self._show(None)
                 self._rest = self._rest if busy else 0.0
         except LeaseLostError as error:
             logger.warning("The learner of %r stands by: %s", self.name, error)

@@ -8,6 +8,9 @@ import time
 import pytest
 
 from streamalign.images import decode
+from streamalign.model.changes import Erase
+from streamalign_server.errors import LogError
+from streamalign_server.store.entries import Restore
 from tests.support import nodes, tiny
 from tests.support.faults import is_leading
 from tests.support.processes import until
@@ -75,7 +78,7 @@ def test_a_killed_release_opens_whole_and_then_refuses_the_directory(make_server
     assert nodes.files(server.data_dir) == files
 
 
-def test_running_releases_stop_when_a_new_learner_takes_over(make_server, released, format_1, redis_server):
+def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_node, released, format_1, redis_server):
     common = {"bundle": format_1 / "bundle", "redis_url": redis_server.url, "lease_seconds": 2, **PERIODIC}
     old = [make_server(role=role, **common) for role in ("api", "learner", "learner")]
     for server in old:
@@ -84,6 +87,10 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, releas
     api, *learners = (server.wait() for server in old)
     teach(api.client)
     before = seen(api.client)
+    new_api = make_node({"method": "guarded"}, role="api", bundle=format_1 / "bundle").start()
+    assert [*new_api.counts().items()] == [each[:2] for each in before[1]]
+    with pytest.raises(LogError, match="until a learner of this release leads it"):
+        new_api.send(Erase(("1",)))
     leader, standby = sorted(learners, key=is_leading, reverse=True)
     standby.process.send_signal(signal.SIGSTOP)  # so that the new one wins the race
     leader.kill()
@@ -92,7 +99,7 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, releas
     until(lambda: is_leading(leader))
     standby.process.send_signal(signal.SIGCONT)
     assert_same(leader.client, before)
-    leader.client.restore("auto-9", wait=True)
+    assert leader.client.wait(new_api.send(Restore("auto-9"))["version"]).status == "applied"
     leader.client.create_model("line-2")
     assert leader.stop() == 0
 

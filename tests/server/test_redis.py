@@ -94,6 +94,11 @@ def test_the_commands_that_are_checked_are_enough(make_node, make_redis):
     assert "does not tell whether it fsyncs" in node.registry.warnings[0]
 
 
+def test_the_documented_acl_is_enough(make_node, make_redis):
+    server = make_redis("--user", "default", "on", "nopass", "~streamalign:default:*", "+@all", "-@dangerous", "+info")
+    assert make_node(redis_url=server.url).start().learn(["a"])["status"] == "applied"
+
+
 def test_a_redis_without_fsync_gets_a_warning(make_node, make_redis):
     node = make_node(redis_url=make_redis("--appendfsync", "everysec").url).start()
     assert "lose about the last 2 s" in node.registry.warnings[0]

@@ -262,9 +262,10 @@ def _aliases(classes):
     return {alias: classes.label(id_) for alias, id_ in classes.aliases.items()}
 
 
-def run(bundle_dir, redis_server, steps):
+def run(bundle_dir, redis_server, steps, on_progress=lambda done: None):
     """At least `steps` steps, in runs of up to 100. Returns how often each thing was done."""
     done, numbers = Counter(), itertools.count()
+    redis_server.client.config_set("appendonly", "no")  # it is never killed
     options = settings(
         max_examples=2,
         stateful_step_count=100,
@@ -277,4 +278,5 @@ def run(bundle_dir, redis_server, steps):
     while done["steps"] < steps:
         make = seed(next(numbers))(lambda: Machine(bundle_dir, redis_server, done))
         run_state_machine_as_test(make, settings=options)
+        on_progress(done)
     return done

@@ -101,7 +101,7 @@ def main(target):
             expected = {
                 "exported": exported,
                 "served": client.predict(PROBES).model_dump(),
-                "classes": [each.model_dump() for each in client.classes()],
+                "classes": [each.model_dump(include={"label", "samples", "aliases"}) for each in client.classes()],
                 "mixed": write_mixed(folder),
                 "named": teach_named(server),
                 "since format 2": since_format_2(server),

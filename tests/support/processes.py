@@ -69,7 +69,7 @@ class Server:
         config = write_config(folder / "config.toml", learning=learning or {})
         self.settings = {"data_dir": folder / "data", "port": self.port, "config": config} | settings
         self.data_dir, self.url = self.settings["data_dir"], f"http://127.0.0.1:{self.port}"
-        self.client = Client(self.url, key=key, retry_seconds=60)
+        self.client = Client(self.url, key=key, retry_seconds=180)
         self.http = httpx.Client(base_url=self.url, timeout=60)
         self.process, self.descendants = None, []
 

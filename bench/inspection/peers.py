@@ -2,6 +2,7 @@
 
 Each reads the same files in batches of 32 on one thread, and is timed in CPU seconds from file to score. The peers have
 their own defaults, pre-processing and fit. PatchCore's coreset takes time with the square of the training set.
+Give `patchcore` a run of its own: under our allocator setting, its coreset of 20 images took over 18 GB.
 """
 
 import argparse
@@ -29,6 +30,7 @@ def batches(paths: Sequence[Path]) -> Iterator[Sequence[Path]]:
 
 class Ours:
     def __init__(self) -> None:
+        keep_freed_memory()
         self.learner = Learner(config=LearningConfig(good=(GOOD,)), device="cpu")
 
     def learn(self, paths: Sequence[Path]) -> None:
@@ -68,7 +70,6 @@ class Peer:
 @torch.no_grad()
 def main(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
-    keep_freed_memory()
     found = tiles(arguments.data)
     for name in arguments.models:
         runs = []

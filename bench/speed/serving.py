@@ -25,13 +25,21 @@ CLIENTS = 16
 
 @app.command()
 def predict(
-    peer: list[str], shape: str = "", workers: int = 0, clients: int = CLIENTS, rounds: int = 5, duration: float = 6
+    peer: list[str],
+    shape: str = "",
+    workers: int = 0,
+    threads: int = 0,
+    precision: str = "auto",
+    clients: int = CLIENTS,
+    rounds: int = 5,
+    duration: float = 6,
 ) -> None:
     """Requests a second and their p99, beside LitServe under each PEER's options, such as "tuned batch=8"."""
-    engine = engine_for(workload.random_bundle(shape) if shape else None)
+    engine = engine_for(workload.random_bundle(shape) if shape else None, precision=precision)
+    env = {"OMP_NUM_THREADS": str(threads)} if threads else {}
     with contextlib.ExitStack() as stack:
         loads: dict[str, Load] = {
-            "ours": functools.partial(predict_for, stack.enter_context(ours(engine, workers=workers)).port)
+            "ours": functools.partial(predict_for, stack.enter_context(ours(engine, workers=workers, env=env)).port)
         }
         loads |= {each: stack.enter_context(litserve(f"shape={shape}", *each.split())) for each in peer}
         for load in loads.values():

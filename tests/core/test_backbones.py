@@ -204,7 +204,7 @@ def test_damage_to_a_stored_file_is_found(bundle, make_learner, tmp_path):
         with pytest.raises(StorageError, match=words):
             Bundle.load(tmp_path / "bundle")
     make_learner().save(tmp_path / "model")
-    (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes().replace(b'"format":"1"', b'"format":"9"'))
+    (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes().replace(b'"format":"2"', b'"format":"9"'))
     with pytest.raises(StorageError, match="upgrade"):
         Learner.load(tmp_path / "model")
 

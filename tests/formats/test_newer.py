@@ -15,7 +15,6 @@ from streamalign.model.state import State
 from streamalign_server.errors import LogError
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.entries import Restore, TakeSnapshot
-from streamalign_server.store.published import Published
 from tests.support import nodes
 
 PREFIX = "streamalign:default:"
@@ -117,7 +116,7 @@ def test_a_damaged_entry_fails_alone_and_is_kept(taught, redis_server):
 @either_newer
 def test_a_newer_published_model_keeps_this_learner_from_leading(taught, redis_server, newer):
     node = taught(role="learner").stop()
-    published = storage.loads(Published, redis_server.client.get(f"{PREFIX}snapshot"), "")
+    published = node.model.current.serving.published
     redis_server.client.set(f"{PREFIX}snapshot", newer(published))
     before = nodes.keys(redis_server.client)
     assert "upgrade StreamAlign" in node.start().model.problem

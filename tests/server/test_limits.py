@@ -1,17 +1,24 @@
 """No one request takes the server down, in one process or with workers."""
 
+import asyncio
 import base64
 import contextlib
 import signal
 import socket
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import numpy as np
 import psutil
 import pytest
 
+from streamalign_server.decoding import Decoding
+from streamalign_server.front import tallies
+from streamalign_server.front.app import create_front
+from streamalign_server.settings import ServerSettings
 from tests.support import tiny
 from tests.support.hostile import blank_png, leaving
 from tests.support.processes import is_gone, until
@@ -82,9 +89,23 @@ def test_huge_images_hold_up_no_small_one_and_end_with_their_client(server):
         until(lambda: not too_many(), 30)  # all 256 would take minutes
 
 
-def test_running_out_of_memory_is_not_the_files_fault(server):
-    with with_room(server, 60 * MIB):
-        response = server.http.post("/predict", content=blank_png(8900))
+def test_running_out_of_memory_is_not_the_files_fault():
+    """In this process, since a server's heap may have room left under any cap."""
+    how, settings = Decoding(32, 10_000, None, None), ServerSettings()
+    with (
+        tempfile.TemporaryFile(buffering=0) as memory,
+        mock.patch("PIL.ImageFile.ImageFile.load", side_effect=MemoryError),
+    ):
+        memory.write(bytes(tallies.size(1)))
+        front = create_front(
+            settings, mock.AsyncMock(**{"decoding.return_value": how}), tallies.Tallies(memory.fileno()), 1
+        )
+
+        async def ask():
+            async with httpx.AsyncClient(transport=httpx.ASGITransport(front), base_url="http://localhost") as client:
+                return await client.post("/predict", content=tiny.png(0))
+
+        response = asyncio.run(ask())
     assert (response.status_code, response.json()["code"]) == (503, "out_of_memory")
 
 

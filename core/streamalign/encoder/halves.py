@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +55,15 @@ class Tail(nn.Module):
         return features.float()
 
 
-def sharing_copy(module: M) -> M:
+def sharing_copy(module: M, copies: dict[nn.Module, nn.Module] | None = None) -> M:
     """New modules around the same tensors, so that layers can be swapped without touching the original."""
-    return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
+    copies = {} if copies is None else copies  # a module that is used twice stays one
+    if module not in copies:
+        copies[module] = new = object.__new__(type(module))
+        vars(new).update(
+            {name: copy.copy(each) if isinstance(each, dict | set) else each for name, each in vars(module).items()}
+        )
+        new._modules = {
+            name: None if child is None else sharing_copy(child, copies) for name, child in module._modules.items()
+        }
+    return cast(M, copies[module])

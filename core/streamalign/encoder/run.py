@@ -21,6 +21,7 @@ T = TypeVar("T")
 _FP16_MAX = torch.finfo(torch.float16).max
 # A CPU is fastest while a chunk's activations stay in its cache.
 _CPU_CHUNK_PIXELS = 4 * 168 * 168
+_LEAST_CHUNK_TOKENS = 512  # with fewer, reading the weights takes longer than using them
 _GPU_CHUNK = 256
 _LEAST_INT8_COSINE = 0.98
 
@@ -39,7 +40,10 @@ class Backbone:
         # Autocast would cast each weight again on every call.
         self._typed_trunk = _in_bf16(self.trunk) if self.bf16 and not self._int8_trunk else self.trunk
         self.typed_tail = _in_bf16(self.tail) if self.bf16 else self.tail
-        self.width = self.features(self.hidden(self.blank(1))).shape[1]
+        hidden = self.hidden(self.blank(1))
+        self.width = self.features(hidden).shape[1]
+        if hidden.dim() == 3:
+            self.chunk = max(self.chunk, _LEAST_CHUNK_TOKENS // hidden.shape[1])
 
     def blank(self, count: int) -> Tensor:
         return torch.zeros(count, self.image_size, self.image_size, 3, dtype=torch.uint8)

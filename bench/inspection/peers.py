@@ -2,7 +2,7 @@
 
 Each reads the same files in batches of 32 on one thread, and is timed in CPU seconds from file to score. The peers have
 their own defaults, pre-processing and fit. PatchCore's coreset takes time with the square of the training set.
-Give `patchcore` a run of its own: under our allocator setting, its coreset of 20 images took over 18 GB.
+Give `patchcore` a run of its own, with jemalloc preloaded: its coreset fragments glibc's heap by many gigabytes.
 """
 
 import argparse

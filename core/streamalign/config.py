@@ -29,6 +29,7 @@ class LearningConfig(BaseModel):
     adapt_blocks: int = Field(2, ge=1)
     lora_rank: int = Field(16, ge=1)
     adapter_rate: float | None = Field(None, gt=0)
+    head: Literal["cosine", "linear"] = "cosine"
     head_rate: float = Field(5e-3, gt=0)
     head_scale: float = Field(10.0, gt=0)
     step_size: int = Field(32, ge=2)

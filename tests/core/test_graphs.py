@@ -30,6 +30,7 @@ def assert_same(found, expected):
     [
         {"method": "memory"},
         *({"method": "streamalign", "adapter": adapter} for adapter in ("lora", "full", "dualprompt")),
+        {"method": "streamalign", "head": "linear"},
         {"method": "guarded"},
         {"good": ["k0"], "region": (0.1, 0.1, 0.9, 0.9)},
     ],

@@ -78,8 +78,23 @@ def test_classes_of_scattered_colours_are_learned_only_by_the_steps(make_learner
     assert accuracy(1e-3) > 0.8
 
 
-def test_a_merge_keeps_what_both_rows_were_trained_to(make_learner):
-    learner = make_learner(method="streamalign")
+def test_the_linear_head_is_torchs_linear_layer_from_zero(make_learner):
+    learner = make_learner(method="streamalign", head="linear", alpha=0, adapter_rate=1e-30)
+    layer = torch.nn.Linear(64, 3)
+    adam = torch.optim.Adam([torch.nn.init.zeros_(each) for each in layer.parameters()], lr=5e-3)
+    for number in range(3):
+        images, labels = tiny.batch(number, range(3), 8)
+        learner.learn(encoded := learner.encode(images), labels)
+        adam.zero_grad()
+        functional.cross_entropy(layer(encoded.features), torch.arange(8) % 3).backward()
+        adam.step()
+    found = learner._predictor().scores(encoded)["probabilities"]
+    assert torch.allclose(found, layer(encoded.features).softmax(1), atol=1e-4)
+
+
+@pytest.mark.parametrize("head", ["cosine", "linear"])
+def test_a_merge_keeps_what_both_rows_were_trained_to(make_learner, head):
+    learner = make_learner(method="streamalign", head=head)
     for number in range(4):
         learner.learn(*tiny.batch(number, range(8)))
     learner.merge("k0", "k1")

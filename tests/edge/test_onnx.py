@@ -108,12 +108,16 @@ def test_the_file_is_standard_and_holds_no_path_of_this_machine(served):
     assert b"site-packages" not in served[1].read_bytes()
 
 
-@pytest.mark.parametrize(("method", "adapter"), [("memory", "lora"), ("guarded", "dualprompt")])
-def test_the_other_methods(method, adapter, shallow, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("memory", {}), ("guarded", {"adapter": "dualprompt"}), ("streamalign", {"head": "linear"})],
+    ids=str,
+)
+def test_the_other_methods(method, settings, shallow, tmp_path, monkeypatch):
     monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.2, adapted=0.5, neighbours=0.5))  # use every part
-    learner = learner_on(shallow, method=method, adapter=adapter)
+    learner = learner_on(shallow, method=method, **settings)
     learner.learn(*tiny.batch(0, KINDS, 240, NOISE))
-    assert bool(learner._predictor().solution.weights.adapted) == (method == "guarded")
+    assert bool(learner._predictor().solution.weights.adapted) == (method != "memory")
     learner.configure(unknown_rate=0.3)
     learner.rename("k100", 'größe "ß", 2')
     learner.save(tmp_path / "model")

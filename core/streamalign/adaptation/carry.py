@@ -66,15 +66,17 @@ class Carry:
 
 @dataclass(frozen=True)
 class Head:
-    """Scaled cosines between an affine image of the adapted features and one row for each class."""
+    """Scores an affine image of the adapted features: by scaled cosines, or with a `bias` by plain logits."""
 
     matrix: Tensor
     offset: Tensor
-    rows: Tensor  # [C, d] by column; their length is the scale
+    rows: Tensor  # [C, d] by column; their length is the cosines' scale
+    bias: Tensor | None = None  # [C]
 
     def __call__(self, features: Tensor) -> Tensor:
-        return cosines(features, self.matrix, self.offset, self.rows)
+        return head_scores(features, self.matrix, self.offset, self.rows, self.bias)
 
 
-def cosines(features: Tensor, matrix: Tensor, offset: Tensor, rows: Tensor) -> Tensor:
-    return functional.normalize(features @ matrix + offset) @ rows.T
+def head_scores(features: Tensor, matrix: Tensor, offset: Tensor, rows: Tensor, bias: Tensor | None) -> Tensor:
+    points = features @ matrix + offset
+    return functional.normalize(points) @ rows.T if bias is None else points @ rows.T + bias

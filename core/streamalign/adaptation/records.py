@@ -21,9 +21,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class Adaptation:
-    """The adapter and the cosine head with their optimizer, all on the compute device."""
+    """The adapter and the head with their optimizer, all on the compute device."""
 
-    weights: dict[str, Tensor]  # the adapter's, and the head's rows [C, d] under HEAD
+    weights: dict[str, Tensor]  # the adapter's, and the head's rows under HEAD: [C, d], and a linear head's bias last
     first_moments: dict[str, Tensor]
     second_moments: dict[str, Tensor]
     geometry: Geometry

@@ -29,11 +29,13 @@ class Trainer:
         self.backbone, self.config = backbone, config
         self.cpu_prior, self.prior = prior, storage.to_device(prior, backbone.device)
         self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config, backbone.typed_tail)
+        self._is_linear = config.head == "linear"
         self._measured: tuple[Geometry, tuple[float, float]] | None = None
 
     def fresh(self) -> Adaptation:
         weights = self.adapter.initial(torch.Generator().manual_seed(self.config.seed))
-        weights = storage.to_device(weights | {HEAD: torch.zeros(0, self.backbone.width)}, self.backbone.device)
+        head = torch.zeros(0, self.backbone.width + self._is_linear)
+        weights = storage.to_device(weights | {HEAD: head}, self.backbone.device)
         zeros = {name: torch.zeros_like(value) for name, value in weights.items()}
         return Adaptation(weights, zeros, zeros, Geometry.start(self.prior))
 
@@ -69,9 +71,10 @@ class Trainer:
             used = geometry if config.geometry == "running" else geometry.toward(features, 1.0)
             transport = Transport.between(used, self.prior)
             blended = transport.blend(features, config.alpha)
-            weights[HEAD] = _start_rows(weights[HEAD], present, is_new, blended.detach(), targets).requires_grad_()
+            if not self._is_linear:
+                weights[HEAD] = _start_rows(weights[HEAD], present, is_new, blended.detach(), targets)
             # Only the classes of this step compete, so absent ones are not pushed away.
-            logits = config.head_scale * functional.normalize(blended) @ functional.normalize(weights[HEAD][present]).T
+            logits = self._logits(blended, weights[HEAD].requires_grad_()[present])
             classification = functional.cross_entropy(logits, targets)
             contrastive = contrastive_loss(features, transport(features), targets, config.temperature)
             loss = classification + config.contrastive_weight * contrastive + self.adapter.penalty(own, frozen)
@@ -89,15 +92,29 @@ class Trainer:
         )
 
     def head(self, adaptation: Adaptation | None, statistics: Statistics, class_ids: Tensor) -> Head:
-        """g(f_trans) as it stands. A class that has had no step yet is its mean frozen feature."""
+        """g(f_trans) as it stands. A class with no step yet is its mean frozen feature, or zero if g is linear."""
         adaptation, means = adaptation or self.fresh(), statistics.means.float()
         transport = storage.to_device(Transport.between(adaptation.geometry, self.prior), means.device)
-        untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None] == 0
         alpha, trained_rows = self.config.alpha, grown(adaptation.weights[HEAD].cpu(), len(means))
-        rows = torch.where(untrained, transport.blend(means, alpha), trained_rows)[class_ids]
         matrix = torch.lerp(torch.eye(self.backbone.width), transport.matrix, alpha)
         offset = transport.blend(torch.zeros(self.backbone.width), alpha)
+        if self._is_linear:
+            return Head(matrix, offset, trained_rows[class_ids, :-1], trained_rows[class_ids, -1])
+        untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None] == 0
+        rows = torch.where(untrained, transport.blend(means, alpha), trained_rows)[class_ids]
         return Head(matrix, offset, self.config.head_scale * functional.normalize(rows))
+
+    def merged(self, adaptation: Adaptation, source: int, target: int) -> Adaptation:
+        """The target's row becomes the mean of both, each by the samples that trained it."""
+        trained = grown(torch.tensor(adaptation.trained, dtype=torch.int64), max(source, target) + 1)
+        rows, pair = grown(adaptation.weights[HEAD], len(trained)), [source, target]
+        counts = trained[pair].to(rows)
+        if self._is_linear:
+            rows[target] = counts @ rows[pair] / counts.sum().clamp_min(1)
+        else:
+            rows[target] = functional.normalize(counts @ functional.normalize(rows[pair]), dim=0)
+        trained[target], trained[source] = trained[pair].sum(), 0
+        return replace(adaptation, weights=adaptation.weights | {HEAD: rows}, trained=tuple(trained.tolist()))
 
     def distances(self, geometry: Geometry) -> tuple[float, float]:
         """From the prior, before and after the alignment. They change only with a step."""
@@ -110,6 +127,11 @@ class Trainer:
 
     def hidden(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([sample.hidden.to(self.backbone.device, non_blocking=True) for sample in samples])
+
+    def _logits(self, features: Tensor, rows: Tensor) -> Tensor:
+        if self._is_linear:
+            return features @ rows[:, :-1].T + rows[:, -1]
+        return self.config.head_scale * functional.normalize(features) @ functional.normalize(rows).T
 
     def _share(self, steps: int) -> float:
         """A step's share of the running geometry. The prior counts as four steps, and fades like them."""
@@ -141,15 +163,6 @@ class Trainer:
                 maximize=False,
             )
         return replace(old, weights=weights, first_moments=first, second_moments=second, steps=old.steps + 1)
-
-
-def merged(adaptation: Adaptation, source: int, target: int) -> Adaptation:
-    """The target's row becomes the mean of both directions, each by the samples that trained it."""
-    trained = grown(torch.tensor(adaptation.trained, dtype=torch.int64), max(source, target) + 1)
-    rows, pair = grown(adaptation.weights[HEAD], len(trained)), [source, target]
-    rows[target] = functional.normalize(trained[pair].to(rows) @ functional.normalize(rows[pair]), dim=0)
-    trained[target], trained[source] = trained[pair].sum(), 0
-    return replace(adaptation, weights=adaptation.weights | {HEAD: rows}, trained=tuple(trained.tolist()))
 
 
 def _copied(weights: Weights, classes: int) -> Weights:

@@ -10,7 +10,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from streamalign.adaptation import trainer
 from streamalign.config import Settings
 from streamalign.errors import RefusedError
 from streamalign.memory.classes import Classes
@@ -67,7 +66,7 @@ class Merge(Change, kind="merge"):
             classes=state.classes.merged(source, target),
             ledger=state.ledger.edited(relabel, method.config.class_cap, state.ledger.settled.merged(source, target)),
             sample_ids=state.sample_ids.moved(source, target),
-            adaptation=state.adaptation and trainer.merged(state.adaptation, source, target),
+            adaptation=state.adaptation and method.trainer.merged(state.adaptation, source, target),
         )
         return method.revise(state.reclassed(lambda each: target if each.class_id == source else each.class_id))
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from streamalign.adaptation.adapters import View
-from streamalign.adaptation.carry import cosines
+from streamalign.adaptation.carry import head_scores
 from streamalign.encoder import hardware
 from streamalign.encoder.run import Backbone
 from streamalign.images import Region
@@ -57,6 +57,7 @@ class Scorer(nn.Module):
                 mix.head.offset,
                 grown(mix.head.rows, room),
             )
+            self.head_bias = None if mix.head.bias is None else grown(mix.head.bias, room)
         self.has_voters = bool(mix and mix.neighbours)
         if mix and mix.neighbours:
             self.voters = grown(
@@ -85,7 +86,8 @@ class Scorer(nn.Module):
         densities = log_densities(points, self.rows, self.precision, self.weighted, self.offset)
         logits = self.weights[0] * densities[:, :-1] + self.log_prior
         if adapted is not None:
-            logits = logits + self.weights[1] * cosines(adapted, self.head_matrix, self.head_offset, self.head_rows)
+            head = head_scores(adapted, self.head_matrix, self.head_offset, self.head_rows, self.head_bias)
+            logits = logits + self.weights[1] * head
         if self.has_voters:
             logits = logits + self.weights[2] * votes(points, self.voters, self.voter_columns, self.voter_counts)
         strange = strangeness(densities, points, self.means[densities[:, :-1].argmax(1)])

@@ -24,7 +24,10 @@ class Trunk(nn.Module):
 
     def embed(self, pixels: Tensor) -> Tensor:
         """The first block's input."""
-        embedded: Tensor = self.stem((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)
+        # Row by row: a broadcast over three channels is not vectorized.
+        mean, std = (each.flatten().repeat(pixels.shape[2]) for each in (self.mean, self.std))
+        images = (pixels.flatten(2).float() - mean).div_(std).unflatten(2, (-1, 3))
+        embedded: Tensor = self.stem(images.permute(0, 3, 1, 2))
         return embedded
 
     def forward(self, pixels: Tensor) -> Tensor:

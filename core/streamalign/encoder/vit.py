@@ -4,10 +4,12 @@ import copy
 from typing import Any
 
 import torch
-from timm.layers import Attention
+from timm.layers import Attention, PatchEmbed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional
+
+from streamalign.encoder.halves import sharing_copy
 
 
 class Stem(nn.Module):
@@ -15,10 +17,28 @@ class Stem(nn.Module):
         super().__init__()
         self.front = copy.copy(model)
         self.front._modules = {name: getattr(model, name) for name in ("patch_embed", "pos_drop", "norm_pre")}
+        if type(model.patch_embed) is PatchEmbed:
+            self.front.patch_embed = sharing_copy(model.patch_embed)
+            self.front.patch_embed.proj = _PatchProduct(model.patch_embed.proj)
 
     def forward(self, images: Tensor) -> Tensor:
         tokens: Tensor = self.front.norm_pre(self.front._pos_embed(self.front.patch_embed(images)))
         return tokens
+
+
+class _PatchProduct(nn.Module):
+    """A convolution whose windows do not overlap is one matrix product, which is several times faster."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.convolution = convolution
+
+    def forward(self, images: Tensor) -> Tensor:
+        weight, (height, width) = self.convolution.weight, self.convolution.kernel_size
+        rows, columns = images.shape[2] // height, images.shape[3] // width
+        patches = images[..., : rows * height, : columns * width].unflatten(3, (-1, width)).unflatten(2, (-1, height))
+        patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3)
+        return functional.linear(patches, weight.flatten(1), self.convolution.bias).permute(0, 3, 1, 2)
 
 
 class AttentionBlock(nn.Module):

@@ -22,6 +22,7 @@ __all__ = [
     "MAX_PIXELS",
     "Decoded",
     "ImageSource",
+    "Opened",
     "Pixels",
     "Region",
     "WhiteLevel",
@@ -56,7 +57,7 @@ def decode(
 
 
 def read_image(
-    source: ImageSource,
+    source: ImageSource | Opened,
     size: int,
     max_pixels: int = MAX_PIXELS,
     *,
@@ -93,7 +94,9 @@ def to_png(pixels: Pixels) -> bytes:
     return file.getvalue()
 
 
-def _load(source: ImageSource, size: int, max_pixels: int, region: Region | None) -> Frame:
+def _load(source: ImageSource | Opened, size: int, max_pixels: int, region: Region | None) -> Frame:
+    if isinstance(source, Opened):
+        return source.load()
     if isinstance(source, np.ndarray):
         is_deep = source.dtype.itemsize > 1
         return Frame(Samples(source) if is_deep else Image.fromarray(source))

@@ -15,7 +15,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from streamalign.errors import InputError, ItemsError
-from streamalign.images import Decoded, Pixels, open_image, read_image
+from streamalign.images import Decoded, Opened, Pixels, open_image, read_image
 from streamalign_server.decoding import Decoding
 from streamalign_server.front.tallies import Tallies, Tally
 from streamalign_server.front.uploads import Image
@@ -29,9 +29,12 @@ class Decoder:
         self._threads, self._tallies, self._next_large = threads, tallies, asyncio.Lock()
         self._small, self._large = (ThreadPoolExecutor(threads, "decode") for _ in range(2))
 
-    async def digests(self, images: Sequence[Image], how: Decoding) -> list[str]:
-        """Of each file. Every header is checked too, so that a bad one is found before any decoding."""
-        return await asyncio.to_thread(_digests, images, how)
+    async def check(self, images: Sequence[Image], how: Decoding) -> None:
+        """Read every header, so that a bad one is found before any decoding."""
+        await asyncio.to_thread(_check, images, how)
+
+    async def digests(self, images: Sequence[Image]) -> list[str]:
+        return await asyncio.to_thread(lambda: [hashlib.sha256(image.read()).hexdigest() for image in images])
 
     async def decode(self, images: Sequence[Image], how: Decoding, request: Request) -> tuple[Pixels, list[str]]:
         """With the first warning, if any image has one."""
@@ -63,44 +66,43 @@ class Decoder:
 
     async def _one(self, image: Image, how: Decoding, request: Request) -> Decoded:
         loop = asyncio.get_running_loop()
-        pixels, decoded = await loop.run_in_executor(self._small, _if_small, image, how)
-        if decoded:
-            return decoded
+        opened = await loop.run_in_executor(self._small, _read_if_small, image, how)
+        if isinstance(opened, Decoded):
+            return opened
         async with self._next_large:
-            while not self._tallies.take(Tally.PIXELS, pixels, how.max_pixels):
+            while not self._tallies.take(Tally.PIXELS, opened.pixels, how.max_pixels):
                 await asyncio.sleep(_POLL_SECONDS)
         try:
             if await request.is_disconnected():
                 raise ClientDisconnect
-            return await loop.run_in_executor(self._large, _read, image, how)
+            return await loop.run_in_executor(self._large, _read, opened, how)
         finally:
-            self._tallies.add(Tally.PIXELS, -pixels)
+            self._tallies.add(Tally.PIXELS, -opened.pixels)
 
 
 def _name(index: int, image: Image) -> str:
     return f"image {index} ({image.filename[:200]!r})" if image.filename else f"image {index}"
 
 
-def _pixels(image: Image, how: Decoding) -> int:
-    return open_image(io.BytesIO(image.read()), how.max_pixels, how.size, how.region).pixels
+def _open(image: Image, how: Decoding) -> Opened:
+    return open_image(io.BytesIO(image.read()), how.max_pixels, how.size, how.region)
 
 
-def _read(image: Image, how: Decoding) -> Decoded:
-    return read_image(image.read(), how.size, how.max_pixels, region=how.region, white_level=how.white_level)
+def _read(opened: Opened, how: Decoding) -> Decoded:
+    return read_image(opened, how.size, region=how.region, white_level=how.white_level)
 
 
-def _if_small(image: Image, how: Decoding) -> tuple[int, Decoded | None]:
-    pixels = _pixels(image, how)
-    return pixels, _read(image, how) if pixels <= _SMALL_PIXELS else None
+def _read_if_small(image: Image, how: Decoding) -> Decoded | Opened:
+    opened = _open(image, how)
+    return _read(opened, how) if opened.pixels <= _SMALL_PIXELS else opened
 
 
-def _digests(images: Sequence[Image], how: Decoding) -> list[str]:
+def _check(images: Sequence[Image], how: Decoding) -> None:
     errors = {}
     for index, image in enumerate(images):
         try:
-            _pixels(image, how)
+            _open(image, how)
         except InputError as error:
             errors[index] = InputError(f"{_name(index, image)} {error}", error.code)
     if errors:
         raise ItemsError(errors)
-    return [hashlib.sha256(image.read()).hexdigest() for image in images]

@@ -66,7 +66,8 @@ async def learn(request: Request, wait: Wait = False, idempotency_key: Idempoten
     how, upload = await backend.decoding(name), await uploads.read(request, settings, labeled=True)
     labels = check_labels(upload.labels, len(upload.images), settings.max_label_length)
     ids = None if upload.sample_ids is None else check_sample_ids(upload.sample_ids, len(labels))
-    lesson = Lesson(labels, ids, upload.names, await front.decoder.digests(upload.images, how), idempotency_key, wait)
+    await front.decoder.check(upload.images, how)
+    lesson = Lesson(labels, ids, upload.names, await front.decoder.digests(upload.images), idempotency_key, wait)
     if repeat := await backend.check(name, lesson):
         return _response(*repeat)
     with _room(front, Tally.LESSONS, 3 * how.size**2 * len(labels), "max_queued_bytes"):
@@ -81,7 +82,7 @@ async def _predict(front: Front, request: Request, upload: uploads.Upload, askin
     how = front.decodings[name]
     with _room(front, Tally.PREDICTIONS, len(images), "max_queued_predictions"):
         if len(images) > 1:  # one image's header is checked as it is decoded
-            await front.decoder.digests(images, how)
+            await front.decoder.check(images, how)
         pixels, warnings = await front.decoder.decode(images, how, request)
         answer = await front.backend.predict(name, how, pixels, upload.names if asking.keep else (), asking)
     return answer and _warned(answer, warnings)

@@ -1,6 +1,7 @@
 """Images and labels out of a request, with their counts checked."""
 
-import base64
+import binascii
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,7 @@ from streamalign_server.schemas import ItemError, LearnBody, PredictBody
 from streamalign_server.settings import ServerSettings
 
 _INLINE_JSON_BYTES = 1 << 20
+_URL_SAFE, _WHITESPACE = bytes.maketrans(b"-_", b"+/"), string.whitespace.encode()
 
 
 @dataclass
@@ -29,9 +31,9 @@ class Image:
     def read(self) -> bytes:
         if isinstance(self.content, str):
             text = self.content.partition(",")[2] if self.content.startswith("data:") else self.content
-            text = "".join(text.split())
             try:
-                self.content = base64.b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True)
+                digits = text.encode("ascii").translate(_URL_SAFE, _WHITESPACE)
+                self.content = binascii.a2b_base64(digits + b"=" * (-len(digits) % 4), strict_mode=True)
             except ValueError as error:
                 raise InputError(
                     "is neither base64 nor a data: URL; the server fetches no URLs", "invalid_base64"

@@ -14,6 +14,7 @@ from streamalign.encoder import hardware
 from streamalign_server.front import tallies
 from streamalign_server.front.app import GRACE_SECONDS, FrontServer, create_front
 from streamalign_server.http.backend import Models
+from streamalign_server.listening import one_each
 from streamalign_server.opening import open_models
 from streamalign_server.service import Service
 from streamalign_server.settings import ServerSettings
@@ -57,7 +58,7 @@ async def _answer(service: Service, listener: socket.socket, memory: int, worker
             asyncio.get_running_loop().call_later(GRACE_SECONDS / 2, model.current.close)
 
     if workers:
-        await Workers(service.settings, backend, listener, memory).serve(workers, threads, on_stop)
+        await Workers(service.settings, backend, one_each(listener, workers), memory).serve(threads, on_stop)
     else:
         await FrontServer(create_front(service.settings, backend, tallies.Tallies(memory), threads), on_stop).serve(
             [listener]

@@ -22,21 +22,24 @@ _RESTART_SECONDS = 0.5
 
 
 class Workers:
-    """`tallies` is the descriptor of their shared memory."""
+    """One for each listener. `tallies` is the descriptor of their shared memory."""
 
-    def __init__(self, settings: ServerSettings, backend: Backend, listener: socket.socket, tallies: int) -> None:
-        self._settings, self._backend, self._listener, self._tallies = settings, backend, listener, tallies
+    def __init__(
+        self, settings: ServerSettings, backend: Backend, listeners: list[socket.socket], tallies: int
+    ) -> None:
+        self._settings, self._backend, self._listeners, self._tallies = settings, backend, listeners, tallies
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._calls: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
 
-    async def serve(self, count: int, threads: int, on_stop: Callable[[], None]) -> None:
+    async def serve(self, threads: int, on_stop: Callable[[], None]) -> None:
         """Until SIGTERM or Ctrl-C."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
-        kept = [asyncio.create_task(self._keep(row, threads)) for row in range(count)]
+        kept = [asyncio.create_task(self._keep(row, threads)) for row in range(len(self._listeners))]
         await self._stopping.wait()
-        self._listener.close()
+        for listener in self._listeners:
+            listener.close()
         on_stop()
         for process in self._processes.values():
             process.terminate()
@@ -58,7 +61,7 @@ class Workers:
     async def _run(self, row: int, threads: int) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            shared = (self._listener.fileno(), theirs.fileno(), self._tallies)
+            shared = (self._listeners[row].fileno(), theirs.fileno(), self._tallies)
             command = [sys.executable, "-P", "-m", "streamalign_server.front.worker", *map(str, (*shared, row))]
             # In a session of its own, so that Ctrl-C reaches it through this process, once.
             self._processes[row] = process = subprocess.Popen(command, pass_fds=shared, start_new_session=True)

@@ -15,9 +15,11 @@ import numpy as np
 import psutil
 import pytest
 
+from streamalign.errors import ConfigError
 from streamalign_server.decoding import Decoding
 from streamalign_server.front import tallies
 from streamalign_server.front.app import create_front
+from streamalign_server.listening import listen
 from streamalign_server.settings import ServerSettings
 from tests.support import tiny
 from tests.support.hostile import blank_png, leaving
@@ -151,11 +153,19 @@ def test_workers_have_no_torch_count_as_one_are_replaced_and_go_with_the_server(
     server = make_server(workers=2).start()
     version = server.client.learn(*tiny.batch(0)).version
     first, second = until(lambda: len(found := workers(server)) == 2 and found)
-    for paused in (first, second):
-        paused.suspend()  # so that the other one answers
-        assert httpx.post(f"{server.url}/predict?min_version={version}", content=tiny.png(0), timeout=60).is_success
-        paused.resume()
-    until(lambda: 'streamalign_requests_total{route="/predict",status="200"} 2.0' in server.http.get("/metrics").text)
+    with contextlib.ExitStack() as stack:
+        second.suspend()  # a worker that is slow to wake still gets its share of a burst
+        burst = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in range(40)]
+        head = f"POST /predict?min_version={version} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(tiny.png(0))}"
+        for each in burst:
+            each.sendall(f"{head}\r\n\r\n".encode() + tiny.png(0))
+        until(lambda: len(first.net_connections("tcp")) > 4)
+        second.resume()
+        assert {each.recv(12) for each in burst} == {b"HTTP/1.1 200"}
+        assert min(len(each.net_connections("tcp")) for each in (first, second)) > 4
+    until(lambda: 'streamalign_requests_total{route="/predict",status="200"} 40.0' in server.http.get("/metrics").text)
+    with pytest.raises(ConfigError, match="cannot listen"):
+        listen(ServerSettings(port=server.port))
     assert "torch" not in Path(f"/proc/{first.pid}/maps").read_text()
     first.kill()
     second.kill()

@@ -35,7 +35,6 @@ VARIANTS = [
     {"good": ("0",), "region": (0.1, 0.1, 0.9, 0.9)},
 ]
 TOLERANCES = {"fp32": 0.01, "auto": 0.1}  # relative errors
-INSPECTION_SLACK = 3  # it keeps patches in 8 bits and gives each to its nearest centre, which magnifies rounding
 PEERS = ["workers=6 servers=4 batch=32", "workers=10 servers=4 batch=16", "workers=10 servers=4 batch=32 fast-queue"]
 
 
@@ -74,10 +73,7 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
                     float((ours[name] - theirs[name]).norm() / theirs[name].norm()) for ours, theirs in pairs
                 )
             emit(variant=variant, precision=precision, **errors)
-            require(
-                all(error <= tolerance * (INSPECTION_SLACK if config.good else 1) for error in errors.values()),
-                f"{device} does not give the CPU's results",
-            )
+            require(all(error <= tolerance for error in errors.values()), f"{device} does not give the CPU's results")
 
 
 def in_process(engine: Engine, rounds: int) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from streamalign.adaptation import low_rank
 from streamalign.config import LearningConfig
 from streamalign.encoder.halves import Tail, sharing_copy
 from streamalign.encoder.vit import AttentionBlock
@@ -93,14 +94,19 @@ class Lora(Adapter):
         return weights
 
     def bind(self, weights: Weights) -> View:
-        # A folded block reads its qkv weight and never calls the layer, so a hook there would not run.
+        # A folded block reads its qkv weight and never calls the layer, so the gradient must pass through it.
         folded = [
             f"blocks.{at}.block.attn.qkv" for at, block in enumerate(self.tail.blocks) if getattr(block, "folds", False)
         ]
         tail = self._with(self._merged(weights, folded))
         for name in self._layers.keys() - folded:
-            hook = functools.partial(_add_low_rank, weights[f"{name}.down"], weights[f"{name}.up"])
-            tail.get_submodule(name).register_forward_hook(hook)
+            layer, down, up = tail.get_submodule(name), weights[f"{name}.down"], weights[f"{name}.up"]
+            if isinstance(layer, nn.Conv2d):
+                layer.register_forward_hook(functools.partial(low_rank.add_to_convolution, down, up))
+            else:
+                (merged,) = self._cast(self._merged(weights, [name])).values()
+                bias = self._layers[name].bias
+                vars(layer)["forward"] = functools.partial(low_rank.linear, merged.detach(), bias, down, up)
         return View(tail)
 
     def freeze(self, weights: Weights) -> View:
@@ -120,13 +126,6 @@ class Lora(Adapter):
             for name, layer in self.tail.blocks.named_modules(prefix="blocks")
             if isinstance(layer, nn.Linear) or (type(layer) is nn.Conv2d and layer.groups == 1)
         }
-
-
-def _add_low_rank(down: Tensor, up: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    if isinstance(layer, nn.Conv2d):
-        return output + functional.conv2d(layer._conv_forward(inputs[0], down, None), up[..., None, None])
-    low = functional.linear(inputs[0], down)
-    return torch.addmm(output.flatten(0, -2), low.flatten(0, -2), up.T).view_as(output)
 
 
 class DualPrompt(Adapter):

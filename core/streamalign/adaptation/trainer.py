@@ -66,7 +66,7 @@ class Trainer:
         own = {name: value.requires_grad_() for name, value in weights.items() if name != HEAD}
 
         with torch.enable_grad():
-            features = self.backbone.trace(self.adapter.bind(own), self.hidden(samples), frozen)
+            features, backward = self.backbone.trace_apart(self.adapter.bind(own), self.hidden(samples), frozen)
             geometry = old.geometry.toward(features, self._share(old.steps))
             used = geometry if config.geometry == "running" else geometry.toward(features, 1.0)
             transport = Transport.between(used, self.prior)
@@ -78,9 +78,12 @@ class Trainer:
             classification = functional.cross_entropy(logits, targets)
             contrastive = contrastive_loss(features, transport(features), targets, config.temperature)
             loss = classification + config.contrastive_weight * contrastive + self.adapter.penalty(own, frozen)
-            gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+            slope, *direct = torch.autograd.grad(loss, [features, *weights.values()], materialize_grads=True)
 
-        new = self._adam(old, weights, dict(zip(weights, gradients, strict=True)))
+        gradients = dict(zip(weights, direct, strict=True))
+        for name, gradient in zip(own, backward(slope, list(own.values())), strict=True):
+            gradients[name] = gradients[name] + gradient
+        new = self._adam(old, weights, gradients)
         shift = 1 - functional.cosine_similarity(features, frozen).mean()
         soundness = torch.stack([value.sum() for value in (*new.weights.values(), *new.second_moments.values())]).sum()
         return _finished(

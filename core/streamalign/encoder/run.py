@@ -18,6 +18,7 @@ from streamalign.encoder.split import split
 from streamalign.encoder.taps import Taps
 
 T = TypeVar("T")
+Backward = Callable[[Tensor, Sequence[Tensor]], list[Tensor]]  # from a result's gradient to those of these weights
 _FP16_MAX = torch.finfo(torch.float16).max
 # A CPU is fastest while a chunk's activations stay in its cache.
 _CPU_CHUNK_PIXELS = 4 * 168 * 168
@@ -67,10 +68,8 @@ class Backbone:
 
     def by_chunk(self, function: Callable[..., T], *batches: Tensor) -> list[T]:
         """Apply `function` to each chunk on the device, with no gradient."""
-        largest, workers = (1, 1) if frugal.get() else (self.chunk, self._workers())
-        chunks = _chunks(batches, largest, workers)
-        jobs = [functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks]
-        return cores.spread(jobs) if workers > 1 else [job() for job in jobs]
+        chunks = _chunks(batches, 1 if frugal.get() else self.chunk, self._workers())
+        return self._run([functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks])
 
     def trace(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         """`infer` for a backward pass. The cores share each chunk, or autograd would order its sums by chance."""
@@ -78,8 +77,25 @@ class Backbone:
         chunks = _chunks(batches, 1 if frugal.get() else self.chunk * self._workers(), 1)
         return torch.cat([self._apply(self._typed(traced), *chunk) for chunk in chunks])
 
+    def trace_apart(self, function: Callable[..., Tensor], *batches: Tensor) -> tuple[Tensor, Backward]:
+        """`trace` with a share of the images for each core. The result is a leaf, and `Backward` goes on from it."""
+        shares = _chunks(batches, len(batches[0]), self._workers())
+        parts = self._run([functools.partial(torch.enable_grad()(self.trace), function, *share) for share in shares])
+
+        def backward(slope: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+            # The parts may have nodes in common, so none frees its graph.
+            grad = functools.partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
+            pairs = zip(parts, slope.split([len(part) for part in parts]), strict=True)
+            gradients = self._run([functools.partial(grad, part, weights, piece) for part, piece in pairs])
+            return [functools.reduce(torch.add, each) for each in zip(*gradients, strict=True)]
+
+        return torch.cat(parts).detach().requires_grad_(), backward
+
+    def _run(self, jobs: list[Callable[[], T]]) -> list[T]:
+        return cores.spread(jobs) if self._workers() > 1 else [job() for job in jobs]
+
     def _workers(self) -> int:
-        return cores.workers() if self.device.type == "cpu" else 1
+        return cores.workers() if self.device.type == "cpu" and not frugal.get() else 1
 
     def _apply(self, function: Callable[..., T], *chunk: Tensor) -> T:
         return function(*(part.to(self.device, non_blocking=True) for part in chunk))

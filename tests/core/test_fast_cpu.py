@@ -17,6 +17,7 @@ from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.encoder.pacing import frugally, give_way
 from streamalign.encoder.run import Backbone
 from streamalign.images import decode
+from tests.support import tiny
 
 CPU, HALF = torch.device("cpu"), (0.5, 0.5, 0.5)
 on_x86 = pytest.mark.skipif(not int8.is_available(), reason="int8 needs Linux on an x86 processor with AVX2")
@@ -153,3 +154,18 @@ def test_workers_keep_the_order_and_give_way_like_their_caller(bundle, two_cores
     give_way.reset(token)
     assert pausing
     assert threading.current_thread() not in pausing
+
+
+@pytest.mark.parametrize("adapter", ["lora", "full", "dualprompt"])
+def test_a_step_on_two_cores_has_the_gradients_of_one_and_repeats_bit_for_bit(make_learner, two_cores, adapter):
+    def moments():
+        learner = make_learner(method="streamalign", adapter=adapter)
+        for number in range(3):
+            learner.learn(*tiny.batch(number))
+        return torch.cat([each.flatten() for each in learner._state.adaptation.first_moments.values()])
+
+    with frugally():
+        alone = moments()
+    apart = moments()
+    assert (apart - alone).norm() < 0.01 * alone.norm()
+    assert all(torch.equal(moments(), apart) for _ in range(3))

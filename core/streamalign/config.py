@@ -33,6 +33,8 @@ class LearningConfig(BaseModel):
     head_rate: float = Field(5e-3, gt=0)
     head_scale: float = Field(10.0, gt=0)
     step_size: int = Field(32, ge=2)
+    rehearsals: int = Field(0, ge=0, le=100)
+    rehearsed: int = Field(512, ge=2)
 
     alpha: float = Field(0.5, ge=0, le=1)
     contrastive_weight: float = Field(0.1, ge=0)

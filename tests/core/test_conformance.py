@@ -16,6 +16,7 @@ VARIANTS = [
     {"method": "streamalign", "geometry": "batch"},
     {"method": "streamalign", "head": "linear"},
     {"method": "guarded", "head": "linear"},
+    {"method": "guarded", "rehearsals": 1, "rehearsed": 20},
     *(
         {"method": method, "adapter": adapter}
         for method in ("streamalign", "guarded")

@@ -100,3 +100,32 @@ def test_a_merge_keeps_what_both_rows_were_trained_to(make_learner, head):
     learner.merge("k0", "k1")
     assert [each.label for each in learner.predict([tiny.png(0, 9), tiny.png(1, 9)])] == ["k1", "k1"]
     assert learner._state.adaptation.trained[:3] == (0, 16, 8)
+
+
+def test_rehearsal_separates_classes_that_never_shared_a_step(make_learner):
+    def accuracy(rehearsals):
+        learner = make_learner(method="streamalign", head="linear", rehearsals=rehearsals)
+        for number in range(8):
+            learner.learn(*tiny.batch(number, (number // 2 * 2, number // 2 * 2 + 1), noise=100))
+        images, labels = tiny.batch(99, range(8), 80, noise=100)
+        return sum(answer.label == label for answer, label in zip(learner.predict(images), labels, strict=True)) / 80
+
+    assert accuracy(4) > accuracy(0) + 0.1
+
+
+def test_rehearsed_samples_are_each_classs_latest_never_held_out_and_follow_corrections(make_learner):
+    learner = make_learner(rehearsals=1, rehearsed=12)
+    for number in range(6):
+        learner.learn(*tiny.batch(number, (0, 0, 0, 1) if number else (2, 3), 20), range(20 * number, 20 * number + 20))
+
+    def serials(label):
+        state = learner._state
+        return {each.serial for each in state.rehearsed if each.class_id == state.classes.ids[label]}
+
+    assert [len(serials(f"k{kind}")) for kind in range(4)] == [3] * 4
+    assert min(serials("k0")) >= 100
+    assert not {each.serial for each in learner._state.held_out} & {each.serial for each in learner._state.rehearsed}
+    erased, moved, left = serials("k2")
+    learner.erase([erased])
+    learner.relabel([moved], ["k3"])
+    assert (serials("k2"), moved in serials("k3")) == ({left}, True)

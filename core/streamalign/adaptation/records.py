@@ -10,7 +10,7 @@ from streamalign.adaptation.carry import Carry
 
 @dataclass(frozen=True)
 class Sample:
-    """An image that is kept as the trunk's output: held out, or waiting for a gradient step."""
+    """An image that is kept as the trunk's output: held out, waiting for a gradient step, or rehearsed."""
 
     serial: int
     class_id: int

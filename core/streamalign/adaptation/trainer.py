@@ -20,6 +20,8 @@ from streamalign.errors import UpdateError
 from streamalign.memory.statistics import Statistics
 from streamalign.tensors import grown, rank_in_class
 
+Samples = tuple[Sample, ...]
+
 HEAD = "head"
 _WAITING_STEPS = 4  # of one class alone, only this many steps' worth of the latest samples wait
 
@@ -40,19 +42,20 @@ class Trainer:
         return Adaptation(weights, zeros, zeros, Geometry.start(self.prior))
 
     def train(
-        self, adaptation: Adaptation | None, waited: Sequence[Sample], samples: Sequence[Sample]
-    ) -> tuple[Adaptation, tuple[Sample, ...]]:
-        """Take as many steps as the samples allow, however the stream was cut. Also returns those that wait on."""
+        self, adaptation: Adaptation | None, waited: Samples, kept: Samples, samples: Sequence[Sample]
+    ) -> tuple[Adaptation, Samples, Samples]:
+        """Take as many steps as the samples allow, however the stream was cut. Also returns those waiting and kept."""
         adaptation, waiting, size = adaptation or self.fresh(), list(waited), self.config.step_size
         for sample in samples:
             waiting.append(sample)
             while len(waiting) >= size and len({each.class_id for each in waiting}) > 1:
-                # The classes take turns, so that a rare one is in every step that it can be in.
-                turns = rank_in_class(torch.tensor([each.class_id for each in waiting])).argsort(stable=True).tolist()
-                adaptation = self.step(adaptation, [waiting[index] for index in turns[:size]])
-                waiting = [waiting[index] for index in sorted(turns[size:])]
+                chosen, waiting = _in_turns(waiting, size)
+                adaptation = self.step(adaptation, chosen)
+                if self.config.rehearsals:
+                    kept = tuple(_in_turns([*chosen, *kept], self.config.rehearsed)[0])  # each class's latest
+                    adaptation = self._rehearse(adaptation, kept)
             del waiting[: -_WAITING_STEPS * size]
-        return adaptation, tuple(waiting)
+        return adaptation, tuple(waiting), kept
 
     def step(self, old: Adaptation, samples: Sequence[Sample]) -> Adaptation:
         config, device = self.config, self.backbone.device
@@ -131,6 +134,14 @@ class Trainer:
     def hidden(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([sample.hidden.to(self.backbone.device, non_blocking=True) for sample in samples])
 
+    def _rehearse(self, adaptation: Adaptation, kept: Samples) -> Adaptation:
+        for _ in range(self.config.rehearsals):
+            # Seeded by the state, so that a replay draws the same.
+            generator = torch.Generator().manual_seed(self.config.seed + adaptation.steps)
+            shuffled = [kept[index] for index in torch.randperm(len(kept), generator=generator).tolist()]
+            adaptation = self.step(adaptation, _in_turns(shuffled, self.config.step_size)[0])
+        return adaptation
+
     def _logits(self, features: Tensor, rows: Tensor) -> Tensor:
         if self._is_linear:
             return features @ rows[:, :-1].T + rows[:, -1]
@@ -166,6 +177,12 @@ class Trainer:
                 maximize=False,
             )
         return replace(old, weights=weights, first_moments=first, second_moments=second, steps=old.steps + 1)
+
+
+def _in_turns(samples: Sequence[Sample], count: int) -> tuple[list[Sample], list[Sample]]:
+    """So many samples, for which the classes take turns so that a rare one is among them, and the rest in order."""
+    turns = rank_in_class(torch.tensor([each.class_id for each in samples])).argsort(stable=True).tolist()
+    return [samples[index] for index in turns[:count]], [samples[index] for index in sorted(turns[count:])]
 
 
 def _copied(weights: Weights, classes: int) -> Weights:

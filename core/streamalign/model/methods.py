@@ -54,8 +54,8 @@ class StreamAlign(Method):
         return self.train(state, _samples(page, encoded))
 
     def train(self, state: State, samples: list[Sample]) -> State:
-        adaptation, waiting = self.trainer.train(state.adaptation, state.waiting, samples)
-        return replace(state, adaptation=adaptation, waiting=waiting)
+        adaptation, waiting, rehearsed = self.trainer.train(state.adaptation, state.waiting, state.rehearsed, samples)
+        return replace(state, adaptation=adaptation, waiting=waiting, rehearsed=rehearsed)
 
     def mix(self, state: State, memory: Memory) -> Mix | None:
         head = self.trainer.head(state.adaptation, state.ledger.total, memory.class_ids)

@@ -39,6 +39,7 @@ class State:
     adaptation: Adaptation | None = None
     waiting: tuple[Sample, ...] = ()
     held_out: tuple[Sample, ...] = ()
+    rehearsed: tuple[Sample, ...] = ()  # trained on, and kept for more steps
     audit: Audit | None = None
     settings: Settings = field(default_factory=dict)  # changed since the model was made
     undone: tuple[Undone, ...] = ()
@@ -62,7 +63,8 @@ class State:
             pairs = ((each, id_) for each in kept if (id_ := class_of(each)) is not None)
             return tuple(each if id_ == each.class_id else replace(each, class_id=id_) for each, id_ in pairs)
 
-        return replace(self, waiting=edited(self.waiting), held_out=edited(self.held_out), gallery=edited(self.gallery))
+        waiting, held_out, rehearsed = map(edited, (self.waiting, self.held_out, self.rehearsed))
+        return replace(self, waiting=waiting, held_out=held_out, rehearsed=rehearsed, gallery=edited(self.gallery))
 
     def undoing(self, span: Undone) -> tuple[Undone, ...]:
         return (*self.undone, span)[-_MOST_UNDONE:]

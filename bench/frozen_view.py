@@ -11,9 +11,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from sklearn.metrics import roc_auc_score
 
 from bench.common import emit, engine_for, features_of, frozen, load, select, some_classes, teach
-from streamalign import storage
 from streamalign.evaluation.replay import ordered
-from streamalign.export import Export
 from streamalign.images import decode
 from streamalign.memory.review import review as grouped
 from streamalign.model.engine import Engine
@@ -94,10 +92,8 @@ def disputes(data: Path) -> None:
 
 
 @app.command()
-def drift(data: Path, other_domain: Path, seed: int = 1, export: Path | None = None) -> None:
+def drift(data: Path, other_domain: Path, seed: int = 1) -> None:
     half = Half(data, seed)
-    if export:
-        export.write_bytes(storage.dumps(Export(half.engine.bundle, half.engine.config, half.state)))
     engine, known, unseen = half.engine, half.fresh(half.known), half.fresh(half.unseen)
 
     def judge(name: str, states: list[State], windows: int, draw: Callable[[], torch.Tensor]) -> None:
@@ -180,21 +176,6 @@ def change(data: Path, classes: int = 10, each: int = 60) -> None:
             accuracy=accuracy(engine, old, *test),
             only_new=accuracy(engine, fresh, *test),
         )
-
-
-@app.command()
-def precision(data: Path) -> None:
-    """Final accuracy where a model learns on one numeric path, or half on each, and predicts on either."""
-    engines = [engine_for(method="memory", precision=name) for name in ("fp32", "auto")]
-    splits = {engine.backbone.precision: load(data, engine) for engine in engines}
-    learned = {name: features_of(train) for name, (train, _) in splits.items()}
-    labels, alternate = splits["fp32"][0].labels, torch.arange(len(learned["fp32"]))[:, None] % 2 == 0
-    learned["both"] = torch.where(alternate, *learned.values())
-    for name, features in learned.items():
-        state = teach(engines[0], engines[0].start(), features, labels)
-        for path, (_, test) in splits.items():
-            score = accuracy(engines[0], state, features_of(test), np.array(test.labels))
-            emit(learned=name, predicted=path, accuracy=score)
 
 
 if __name__ == "__main__":

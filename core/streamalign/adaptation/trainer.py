@@ -12,6 +12,7 @@ from streamalign import storage
 from streamalign.adaptation.adapters import ADAPTERS, Weights
 from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss, distances_from_prior
 from streamalign.adaptation.carry import Head
+from streamalign.adaptation.heads import HEADS
 from streamalign.adaptation.records import Adaptation, Sample
 from streamalign.bundle import Prior
 from streamalign.config import LearningConfig
@@ -31,13 +32,12 @@ class Trainer:
         self.backbone, self.config = backbone, config
         self.cpu_prior, self.prior = prior, storage.to_device(prior, backbone.device)
         self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config, backbone.typed_tail)
-        self._is_linear = config.head == "linear"
+        self._head = HEADS[config.head](backbone.width, config)
         self._measured: tuple[Geometry, tuple[float, float]] | None = None
 
     def fresh(self) -> Adaptation:
         weights = self.adapter.initial(torch.Generator().manual_seed(self.config.seed))
-        head = torch.zeros(0, self.backbone.width + self._is_linear)
-        weights = storage.to_device(weights | {HEAD: head}, self.backbone.device)
+        weights = storage.to_device(weights | {HEAD: self._head.empty()}, self.backbone.device)
         zeros = {name: torch.zeros_like(value) for name, value in weights.items()}
         return Adaptation(weights, zeros, zeros, Geometry.start(self.prior))
 
@@ -74,10 +74,10 @@ class Trainer:
             used = geometry if config.geometry == "running" else geometry.toward(features, 1.0)
             transport = Transport.between(used, self.prior)
             blended = transport.blend(features, config.alpha)
-            if not self._is_linear:
-                weights[HEAD] = _start_rows(weights[HEAD], present, is_new, blended.detach(), targets)
+            members = (targets == torch.arange(len(present), device=device)[:, None]).float()
+            weights[HEAD][present] = self._head.started(weights[HEAD][present], is_new, members @ blended.detach())
             # Only the classes of this step compete, so absent ones are not pushed away.
-            logits = self._logits(blended, weights[HEAD].requires_grad_()[present])
+            logits = self._head.logits(blended, weights[HEAD].requires_grad_()[present])
             classification = functional.cross_entropy(logits, targets)
             contrastive = contrastive_loss(features, transport(features), targets, config.temperature)
             loss = classification + config.contrastive_weight * contrastive + self.adapter.penalty(own, frozen)
@@ -98,27 +98,20 @@ class Trainer:
         )
 
     def head(self, adaptation: Adaptation | None, statistics: Statistics, class_ids: Tensor) -> Head:
-        """g(f_trans) as it stands. A class with no step yet is its mean frozen feature, or zero if g is linear."""
+        """g(f_trans) as it stands. A class that has had no step starts from its mean frozen feature."""
         adaptation, means = adaptation or self.fresh(), statistics.means.float()
         transport = storage.to_device(Transport.between(adaptation.geometry, self.prior), means.device)
         alpha, trained_rows = self.config.alpha, grown(adaptation.weights[HEAD].cpu(), len(means))
         matrix = torch.lerp(torch.eye(self.backbone.width), transport.matrix, alpha)
         offset = transport.blend(torch.zeros(self.backbone.width), alpha)
-        if self._is_linear:
-            return Head(matrix, offset, trained_rows[class_ids, :-1], trained_rows[class_ids, -1])
-        untrained = grown(torch.tensor(adaptation.trained), len(means))[:, None] == 0
-        rows = torch.where(untrained, transport.blend(means, alpha), trained_rows)[class_ids]
-        return Head(matrix, offset, self.config.head_scale * functional.normalize(rows))
+        is_new = grown(torch.tensor(adaptation.trained), len(means)) == 0
+        rows = self._head.started(trained_rows, is_new, transport.blend(means, alpha))
+        return Head(matrix, offset, *self._head.served(rows[class_ids]))
 
     def merged(self, adaptation: Adaptation, source: int, target: int) -> Adaptation:
-        """The target's row becomes the mean of both, each by the samples that trained it."""
         trained = grown(torch.tensor(adaptation.trained, dtype=torch.int64), max(source, target) + 1)
         rows, pair = grown(adaptation.weights[HEAD], len(trained)), [source, target]
-        counts = trained[pair].to(rows)
-        if self._is_linear:
-            rows[target] = counts @ rows[pair] / counts.sum().clamp_min(1)
-        else:
-            rows[target] = functional.normalize(counts @ functional.normalize(rows[pair]), dim=0)
+        rows[target] = self._head.merged(rows[pair], trained[pair].to(rows))
         trained[target], trained[source] = trained[pair].sum(), 0
         return replace(adaptation, weights=adaptation.weights | {HEAD: rows}, trained=tuple(trained.tolist()))
 
@@ -141,11 +134,6 @@ class Trainer:
             shuffled = [kept[index] for index in torch.randperm(len(kept), generator=generator).tolist()]
             adaptation = self.step(adaptation, _in_turns(shuffled, self.config.step_size)[0])
         return adaptation
-
-    def _logits(self, features: Tensor, rows: Tensor) -> Tensor:
-        if self._is_linear:
-            return features @ rows[:, :-1].T + rows[:, -1]
-        return self.config.head_scale * functional.normalize(features) @ functional.normalize(rows).T
 
     def _share(self, steps: int) -> float:
         """A step's share of the running geometry. The prior counts as four steps, and fades like them."""
@@ -190,13 +178,6 @@ def _copied(weights: Weights, classes: int) -> Weights:
         name: grown(value, classes) if name == HEAD else value.clone(memory_format=torch.contiguous_format)
         for name, value in weights.items()
     }
-
-
-def _start_rows(head: Tensor, present: Tensor, is_new: Tensor, features: Tensor, targets: Tensor) -> Tensor:
-    """A class's row starts at the direction of its mean feature."""
-    members = (targets == torch.arange(len(present), device=targets.device)[:, None]).float()
-    rows = torch.where(is_new[:, None], functional.normalize(members @ features), head[present])
-    return head.index_copy(0, present, rows)
 
 
 def _finished(adaptation: Adaptation, *figures: Tensor) -> Adaptation:

@@ -13,7 +13,7 @@ import redis
 from streamalign.errors import ConfigError
 from streamalign.model.changes import Erase, Rename
 from streamalign_server.store import requirements
-from streamalign_server.store.connection import Client
+from streamalign_server.store.connection import Client, connect
 from streamalign_server.store.entries import Restore, TakeSnapshot
 from streamalign_server.store.log import Ticket
 from tests.support import failovers, nodes, tiny
@@ -121,6 +121,27 @@ def test_a_demoted_primary_is_named_and_its_address_is_tried_anew(make_server, m
         address.symlink_to("b")
         assert server.client.learn(*tiny.batch(1), wait=True).version == 2
         until(lambda: not server.client.model().problems)
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+def test_a_connection_that_the_probe_did_not_use_leaves_a_demoted_primary(make_redis, scripted):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        first, second = (make_redis("--unixsocket", f"{folder}/{name}") for name in "ab")
+        (address := Path(folder, "primary")).symlink_to("a")
+        with connect(f"unix://{address}") as client:
+
+            def write():
+                with client.pipeline() as batch:
+                    batch.eval("redis.call('SET', KEYS[1], 1)", 1, "key") if scripted else batch.set("key", 1)
+                    batch.execute()
+
+            follow(first, second)
+            address.unlink()
+            address.symlink_to("b")
+            with pytest.raises(redis.ResponseError, match="read only replica"):
+                write()
+            write()
+        assert second.client.get("key") == b"1"
 
 
 def test_only_what_a_replica_has_is_acknowledged_or_learned(make_node, make_redis, redis_server, monkeypatch):

@@ -1,5 +1,6 @@
 """The connection to Redis: it finds the primary again after a failover, and can wait for replicas."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -66,12 +67,45 @@ class Client(redis.Redis):
 
     def _new_pool(self) -> redis.ConnectionPool:
         if not self._sentinel.sentinels:
-            return redis.ConnectionPool.from_url(self._url, **_TIMEOUTS)
+            pool = redis.ConnectionPool.from_url(self._url, **_TIMEOUTS)
+            pool.connection_class = _leaving_replicas(pool.connection_class)
+            return pool
         options = _TIMEOUTS | dict(parse_url(self._url))
         ssl = options.pop("connection_class", None) is SSLConnection
         service = urlsplit(self._url).netloc.rpartition("@")[2]  # `host` would be in lower case
         options = {name: value for name, value in options.items() if name not in ("host", "port")}
         return SentinelConnectionPool(service, self._sentinel, ssl=ssl, **options)
+
+
+@functools.cache
+def _leaving_replicas(kind: type[Any]) -> type[Any]:
+    class Connection(kind):  # type: ignore[misc]
+        """It is made anew after a replica's refusal. A probe may have gone through another, and found all well."""
+
+        was_refused = False
+
+        def read_response(self, *arguments: Any, **options: Any) -> Any:
+            try:
+                reply = super().read_response(*arguments, **options)
+            except redis.ResponseError as error:
+                self.was_refused |= _is_a_replicas_refusal(error)
+                raise
+            self.was_refused |= isinstance(reply, list) and any(map(_is_a_replicas_refusal, reply))  # a transaction's
+            return reply
+
+        def connect(self) -> None:
+            """The pool calls it before each use."""
+            if self.was_refused:
+                self.was_refused = False
+                self.disconnect()
+            super().connect()
+
+    return Connection
+
+
+def _is_a_replicas_refusal(reply: object) -> bool:
+    """By its text, since Redis 6.2 gives a script's error no class."""
+    return isinstance(reply, redis.ResponseError) and "read only replica" in str(reply)
 
 
 def connect(url: str, sentinels: Sequence[str] = (), replicas: int = 0) -> Redis:

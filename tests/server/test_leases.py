@@ -28,6 +28,24 @@ def test_a_copied_directory_does_not_block_the_original(make_node, tmp_path):
     assert [*copy.counts()] == [*"abcdefg"]
 
 
+def test_a_handover_amid_an_entry_is_no_crash_of_that_entry(make_node, redis_server):
+    first, second = (make_node(role="learner").start() for _ in range(2))
+    line = first.registry.create("line", first.learning, "")
+    apply, crashes = line.engine.apply, line.log.key("crashes")
+    redis_server.client.hset(crashes, 1, 1)  # one real crash, so that another would make the next attempt frugal
+
+    def handing_over(*arguments):
+        redis_server.client.delete(first.model.log.key("lease"))
+        assert second.work().model.has_lease
+        line.store.lease.renew(first.registry.client)
+        return apply(*arguments)
+
+    with mock.patch.object(line.engine, "apply", handing_over):
+        assert first.learn(["a"], model="line")["status"] == "queued"
+    assert redis_server.client.hgetall(crashes) == {b"1": b"1"}
+    assert (second.work().counts("line"), "frugal" in line.log.report(1)) == ({"a": 1}, False)
+
+
 @pytest.mark.parametrize("place", ["streamalign.model.learn.Learn.apply", "streamalign.model.engine.Engine.solve"])
 def test_a_device_that_has_failed_for_good_ends_the_lease_and_blames_no_batch(make_node, place):
     first, standby = (make_node(role="learner").start() for _ in range(2))

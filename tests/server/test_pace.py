@@ -1,5 +1,6 @@
 """What the writer does to keep pace changes no result."""
 
+import threading
 import time
 from unittest import mock
 
@@ -46,6 +47,21 @@ def test_a_checkpoint_that_fails_beside_a_backlog_is_named_and_made_again(make_n
         assert "No space left" in node.work().work().model.problem
     assert (node.work().model.problem, node.model.store.disk.versions("checkpoints")[-1] >= 7) == (None, True)
     assert node.start().counts() == dict.fromkeys(LABELS, 8)
+
+
+def test_a_slow_checkpoint_holds_up_no_model(make_node):
+    node, save, free = make_node(checkpoint_updates=2).start(), checkpoints.save, threading.Event()
+    other = node.registry.create("other", node.learning, "")
+    node.learn(["a"])
+    with mock.patch.object(checkpoints, "save", lambda *arguments: free.wait(20) and save(*arguments)):
+        for model in (node.model, other, node.model):
+            model.log.append(Learn(images([1]), ["a"]), None, 1 << 30)
+            model.turn()
+        served, saved = [each.current.version for each in (node.model, other)], node.model.store.disk.versions
+        assert (served, saved("checkpoints")) == ([3, 1], [])
+        free.set()
+        node.work()
+    assert (saved("checkpoints"), node.model.problem) == ([2], None)
 
 
 def test_a_lone_label_sends_a_replica_only_what_changed(make_node, redis_server, monkeypatch):

@@ -12,6 +12,7 @@ from streamalign_server.opening import open_models
 from streamalign_server.rebuild import rebuild
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.entries import Learn
+from streamalign_server.writer.writer import await_saves
 from tests.support import tiny
 
 
@@ -34,14 +35,17 @@ class Node:
         """Until there is nothing more to do."""
         self.registry.follow()
         self.registry.tidy()
-        for model in self.registry.models.values():
-            model.due = 0.0
-        while self.loop.round():
-            pass
+        for _ in range(2):  # the second time, each writer hears how its checkpoint went
+            for model in self.registry.models.values():
+                model.due = 0.0
+            while self.loop.round():
+                pass
+            await_saves()
         return self
 
     def kill(self):
         """Nothing is saved, and no lease is given back."""
+        await_saves()
         self._stack.close()
         return self
 

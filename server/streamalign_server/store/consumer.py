@@ -76,19 +76,23 @@ class Consumer:
 
     @contextlib.contextmanager
     def attempting(self, version: int) -> Iterator[int]:
-        """Yields how often this entry has killed a process. The attempt counts as one more until it is over."""
+        """Yields how often this entry has ended a writer. The attempt counts as one more until it is over."""
         if version not in self._crashes:
             self._crashes = {version: int(self._client.hget(self._key("crashes"), version) or 0)}
-
-        def count(crashes: int) -> None:
-            with self._lease.fenced() as transaction:
-                transaction.hset(self._key("crashes"), version, crashes)
-
-        count(self._crashes[version] + 1)
+        key, crashes = self._key("crashes"), self._crashes[version]
+        with self._lease.fenced() as transaction:
+            transaction.hset(key, mapping={version: crashes + 1, "open": version})  # `Lease` may take it back
         try:
-            yield self._crashes[version]
+            yield crashes
         finally:
-            count(self._crashes[version])
+            with self._lease.fenced() as transaction:
+                transaction.hset(key, version, crashes).hdel(key, "open")
+
+    def suspect(self, outcomes: Sequence[Outcome]) -> None:
+        """Count one attempt against each of these entries, since together they led to a failure."""
+        with self._lease.fenced() as transaction:
+            for outcome in outcomes:
+                transaction.hset(self._key("crashes"), outcome.version, 1)
 
     def report(self, outcomes: Sequence[Outcome], version: int, published: Published | None) -> None:
         """Reports and what is published appear together, so whoever sees `applied` can predict with it."""

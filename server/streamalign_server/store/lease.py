@@ -18,15 +18,23 @@ local leader = redis.call('GET', KEYS[3])
 if leader and leader ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
 redis.call('SET', KEYS[2], ARGV[2])
+redis.call('HDEL', KEYS[4], 'open')
 return 1
 """
-_RENEW = """
+# A holder that hands over is alive, so the attempt that it leaves open was no crash.
+_HAND_OVER = """
+local version = redis.call('HGET', KEYS[4], 'open')
+if version then redis.call('HINCRBY', KEYS[4], version, -1) end
+redis.call('HDEL', KEYS[4], 'open')
+return redis.call('DEL', KEYS[1], KEYS[2])
+"""
+_RENEW = f"""
 local leader = redis.call('GET', KEYS[3])
 if redis.call('GET', KEYS[2]) ~= ARGV[2] then return end
-if leader and leader ~= ARGV[1] then return redis.call('DEL', KEYS[1], KEYS[2]) end
+if leader and leader ~= ARGV[1] then {_HAND_OVER} end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
 """
-_RELEASE = "if redis.call('GET', KEYS[2]) == ARGV[2] then redis.call('DEL', KEYS[1], KEYS[2]) end"
+_RELEASE = f"if redis.call('GET', KEYS[2]) == ARGV[2] then {_HAND_OVER} end"
 
 
 class Lease:
@@ -75,7 +83,7 @@ class Lease:
                     transaction.hdel(self._log.key("meta"), name)
 
     def _run(self, script: str, client: Redis = None) -> object:
-        keys = (self._log.key("lease"), self._log.key("fence"), f"{self._log.server}lease")
+        keys = (self._log.key("lease"), self._log.key("fence"), f"{self._log.server}lease", self._log.key("crashes"))
         return (self._log.client if client is None else client).eval(
-            script, 3, *keys, self._holder, self._token, int(1000 * self._seconds)
+            script, len(keys), *keys, self._holder, self._token, int(1000 * self._seconds)
         )

@@ -19,7 +19,7 @@ from streamalign_server.errors import LeaseLostError, LogError, UnfitError
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
 from streamalign_server.store.log import Record
-from streamalign_server.store.published import ACCURACY_SAMPLES
+from streamalign_server.store.published import ACCURACY_SAMPLES, Published
 from streamalign_server.store.stored import Store
 from streamalign_server.writer.ahead import Ahead, Prepared
 from streamalign_server.writer.apply import apply
@@ -59,9 +59,8 @@ class Attempts:
             return None, {}
         frugal = delivery.record.get("frugal", False)
         result = self._try(old, delivery, None, frugal, alone=frugal)
-        if isinstance(result, Exception) and is_out_of_memory(
-            result
-        ):  # a shared pass needs more than the first run did
+        if isinstance(result, Exception) and is_out_of_memory(result):
+            # A shared pass needs more than the first run did.
             result = self._try(old, delivery, None, frugal, alone=True)
         if isinstance(result, Exception):
             raise LogError(f"version {delivery.version} was applied once but fails now: {result}")
@@ -71,9 +70,8 @@ class Attempts:
         with self._consumer.attempting(delivery.version) as crashes:
             for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
                 # One crash is seldom the batch's fault, and smaller chunks would round differently.
-                result = self._try(
-                    old, delivery, before, attempt > crashes + 1 or attempt == MAX_ATTEMPTS, alone=attempt > 1
-                )
+                frugal = attempt > crashes + 1 or attempt == MAX_ATTEMPTS
+                result = self._try(old, delivery, before, frugal, alone=attempt > 1)
                 if not isinstance(result, Exception):
                     return result
                 if not is_out_of_memory(result):
@@ -86,12 +84,17 @@ class Attempts:
     def _try(
         self, old: Checkpoint, delivery: Delivery, before: Predictor | None, frugal: bool, alone: bool
     ) -> Verdict | Exception:
-        """Returns the errors that are the entry's, and raises those that are not. `alone` shares no trunk pass."""
+        """Returns the errors that are the entry's, and raises those that are not.
+
+        Entries may share a trunk pass and a solve. One that is tried `alone` has its own, and answers for both.
+        """
         try:
             prepared = self._ahead.take(delivery)
             change = prepared.change if alone else self._ahead.encoded(prepared)
             with frugally(frugal):
                 new, report = apply(old, change, self._engine, self._store.saves, before)
+                if alone and not delivery.is_replay:
+                    self._engine.predictor(Published.of(new, self._engine).solution)
             return (prepared, new), asdict(report) | ({"frugal": True} if frugal else {})
         except (*PASSING, *LASTING, LeaseLostError):
             raise

@@ -47,7 +47,7 @@ class Writer:
         self._unreported: list[Outcome] = []
         self._saved, self._saved_at, self._rescued = self._current.version, time.monotonic(), -1
         self._work = self._save_cost = self._publish_at = 0.0
-        self._unsaved_bytes, self._has_backlog, self._save_failed = 0, False, False
+        self._unsaved_bytes, self._save_failed = 0, False
         self._saving: Future[int] | None = None
         self._must_publish = not self.is_replaying
         logger.info("Learning from version %d", self._current.version)
@@ -63,7 +63,7 @@ class Writer:
             if self._store.archive:
                 self._store.archive.scrub()
             return False
-        started, self._has_backlog = time.monotonic(), not delivery.is_last
+        started = time.monotonic()
         self._current, outcome = self._attempts.apply(self._current, delivery, self._judge)
         self._unreported += [] if delivery.is_replay else [outcome]
         self._work, self._unsaved_bytes = self._work + time.monotonic() - started, self._unsaved_bytes + outcome.size
@@ -76,10 +76,10 @@ class Writer:
         return True
 
     def finish(self) -> None:
-        self._has_backlog = False
         self._await_save()
         if self._current.version > self._saved or self._save_failed:
             self._save()
+            self._await_save()
 
     def rescue(self) -> None:
         """Without a whole log, the state in memory may be the only copy of the latest updates."""
@@ -95,7 +95,7 @@ class Writer:
             logger.error("The model could not be saved to %s: %s", self._settings.data_dir, error)
 
     def _settle(self) -> None:
-        if self._saving and (self._saving.done() or not self._has_backlog):
+        if self._saving and self._saving.done():
             self._await_save()
         if self._must_publish:
             self._publish()
@@ -112,21 +112,27 @@ class Writer:
             self._save()
 
     def _publish(self) -> None:
-        started, published = time.monotonic(), Published.of(self._current, self._engine)
+        started = time.monotonic()
+        try:
+            published = Published.of(self._current, self._engine)
+            judge = self._engine.predictor(published.solution)
+        except Exception:
+            self._consumer.suspect(self._unreported)  # the next writer tries each alone, and so finds the one at fault
+            raise
         self._consumer.report(self._unreported, self._current.version, published if self._settings.redis_url else None)
         self._serve(published)
         self._reported = self._current.version
-        self._unreported, self._must_publish, self._judge = [], False, self._engine.predictor(published.solution)
+        self._unreported, self._must_publish, self._judge = [], False, judge
         self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _OVERHEAD)
 
     def _save(self) -> None:
-        """Under a backlog it goes on beside the next entries, unless the last one failed."""
+        """It goes on beside the next entries of every model. After a failure, this model waits for one that works."""
         self._await_save()
         if self._unreported:
             self._publish()  # what a checkpoint covers is not replayed, so it must be reported first
         self._saving, self._work, self._unsaved_bytes = _saver.submit(self._write, self._current), 0.0, 0
         self._saved, self._saved_at = self._current.version, time.monotonic()
-        if not self._has_backlog or self._save_failed:
+        if self._save_failed:
             self._await_save()
 
     def _write(self, checkpoint: Checkpoint) -> int:

@@ -2,10 +2,13 @@
 
 import contextlib
 import logging
+import os
 import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -23,12 +26,21 @@ app = typer.Typer(pretty_exceptions_enable=False)
 
 
 @app.command()
-def faults(count: int = 100, seed: int = 1) -> None:
-    """Raises unless the final state equals that of an undisturbed run, bit for bit."""
-    for layout, share in ((fault_run.Single, 2 * count // 5), (fault_run.Cluster, count - 2 * count // 5)):
-        with tempfile.TemporaryDirectory() as folder:
-            done = fault_run.run(layout, Path(folder), tiny.write_bundle(Path(folder, "tiny")), share, seed, pause=0.5)
-            emit(layout=layout.__name__, threads=torch.get_num_threads(), **done)
+def faults(count: int = 1000, seed: int = 1, lanes: int = 6) -> None:
+    """In `lanes` systems side by side. Raises unless each model's final state equals that of an undisturbed run."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the servers, since a replay is exact only with as many threads
+    torch.set_num_threads(1)
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(lanes) as pool:
+        bundle = tiny.write_bundle(Path(folder, "tiny"))
+
+        def run(lane: int) -> Counter[str]:
+            layout, share = fault_run.Single if lane % 3 == 1 else fault_run.Cluster, len(range(lane, count, lanes))
+            done: Counter[str] = fault_run.run(layout, Path(folder, str(lane)), bundle, share, seed * lanes + lane)
+            emit(layout=layout.__name__, faults=share, **done)
+            return done
+
+        emit(faults=count, **sum(pool.map(run, range(lanes)), Counter[str]()), seconds=time.monotonic() - started)
 
 
 @app.command()

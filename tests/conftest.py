@@ -38,7 +38,7 @@ def server_maker(folder, bundle_dir):
     with contextlib.ExitStack() as stack:
 
         def make(learning=None, **settings):
-            settings = {"bundle": bundle_dir, "device": "cpu"} | settings
+            settings = {"bundle": bundle_dir, "device": "cpu", "forked": True} | settings
             server = Server(folder / f"server{next(numbers)}", tiny.LEARNING | (learning or {}), **settings)
             stack.callback(server.close)
             return server

@@ -23,7 +23,7 @@ MARKUP = '<img src=x onerror="alert(1)">'
 
 @pytest.fixture(scope="module")
 def server(make_shared_server):
-    return make_shared_server(max_images=64)
+    return make_shared_server(max_images=64, forked=False)
 
 
 @pytest.fixture(scope="module")

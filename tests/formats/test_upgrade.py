@@ -107,6 +107,7 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_n
     refused = api.http.post("/learn", files=[("images", tiny.png(0))], data={"labels": ["k0"]})
     assert (refused.status_code, "in format 2" in refused.text) == (503, True)
     assert api.client.predict(PROBES).version == before[0]
+    standby.wait("/healthz")  # if it has died, this gives its status and its output
     until(lambda: "in format 2" in " ".join(standby.client.model().problems))
     time.sleep(1.5)  # the lease is free, and it tries each second
     assert not redis_server.client.exists("streamalign:default:lease")

@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
 import redis
 
+from streamalign.model.engine import Engine
 from streamalign_server.errors import LogError
 from streamalign_server.front.problems import ProblemError
 from streamalign_server.http.submission import report
@@ -35,14 +37,21 @@ def problem(server):
     return " ".join(server.http.get("/model").json().get("problems", []))
 
 
-@pytest.mark.parametrize(("layout", "count"), [(faults.Single, 6), (faults.Cluster, 5)])
+@pytest.mark.parametrize(("layout", "count"), [(faults.Single, 6), (faults.Cluster, 6)])
 def test_a_fault_run_leaves_no_trace(layout, count, tmp_path, bundle_dir):
     done = faults.run(layout, tmp_path, bundle_dir, count, seed=1)
     assert done["repeats recognized"] >= done["drop_reply"] > 0
 
 
+def test_the_fault_runs_check_sees_two_batches_swapped(make_server, tmp_path, bundle_dir):
+    client = make_server().start().client
+    updates = [client.learn(*faults.batch(number)) for number in (0, 2, 1)]
+    with pytest.raises(AssertionError, match="not that of an undisturbed run"):
+        faults.check(client, updates, tmp_path, bundle_dir)
+
+
 def test_sigterm_drains_and_a_damaged_checkpoint_loses_nothing(make_server):
-    server = make_server(checkpoint_updates=4).start()
+    server = make_server(checkpoint_updates=4, forked=False).start()
     teach(server, range(12))
     last = [server.client.learn(*tiny.batch(number, size=200)).version for number in (12, 13)][-1]
     assert server.stop() == 0
@@ -88,6 +97,34 @@ def test_a_batch_that_harms_the_learner_fails_alone(make_server):
     assert answers(server.start()) == before
     assert server.client.retry(2, wait=True).new_classes == ["raises"]
     assert server.client.retry(2).duplicate
+
+
+@pytest.mark.parametrize("error", [ArithmeticError("a bug in the solve"), MemoryError()])
+def test_a_batch_whose_state_cannot_be_solved_fails_alone(make_node, tmp_path, error):
+    node, solve = make_node(archive=True).start(), Engine.solve
+
+    def harmed(engine, state):
+        if "bad" in state.classes.ids:
+            raise error
+        return solve(engine, state)
+
+    node.learn(["a"])
+    node.model.writer._publish_at += 600  # so that the next three share a solve
+    for seed, label in enumerate(("b", "bad", "c")):
+        node.model.log.append(Learn(nodes.images([seed]), [label]), None, 1 << 30)
+    with mock.patch.object(Engine, "solve", harmed):
+        until(lambda: node.work().model.log.position().done == 4, 30)
+    assert [node.model.log.report(version)["status"] for version in (2, 3, 4)] == ["applied", "failed", "applied"]
+    assert (str(error) or "out of memory") in node.model.log.report(3)["error"]
+    assert (node.model.problem, node.counts(), node.start().counts()) == (None, *[dict.fromkeys("abc", 1)] * 2)
+    assert nodes.counts(nodes.rebuilt(node.stop().data_dir, tmp_path / "rebuilt")) == dict.fromkeys("abc", 1)
+
+
+def test_a_solve_that_fails_once_blames_no_batch(make_node):
+    node = make_node().start()
+    with mock.patch.object(Engine, "solve", side_effect=MemoryError):
+        assert node.learn(["a"])["status"] == "queued"
+    assert until(lambda: node.work().counts()) == {"a": 1}
 
 
 @pytest.fixture

@@ -31,21 +31,15 @@ MIB = 1 << 20
 @pytest.fixture(scope="module", params=[0, 2], ids=["one process", "workers"])
 def server(request, make_shared_server):
     limits = {"max_body_bytes": 400 * MIB, "stall_seconds": 2, "max_queued_predictions": 300}
-    server = make_shared_server(workers=request.param, **limits).start()
+    server = make_shared_server(workers=request.param, forked=False, **limits).start()
     server.client.learn(*tiny.batch(0), wait=True)
     server.client.predict([tiny.png(0)])
     return server
 
 
-def workers(server):
-    return [
-        each for each in server.children() if not is_gone(each) and "streamalign_server.front.worker" in each.cmdline()
-    ]
-
-
 @contextlib.contextmanager
 def limited(server, kind, limit):
-    processes = workers(server) or [psutil.Process(server.process.pid)]
+    processes = server.workers() or [psutil.Process(server.process.pid)]
     before = [each.rlimit(kind) for each in processes]
     for each, (_, hard) in zip(processes, before, strict=True):
         each.rlimit(kind, (limit(each), hard))
@@ -80,7 +74,7 @@ def test_huge_images_hold_up_no_small_one_and_end_with_their_client(server):
         return server.http.post("/predict", files=[("images", b"x")] * 100).status_code == 429
 
     def busy_seconds():
-        return sum(each.cpu_times().user for each in (psutil.Process(server.process.pid), *workers(server)))
+        return sum(each.cpu_times().user for each in (psutil.Process(server.process.pid), *server.workers()))
 
     before = busy_seconds()
     with with_room(server, 1500 * MIB):
@@ -150,9 +144,9 @@ def test_a_model_that_is_made_anew_gets_its_own_region_and_a_dark_frame_a_warnin
 
 
 def test_workers_have_no_torch_count_as_one_are_replaced_and_go_with_the_server(make_server):
-    server = make_server(workers=2).start()
+    server = make_server(workers=2, forked=False).start()
     version = server.client.learn(*tiny.batch(0)).version
-    first, second = until(lambda: len(found := workers(server)) == 2 and found)
+    first, second = until(lambda: len(found := server.workers()) == 2 and found)
     with contextlib.ExitStack() as stack:
         second.suspend()  # a worker that is slow to wake still gets its share of a burst
         burst = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in range(40)]
@@ -170,14 +164,14 @@ def test_workers_have_no_torch_count_as_one_are_replaced_and_go_with_the_server(
     first.kill()
     second.kill()
     assert server.client.predict([tiny.png(1)]).predictions[0].label == "k1"
-    until(lambda: len(workers(server)) == 2)
+    until(lambda: len(server.workers()) == 2)
     server.kill()
     until(lambda: all(map(is_gone, server.descendants)))
 
 
 @pytest.mark.parametrize("count", [0, 1])
 def test_sigterm_answers_a_request_that_waits(make_server, redis_server, count):
-    server = make_server(role="api", redis_url=redis_server.url, workers=count).launch().wait("/healthz")
+    server = make_server(role="api", redis_url=redis_server.url, workers=count, forked=False).launch().wait("/healthz")
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(
             server.http.post, "/learn?wait=true", files=[("images", tiny.png(0))], data={"labels": "k0"}

@@ -1,32 +1,52 @@
-"""A seeded fault run: a client streams and retries while processes are killed, paused and cut off."""
+"""A seeded fault run: clients teach several models, and retry, while processes are killed, paused and cut off."""
 
 import contextlib
+import functools
 import http.server
+import itertools
 import random
 import signal
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 
 import httpx
+import psutil
 
 from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign_client import Client
 from tests.support import tiny
 from tests.support.processes import RedisServer, Server, is_gone, until
 
-SERVER = {"device": "cpu", "checkpoint_updates": 9, "lease_seconds": 1.5, "snapshot_every": 0}
+SERVER = {"device": "cpu", "checkpoint_updates": 9, "lease_seconds": 1.5, "snapshot_every": 0, "forked": True}
+MODELS = {
+    "default": {},
+    "aligned": {"method": "streamalign"},
+    "memory": {"method": "memory"},
+    "inspection": {"good": ["k0"]},
+}
+BURST = 3  # batches, each to a model that is drawn at random
 
 
 class LossyProxy(http.server.ThreadingHTTPServer):
-    """Passes POSTs on to a server of ours, and drops the next `drops` replies."""
+    """Passes requests on to a server of ours, and drops the next `drops` acknowledgements."""
 
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.target, self.drops, self.url = target, 0, f"http://127.0.0.1:{self.server_port}"
+        self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def drop_reply(self):
+        with self._lock:
+            self.drops += 1
+
+    def takes_a_drop(self):
+        with self._lock:
+            had, self.drops = self.drops, max(self.drops - 1, 0)
+        return had > 0
 
     def close(self):
         self.shutdown()
@@ -35,53 +55,49 @@ class LossyProxy(http.server.ThreadingHTTPServer):
 
 class _Relay(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with contextlib.suppress(httpx.TransportError, ConnectionError):
             reply = self.server.target.request(self.command, self.path, content=body, headers=dict(self.headers))
-            if self.server.drops and reply.is_success:
-                self.server.drops -= 1
+            if self.command == "POST" and reply.is_success and self.server.takes_a_drop():
                 return
             self.send_response(reply.status_code)
             self.send_header("Content-Type", reply.headers["content-type"])
             self.end_headers()
             self.wfile.write(reply.content)
 
+    def do_GET(self):
+        self.do_POST()
+
     def log_message(self, *_):
         pass
 
 
 class Single:
-    """One server with its embedded Redis."""
+    """One server with two workers and its embedded Redis."""
 
     def __init__(self, folder, bundle_dir, stack):
-        self.front = Server(folder / "single", tiny.LEARNING, bundle=bundle_dir, **SERVER)
+        self.front = Server(folder / "single", tiny.LEARNING, bundle=bundle_dir, workers=2, **SERVER)
         stack.callback(self.front.close)
         self.servers = [self.front.start()]
         self.faults = [self.kill_server, self.kill_embedded_redis]
 
     def kill_server(self):
         self.front.kill()
-        self.front.start()
+        self.front.launch()
 
     def kill_embedded_redis(self):
         until(self.front.embedded_redis).kill()
 
 
 class Cluster:
-    """An API replica, a learner, its standby and an external Redis."""
+    """An API replica with one worker, a learner, its standby and an external Redis."""
 
     def __init__(self, folder, bundle_dir, stack):
         self.redis = stack.enter_context(contextlib.closing(RedisServer(folder / "redis").start()))
+        common = {"bundle": bundle_dir, "redis_url": self.redis.url, **SERVER}
         self.servers = [
-            Server(
-                folder / f"{role}{number}",
-                tiny.LEARNING,
-                bundle=bundle_dir,
-                role=role,
-                redis_url=self.redis.url,
-                **SERVER,
-            )
-            for number, role in enumerate(("api", "learner", "learner"))
+            Server(folder / f"{role}{number}", tiny.LEARNING, role=role, workers=workers, **common)
+            for number, (role, workers) in enumerate((("api", 1), ("learner", 0), ("learner", 0)))
         ]
         for server in self.servers:
             stack.callback(server.close)
@@ -94,12 +110,13 @@ class Cluster:
 
     def kill_api(self):
         self.front.kill()
-        self.front.start()
+        self.front.launch()
 
     def kill_learner(self):
+        """It is started again at once, and races its standby for the lease."""
         leader = self.leader()
         leader.kill()
-        leader.start()
+        leader.launch()
 
     def kill_redis(self):
         self.redis.kill()
@@ -109,7 +126,6 @@ class Cluster:
         leader = self.leader()
         leader.process.send_signal(signal.SIGSTOP)
         until(lambda: is_leading(next(each for each in self.learners if each is not leader)))
-        time.sleep(0.5)
         leader.process.send_signal(signal.SIGCONT)
         until(lambda: not is_leading(leader))
 
@@ -118,54 +134,65 @@ def is_leading(server):
     return "\nstreamalign_learner_leading 1.0" in server.http.get("/metrics").text
 
 
-def run(layout, folder, bundle_dir, faults, seed, pause=0.15):
-    """Inject `faults` faults, check that they left no trace, and return what was done."""
-    chance, done, finished = random.Random(seed), Counter(), threading.Event()
+def run(layout, folder, bundle_dir, faults, seed):
+    """Inject `faults` faults, each into a burst of batches. Check that they left no trace, and count what was done."""
+    chance, done, streams = random.Random(seed), Counter(), {name: [] for name in MODELS}
     with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(len(MODELS)))
         system = layout(folder, bundle_dir, stack)
         proxy = stack.enter_context(contextlib.closing(LossyProxy(system.front.http)))
-        client = stack.enter_context(Client(proxy.url, retry_seconds=180))
+        clients = {name: stack.enter_context(Client(proxy.url, model=name)) for name in MODELS}
+        for name in MODELS.keys() - {"default"}:
+            system.front.client.create_model(name, tiny.LEARNING | MODELS[name])
 
-        def drop_reply():
-            proxy.drops = 1
-            until(lambda: not proxy.drops)
+        def kill_worker():
+            """The one with the most connections."""
+            max(until(system.front.workers), key=psutil.Process.num_fds).kill()
 
-        def stream():
-            updates = []
-            while not finished.wait(pause):
-                updates.append(client.learn(*batch(len(updates))))
-            return updates
+        def teach(name, count):
+            for left in reversed(range(count)):
+                streams[name].append(clients[name].learn(*batch(len(streams[name])), wait=not left))
 
-        kinds = [*system.faults, drop_reply]
-        with ThreadPoolExecutor(1) as pool:
-            streaming = pool.submit(stream)
-            try:
-                for fault in chance.sample([kinds[number % len(kinds)] for number in range(faults)], faults):
-                    version = system.front.client.model().version
-                    until(lambda version=version: streaming.done() or system.front.client.model().version > version)
-                    time.sleep(chance.uniform(0, 0.7))
-                    fault()
-                    done[fault.__name__] += 1
-            finally:
-                finished.set()
-        updates = streaming.result()
-        check(system.front.client, updates, folder, bundle_dir)
+        def burst():
+            return [pool.submit(teach, *each) for each in Counter(chance.choices([*MODELS], k=BURST)).items()]
+
+        kinds = [*system.faults, kill_worker, proxy.drop_reply]
+        for fault in chance.sample([kinds[number % len(kinds)] for number in range(faults)], faults):
+            teaching = burst()
+            for _ in itertools.islice(as_completed(teaching), chance.randrange(len(teaching))):
+                pass  # so that a slow machine, too, has faults in each part of a burst
+            time.sleep(chance.uniform(0, 0.03))
+            done["faults amid a burst"] += not all(each.done() for each in teaching)
+            fault()
+            done[fault.__name__] += 1
+            for server in system.servers:
+                server.wait()
+            for each in teaching:
+                each.result(180)
+        while proxy.drops:
+            teach("default", 1)
+        for name, updates in streams.items():
+            with Client(system.front.url, model=name) as client:
+                check(client, updates, folder, bundle_dir, MODELS[name])
+            done.update({"batches": len(updates), "repeats recognized": sum(each.duplicate for each in updates)})
     until(lambda: all(is_gone(process) for server in system.servers for process in server.descendants), 20)
-    return {**done, "batches": len(updates), "repeats recognized": sum(update.duplicate for update in updates)}
+    return done
 
 
-def check(client, updates, folder, bundle_dir):
+def check(client, updates, folder, bundle_dir, learning=None):
     """The model has learned each batch of the stream once, and equals an undisturbed one to the bit."""
     assert [update.version for update in updates] == list(range(1, len(updates) + 1))
     client.snapshot("end", wait=True)
     client.export("end", folder / "end.safetensors")
     assert client.updates("failed") == client.updates("queued") == []
-    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING), device="cpu")
+    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING | (learning or {})), device="cpu")
     for number in range(len(updates)):
         undisturbed.learn(*batch(number))
-    assert state_bytes(Learner.load(folder / "end.safetensors")) == state_bytes(undisturbed)
+    is_same = state_bytes(Learner.load(folder / "end.safetensors")) == state_bytes(undisturbed)
+    assert is_same, f"the state of {learning} is not that of an undisturbed run"
 
 
+@functools.cache
 def batch(number):
     return tiny.batch(number, range(min(3 + number // 10, 12)), 12, noise=90)
 

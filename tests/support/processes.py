@@ -15,6 +15,7 @@ import redis
 
 from streamalign_client import Client
 from streamalign_server.store.embedded import binaries
+from tests.support.forking import Forked
 
 COMMAND = [sys.executable, "-m", "streamalign_cli"]
 
@@ -26,10 +27,11 @@ def free_port():
 
 def until(condition, seconds=60):
     """Poll until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.03)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still false after {seconds} s"
+        time.sleep(min(0.03 + waited / 10, 0.2))
     return result
 
 
@@ -61,9 +63,9 @@ def is_gone(process):
 
 
 class Server:
-    """`streamalign serve`, with its settings given as variables."""
+    """`streamalign serve`, with its settings given as variables. With `env`, it is never `forked`."""
 
-    def __init__(self, folder, learning=None, *, program=COMMAND, env=None, key=None, **settings):
+    def __init__(self, folder, learning=None, *, program=COMMAND, env=None, key=None, forked=False, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.program, self.env, self.port = folder, program, env or {}, free_port()
         config = write_config(folder / "config.toml", learning=learning or {})
@@ -71,13 +73,16 @@ class Server:
         self.data_dir, self.url = self.settings["data_dir"], f"http://127.0.0.1:{self.port}"
         self.client = Client(self.url, key=key, retry_seconds=180)
         self.http = httpx.Client(base_url=self.url, timeout=60)
-        self.process, self.descendants = None, []
+        self.forked, self.process, self.descendants = forked, None, []
 
     def launch(self, **settings):
+        arguments, env = [*self.program, "serve"], environment(**self.settings | settings) | self.env
+        env["PYTHONFAULTHANDLER"] = "1"  # so that a crash in native code leaves a trace in the output
         with (self.folder / "output.log").open("ab") as output:
-            env = environment(**self.settings | settings) | self.env
-            self.process = subprocess.Popen(
-                [*self.program, "serve"], env=env, stdout=output, stderr=output, cwd=self.folder
+            self.process = (
+                Forked(arguments, env, self.folder, output.name)
+                if self.forked and not self.env
+                else subprocess.Popen(arguments, env=env, stdout=output, stderr=output, cwd=self.folder)
             )
         return self
 
@@ -86,7 +91,7 @@ class Server:
 
     def wait(self, route="/readyz"):
         def answers():
-            assert self.process.poll() is None, self.output
+            assert self.process.poll() is None, f"it ended with status {self.process.returncode}:\n{self.output}"
             with contextlib.suppress(httpx.TransportError):
                 return self.http.get(route).is_success
 
@@ -111,6 +116,13 @@ class Server:
         return next(
             (child for child in self.children() if not is_gone(child) and child.name().endswith("-server")), None
         )
+
+    def workers(self):
+        def is_worker(child):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                return "streamalign_server.front.worker" in child.cmdline()
+
+        return [*filter(is_worker, self.children())]
 
     def stop(self, how=signal.SIGTERM):
         if self.process and self.process.poll() is None:

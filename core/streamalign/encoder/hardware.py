@@ -2,27 +2,69 @@
 
 import contextlib
 import ctypes
+import logging
 import math
 import os
 import platform
+import re
 from pathlib import Path
 
 import torch
 
 from streamalign.errors import ConfigError
 
+logger = logging.getLogger(__name__)
+
+_CUDA_TARGET = re.compile(r"(?P<form>sm|compute)_(?P<number>\d+)(?P<suffix>[af]?)")
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def pick_device(name: str = "auto") -> torch.device:
+    """`auto` is the first GPU that this PyTorch can run on, or else the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _first_usable_device()
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise ConfigError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ConfigError(f"device {name!r} is not available: PyTorch sees {torch.cuda.device_count()} GPUs")
+    if kind == "cuda":
+        if int(index or 0) >= torch.cuda.device_count():
+            raise ConfigError(f"device {name!r} is not available: PyTorch sees {torch.cuda.device_count()} GPUs")
+        if reason := _why_unusable(int(index or 0)):
+            raise ConfigError(f"device {name!r} cannot be used: {reason}")
     return torch.device(name)
+
+
+def _first_usable_device() -> torch.device:
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        if not (reason := _why_unusable(index)):
+            return torch.device(f"cuda:{index}" if index else "cuda")
+        logger.warning("Passing over cuda:%d: %s", index, reason)
+    return torch.device("cpu")
+
+
+def _why_unusable(index: int) -> str | None:
+    """PyTorch counts a GPU that it has no kernels for, or whose driver is too old, and fails only when it is used."""
+    try:
+        capability = torch.cuda.get_device_capability(index)
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    built = [found for target in torch.cuda.get_arch_list() if (found := _CUDA_TARGET.fullmatch(target))]
+    if not built or any(_runs_on(target, capability) for target in built):  # ROCm names its targets in another way
+        return None
+    return (
+        f"the {torch.cuda.get_device_name(index)} has compute capability {capability[0]}.{capability[1]}, and PyTorch "
+        f"{torch.__version__} has kernels only for {', '.join(target[0] for target in built)}; "
+        "install a build for this GPU from https://pytorch.org/get-started/locally/"
+    )
+
+
+def _runs_on(target: re.Match[str], capability: tuple[int, int]) -> bool:
+    """Machine code runs on later GPUs of its own generation, PTX on all later ones, and `a` code on that GPU alone."""
+    oldest = divmod(int(target["number"]), 10)
+    if target["suffix"] == "a":
+        return capability == oldest
+    is_portable = target["form"] == "compute" and not target["suffix"]
+    return capability >= oldest and (is_portable or capability[0] == oldest[0])
 
 
 def has_native_bf16(device: torch.device) -> bool:

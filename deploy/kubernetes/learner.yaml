@@ -14,7 +14,12 @@ spec:
       # A service named streamalign would otherwise set STREAMALIGN_PORT to a URL.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
-      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: streamalign
           image: streamalign

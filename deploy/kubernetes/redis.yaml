@@ -12,7 +12,12 @@ spec:
     metadata:
       labels: {app: streamalign-redis}
     spec:
-      securityContext: {runAsNonRoot: true, runAsUser: 999, fsGroup: 999}
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999
+        fsGroup: 999
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: redis
           image: redis:7.2
@@ -26,6 +31,9 @@ spec:
               command: [sh, -c, redis-cli ping | grep -q PONG]
           resources:
             requests: {memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
   volumeClaimTemplates:

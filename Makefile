@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint up
+.PHONY: demo test lint up check-image check-kubernetes check-install
 
 demo: .venv/.installed
 	$(BIN)/streamalign demo
@@ -18,6 +18,9 @@ lint: .venv/.installed-dev
 up: deploy/.env
 	docker compose -f deploy/compose.yaml $(if $(GPU),-f deploy/compose.gpu.yaml) up --build --detach
 	@echo "Console: http://127.0.0.1:8000  Grafana: http://127.0.0.1:3000  Keys and passwords: deploy/.env"
+
+check-image check-kubernetes check-install: check-%:
+	$(PYTHON) -m deploy.checks.$* $(ARGS)
 
 deploy/.env:
 	umask 077; $(PYTHON) -c "import secrets; [print(f'{name}={secrets.token_hex(24)}') for name in \

@@ -38,7 +38,7 @@ def _check(way: str, folder: Path, torch_index: str | None) -> None:
         run(programs / "pip", "check", env=env)
     # With no other folder on the PATH, the embedded Redis is the one that the install brought.
     env |= main_job.variables() | {"PATH": str(programs)}
-    life = [programs / "python", "-I", main_job.SERVER_LIFE]
+    life: list[str | Path] = [programs / "python", "-I", main_job.SERVER_LIFE]
     main_job.check(lambda flags: output(*life, *flags, "streamalign", "serve", env=env, cwd=folder))
 
 

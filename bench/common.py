@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from streamalign import Bundle, Encoded, LearningConfig
-from streamalign.encoder.hardware import keep_freed_memory, pick_device
+from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
 from streamalign.model.engine import Engine
@@ -18,7 +18,7 @@ from streamalign_cli import evaluation, terminal
 
 
 def engine_for(bundle: Bundle | None = None, **config: Any) -> Engine:
-    keep_freed_memory()
+    tune_process()
     return Engine(bundle or Bundle.default(), LearningConfig(**config), pick_device())
 
 

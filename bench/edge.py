@@ -12,7 +12,7 @@ import typer
 from bench.common import emit
 from streamalign import Learner, LearningConfig, Prediction, storage
 from streamalign.edge.write import write_onnx
-from streamalign.encoder.hardware import keep_freed_memory
+from streamalign.encoder.hardware import tune_process
 from streamalign.export import Export
 from streamalign.images import decode
 from streamalign_client import read_labeled
@@ -22,7 +22,7 @@ _BATCH = 64
 
 def main(data: Path, method: str = "guarded", good: str | None = None, teach: int = 1500, ask: int = 500) -> None:
     """The default learner runs the server's predictor, in the number types that a server would choose."""
-    keep_freed_memory()
+    tune_process()
     items = read_labeled(data)
     random.Random(0).shuffle(items)
     asked, taught = items[:ask], items[ask : ask + teach]

@@ -7,14 +7,14 @@ import torch
 
 from bench.common import emit
 from streamalign import Bundle, Learner
-from streamalign.encoder.hardware import keep_freed_memory
+from streamalign.encoder.hardware import tune_process
 
 _IMAGES = 48
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    keep_freed_memory()
+    tune_process()
     images = list(np.random.default_rng(0).integers(256, size=(_IMAGES, 168, 168, 3), dtype=np.uint8))
     for name in ("small", "base"):
         learner = Learner(Bundle.load(name), device="cpu")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from streamalign import Learner, LearningConfig, Prediction
-from streamalign.encoder.hardware import keep_freed_memory
+from streamalign.encoder.hardware import tune_process
 from streamalign.evaluation.cache import EncodingCache, File
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.inspection import Inspected
@@ -20,7 +20,7 @@ class Line:
     """An untaught inspection model with the default settings, and images encoded through the cache of `eval`."""
 
     def __init__(self, items: Sequence[tuple[File, str]], good: str) -> None:
-        keep_freed_memory()
+        tune_process()
         self.good, self.untaught = good, Learner(config=LearningConfig(good=(good,)))
         cache = EncodingCache(default_cache(), self.untaught._engine.backbone, self.untaught.config)
         self.data = Dataset.encode(items, cache)

@@ -18,7 +18,7 @@ from bench.common import emit
 from bench.inspection.common import means
 from bench.inspection.folds import FOLDS, GOOD, tiles
 from streamalign import Learner, LearningConfig
-from streamalign.encoder.hardware import keep_freed_memory
+from streamalign.encoder.hardware import tune_process
 from streamalign.evaluation.inspection import auroc
 
 _BATCH = 32
@@ -30,7 +30,7 @@ def batches(paths: Sequence[Path]) -> Iterator[Sequence[Path]]:
 
 class Ours:
     def __init__(self) -> None:
-        keep_freed_memory()
+        tune_process()
         self.learner = Learner(config=LearningConfig(good=(GOOD,)), device="cpu")
 
     def learn(self, paths: Sequence[Path]) -> None:

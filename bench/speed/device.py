@@ -20,7 +20,7 @@ from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
 from streamalign.adaptation import guard
 from streamalign.adaptation.records import Weighting
-from streamalign.encoder.hardware import keep_freed_memory, pick_device
+from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.images import decode
 from streamalign.model.engine import Engine
 from streamalign.model.lane import CudaLane, Lane, batch_size
@@ -166,7 +166,7 @@ def main(
     peer: list[str] = PEERS,
 ) -> None:
     """Exits with 1 if the GPU disagrees with the CPU, a graph capture falls back, or the server loses anything."""
-    keep_freed_memory()
+    tune_process()
     emit(**machine(), shape=shape)
     if "agreement" in parts:
         agreement(workload.random_bundle("default"), pick_device(device))

@@ -36,7 +36,7 @@ class Classifier(litserve.LitAPI):
             torch.nn.Sequential(backbone, torch.nn.Linear(backbone.num_features, 100)).to(device, self.kind).eval()
         )
         if self.tuned:
-            hardware.keep_freed_memory()
+            hardware.tune_process()
         if self.int8:
             self.model = quantized(self.model.float(), self.size)
         if self.compiled:

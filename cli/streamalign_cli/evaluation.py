@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from streamalign import Bundle, ConfigError, LearningConfig
-from streamalign.encoder.hardware import keep_freed_memory, pick_device
+from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.evaluation import inspection
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
@@ -65,7 +65,7 @@ class Job:
             raise ConfigError(f"--order is {order!r}; use {', '.join(ORDERS)}")
         if self.plot and (self.plot.suffix.lower() not in (".png", ".svg") or not self.plot.parent.is_dir()):
             raise ConfigError(f"--plot is {self.plot}; give a .png or .svg file in a folder that exists")
-        keep_freed_memory()
+        tune_process()
         bundle = Bundle.load(self.bundle) if self.bundle else Bundle.default()
         engine = Engine(bundle, LearningConfig(**learning), pick_device(self.device))
         config, runs = engine.config, list[dict[str, Any]]()

@@ -31,14 +31,14 @@ def prep(
     config: Config = None,
 ) -> None:
     """Refine an encoder on unlabeled images, and write a bundle."""
-    from streamalign.encoder.hardware import keep_freed_memory
+    from streamalign.encoder.hardware import tune_process
     from streamalign_cli.config import ConfigFile
     from streamalign_client import find_images
     from streamalign_prep import prepare
 
     flags = {"image_size": image_size, "meta_epochs": meta_epochs, "clusters": clusters, "strategy": strategy}
     settings = ConfigFile(config).prep(backbone=backbone, **flags)
-    keep_freed_memory()
+    tune_process()
     with terminal.Bars() as bars:
         bundle = prepare(
             find_images(images), out, settings, device=device, on_progress=lambda *at: bars.show("prep", *at)

@@ -26,11 +26,11 @@ def rebuild(
 ) -> None:
     """Relearn an archived stream with another bundle or settings."""
     from streamalign import Bundle
-    from streamalign.encoder.hardware import keep_freed_memory
+    from streamalign.encoder.hardware import tune_process
     from streamalign_cli.config import ConfigFile
     from streamalign_server.rebuild import rebuild as run
 
-    keep_freed_memory()
+    tune_process()
     with terminal.Bars() as bars:
         state = run(
             source,

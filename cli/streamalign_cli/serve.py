@@ -67,10 +67,10 @@ def serve(
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     learning = file.learning(method=method, good=good or None)
     with listen(settings) as listener:
-        from streamalign.encoder.hardware import keep_freed_memory
+        from streamalign.encoder.hardware import tune_process
         from streamalign_server.serve import serve as run
 
-        keep_freed_memory()
+        tune_process()
         run(settings, learning, listener)
 
 

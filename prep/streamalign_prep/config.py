@@ -21,6 +21,7 @@ class PrepConfig(BaseModel):
     strategy: Literal["meta", "joint", "sequential"] = "meta"
     meta_epochs: int = Field(3, ge=0)
     clusters: int = Field(200, ge=2)
+    views: int = Field(512, ge=0)
     tasks: int = Field(5, ge=1)
     refine_blocks: int = Field(2, ge=1)
     joint_share: float = Field(0.2, gt=0, lt=1)

@@ -64,13 +64,16 @@ class Feed:
     def batches(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         indexes: list[list[int]] = [batch.tolist() for batch in batches]
         missing = [[index for index in batch if index not in self._slots] for batch in indexes]
+        for batch, decoded, pixels in zip(indexes, missing, self.pixels(missing), strict=True):
+            yield pixels if self._raw or not batch else self._hidden(batch, decoded, pixels)
+
+    def pixels(self, batches: list[list[int]]) -> Iterator[Tensor]:
         on_gpu = self._backbone.device.type == "cuda"
         workers = min(16, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))) if on_gpu else 0
-        images = ImageBatches(self.paths, missing, self._backbone.image_size, self._white_level)
-        loader = DataLoader(images, batch_size=None, num_workers=workers, pin_memory=on_gpu)
-        for batch, decoded, (pixels, unreadable) in zip(indexes, missing, loader, strict=True):
+        images = ImageBatches(self.paths, batches, self._backbone.image_size, self._white_level)
+        for pixels, unreadable in DataLoader(images, batch_size=None, num_workers=workers, pin_memory=on_gpu):
             self.unreadable |= unreadable
-            yield pixels if self._raw or not batch else self._hidden(batch, decoded, pixels)
+            yield pixels
 
     def _hidden(self, batch: list[int], decoded: list[int], pixels: Tensor) -> Tensor:
         fresh = dict(zip(decoded, self._backbone.hidden(pixels), strict=True)) if decoded else {}

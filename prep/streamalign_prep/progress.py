@@ -29,7 +29,8 @@ class Progress:
 
 
 def job_name(paths: Sequence[Path], config: PrepConfig) -> str:
-    absent = {"white_level"} if config.white_level is None else set()  # so that older progress files still match
+    # Older progress files lack these keys, and nothing saved depends on the views.
+    absent = {"views", "white_level"} if config.white_level is None else {"views"}
     digest = hashlib.sha256(config.model_dump_json(exclude=absent).encode())
     for path in paths:
         digest.update(bytes(path) + b"\0%d\0" % (path.stat().st_size if path.exists() else 0))

@@ -11,7 +11,7 @@ from streamalign.encoder.load import Encoder
 from streamalign.encoder.run import Backbone
 from streamalign.errors import UpdateError
 from streamalign_prep.config import PrepConfig
-from streamalign_prep.team import Team
+from streamalign_prep.process_group import ProcessGroup
 
 _HEAD = "auxiliary_head"
 
@@ -22,10 +22,10 @@ def reptile(theta: dict[str, Tensor], refined: dict[str, Tensor], rate: float) -
 
 
 class Refiner:
-    def __init__(self, encoder: Encoder, config: PrepConfig, team: Team) -> None:
-        self._config, self._team = config, team
+    def __init__(self, encoder: Encoder, config: PrepConfig, group: ProcessGroup) -> None:
+        self._config, self._group = config, group
         copied = Encoder(encoder.spec, {name: value.clone() for name, value in encoder.weights.items()})
-        self.backbone = Backbone(copied, config.refine_blocks, team.device, config.precision)
+        self.backbone = Backbone(copied, config.refine_blocks, group.device, config.precision)
         self.whole = not self.backbone.trunk.blocks
         self._layers = nn.Sequential(self.backbone.trunk, self.backbone.tail) if self.whole else self.backbone.tail
         trained = {id(parameter) for parameter in self._layers.parameters()}
@@ -54,7 +54,7 @@ class Refiner:
 
     def begin(self, clusters: int, width: int, saved: dict[str, Tensor], momentum: dict[str, Tensor]) -> None:
         """Start from a fresh head, or go on from what `progress` returned."""
-        self._head = saved.get(_HEAD, torch.zeros(clusters, width)).to(self._team.device).requires_grad_()
+        self._head = saved.get(_HEAD, torch.zeros(clusters, width)).to(self._group.device).requires_grad_()
         if saved:
             self.set_theta(saved)
         groups: list[dict[str, Any]] = [
@@ -63,7 +63,7 @@ class Refiner:
         ]
         self._optimizer = torch.optim.SGD(groups, lr=self._config.encoder_rate, momentum=self._config.momentum)
         for name, value in momentum.items():
-            self._optimizer.state[self._trained()[name]]["momentum_buffer"] = value.to(self._team.device)
+            self._optimizer.state[self._trained()[name]]["momentum_buffer"] = value.to(self._group.device)
 
     def progress(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The weights in training and their momentum."""
@@ -82,7 +82,7 @@ class Refiner:
                 targets = labels[start : start + chunk].to(logits.device)
                 (functional.cross_entropy(logits, targets, reduction="sum") / images).backward()
         gradients = [weight.grad for weight in weights if weight.grad is not None]
-        summed = self._team.total(torch.cat([gradient.flatten() for gradient in gradients]))
+        summed = self._group.total(torch.cat([gradient.flatten() for gradient in gradients]))
         if not summed.isfinite().all():
             raise UpdateError("training diverged; lower encoder_rate and head_rate in [prep]")
         for gradient, values in zip(gradients, summed.split([each.numel() for each in gradients]), strict=True):

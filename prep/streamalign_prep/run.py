@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from streamalign.bundle import Bundle, check_free, new_bundle
+from streamalign.bundle import Bundle, Prior, check_free, new_bundle
 from streamalign.encoder.load import Encoder, load_pretrained
-from streamalign_prep import clusters, report
+from streamalign_prep import clusters, report, views
 from streamalign_prep.config import PrepConfig, fitted
 from streamalign_prep.feed import Feed, ImageBatches
+from streamalign_prep.process_group import ProcessGroup, join
 from streamalign_prep.progress import Progress, ProgressFile, job_name
 from streamalign_prep.refiner import Refiner, reptile
-from streamalign_prep.team import Team, join
 
 logger = logging.getLogger(__name__)
 OnProgress = Callable[[str, int, int], None]
@@ -39,27 +39,28 @@ def prepare(
     """
     config, folder = config or PrepConfig(), Path(out).resolve()
     fitted(config, len(images))
-    with join(device) as team:
-        team.decide(lambda: check_free(folder))
+    with join(device) as group:
+        group.decide(lambda: check_free(folder))
         folder.parent.mkdir(parents=True, exist_ok=True)
         encoder = load_pretrained(config.backbone, config.image_size)
-        refiner = Refiner(encoder, config, team)
+        refiner = Refiner(encoder, config, group)
         paths, held_out = _hold_out([Path(image) for image in images], config)
         probes = _probes(held_out, refiner, config.white_level)
         before = None if probes is None else refiner.embed(probes)
         with tempfile.TemporaryFile(dir=folder.parent) as cache:
             limit = config.cache_bytes if config.meta_epochs else 0
             feed = Feed(paths, refiner.backbone, refiner.whole, cache, limit, config.white_level)
-            run = _Run(config, team, refiner, feed, ProgressFile(folder), on_progress or (lambda *_: None))
+            run = _Run(config, group, refiner, feed, ProgressFile(folder), on_progress or (lambda *_: None))
             features, labels = run.refine()
+            prior = run.widened(clusters.prior(features, labels))
         record = run.config.model_dump(exclude={"backbone", "image_size", "cache_bytes"})
         record["images"] = len(labels)
         if probes is not None and before is not None:
             record["report"] = figures = report.compare(before, refiner.embed(probes))
             run.tell(report.describe(figures))
         refined = Encoder(encoder.spec, encoder.weights | refiner.theta())
-        bundle = new_bundle(refined, clusters.prior(features, labels), record)
-        if team.rank == 0:
+        bundle = new_bundle(refined, prior, record)
+        if group.rank == 0:
             bundle.save(folder)
             run.file.path.unlink(missing_ok=True)
         return bundle
@@ -81,11 +82,17 @@ def _probes(paths: list[Path], refiner: Refiner, white_level: float | None) -> T
 
 class _Run:
     def __init__(
-        self, config: PrepConfig, team: Team, refiner: Refiner, feed: Feed, file: ProgressFile, on_progress: OnProgress
+        self,
+        config: PrepConfig,
+        group: ProcessGroup,
+        refiner: Refiner,
+        feed: Feed,
+        file: ProgressFile,
+        on_progress: OnProgress,
     ) -> None:
-        self.config, self.team, self.refiner, self.feed, self.file = config, team, refiner, feed, file
+        self.config, self.group, self.refiner, self.feed, self.file = config, group, refiner, feed, file
         self.on_progress = on_progress
-        self.at = self._resume(team.decide(lambda: job_name(feed.paths, config)))
+        self.at = self._resume(group.decide(lambda: job_name(feed.paths, config)))
         refiner.set_theta(self.at.theta)
 
     def refine(self) -> tuple[Tensor, Tensor]:
@@ -101,12 +108,29 @@ class _Run:
             self.refiner.set_theta(theta)
             self.at = Progress(self.at.job, theta, self.at.epoch + 1, self.at.unreadable)
 
+    def widened(self, prior: Prior) -> Prior:
+        """Add to W_pre how views move the features under θ*. It follows `refine`."""
+        if not (count := self.config.views):
+            return prior
+        (features, readable), generator, share = self._embed(), self._generator(), self.group.share
+        sources = readable[torch.randperm(len(readable), generator=generator)[torch.arange(count) % len(readable)]]
+        draws, moves = torch.rand(count, views.DRAWS, generator=generator), torch.zeros(count, features.shape[1])
+        batches = torch.arange(count).split(self.config.batch_size * self.group.size)
+        images = self.feed.pixels([sources[share(batch)].tolist() for batch in batches])
+        for batch, pixels in zip(batches, images, strict=True):
+            if len(rows := share(batch)):
+                inputs = self.refiner.inputs(views.varied(pixels, draws[rows]))
+                moves[rows] = self.refiner.embed(inputs).cpu() - features[sources[rows]]
+            self._advance("Views", len(features) + 3 * (int(batch[-1]) + 1), lambda: self.at)
+        moves = self.group.total(moves.to(self.group.device)).cpu()
+        return dataclasses.replace(prior, within=prior.within + views.covariance(moves))
+
     def tell(self, message: str, level: int = logging.INFO) -> None:
-        if self.team.rank == 0:
+        if self.group.rank == 0:
             logger.log(level, message)
 
     def _resume(self, job: str) -> Progress:
-        saved = self.team.decide(self.file.load)
+        saved = self.group.decide(self.file.load)
         if saved and saved.job == job:
             self.tell(f"Resuming from {self.file.path}")
             return saved
@@ -118,20 +142,20 @@ class _Run:
         at, count = self.at, len(self.feed.paths)
         if at.features is None:
             at.features = torch.zeros(count, self.refiner.backbone.width)
-        starts = range(at.embedded, count, self.config.batch_size * self.team.size)
+        starts = range(at.embedded, count, self.config.batch_size * self.group.size)
         batches = [torch.arange(start, min(start + starts.step, count)) for start in starts]
-        for batch, inputs in zip(batches, self.feed.batches([self.team.share(each) for each in batches]), strict=True):
-            block = torch.zeros(len(batch), at.features.shape[1], device=self.team.device)
+        for batch, inputs in zip(batches, self.feed.batches([self.group.share(each) for each in batches]), strict=True):
+            block = torch.zeros(len(batch), at.features.shape[1], device=self.group.device)
             if len(inputs):
-                self.team.share(block).copy_(self.refiner.embed(inputs))
-            at.features[batch] = self.team.total(block).cpu()
+                self.group.share(block).copy_(self.refiner.embed(inputs))
+            at.features[batch] = self.group.total(block).cpu()
             at.embedded += len(batch)
             self._note_unreadable()
             self._advance("Embedding", at.embedded, lambda: at)
         return at.features, torch.tensor([index for index in range(count) if str(index) not in at.unreadable])
 
     def _note_unreadable(self) -> None:
-        for found in self.team.collect(self.feed.unreadable):
+        for found in self.group.collect(self.feed.unreadable):
             for index, reason in found.items():
                 if str(index) not in self.at.unreadable:
                     self.at.unreadable[str(index)] = reason
@@ -146,7 +170,7 @@ class _Run:
             self.tell(message, logging.WARNING)
         if self.at.labels is None:
             kept = features[readable] if self.at.unreadable else features
-            self.at.labels = self.team.decide(lambda: clusters.cluster(kept, smaller.clusters, self._generator()))
+            self.at.labels = self.group.decide(lambda: clusters.cluster(kept, smaller.clusters, self._generator()))
         return self.at.labels
 
     def _train(self, readable: Tensor, labels: Tensor, width: int) -> None:
@@ -157,20 +181,20 @@ class _Run:
         steps = clusters.plan(labels, self.config, self._generator())
         self.refiner.begin(int(labels.max()) + 1, width, self.at.weights, self.at.momentum)
         left, count = steps[self.at.steps :], len(self.feed.paths)
-        inputs = self.feed.batches([readable[self.team.share(batch)] for step in left for batch in step])
+        inputs = self.feed.batches([readable[self.group.share(batch)] for step in left for batch in step])
         for step in left:
-            self.refiner.step(((next(inputs), labels[self.team.share(batch)]) for batch in step), sum(map(len, step)))
+            self.refiner.step(((next(inputs), labels[self.group.share(batch)]) for batch in step), sum(map(len, step)))
             self.at.steps += 1
             self._advance("Training", count + 3 * count * self.at.steps // len(steps), current)
 
     def _advance(self, stage: str, work: int, current: Callable[[], Progress]) -> None:
-        """Training an image counts as three embeddings, and so does the first pass, which also runs the trunk."""
+        """Training an image counts as three embeddings, as do a view and the first pass, which run the trunk too."""
         count, epochs, epoch = len(self.feed.paths), self.config.meta_epochs, self.at.epoch
         done = 4 * count * epoch + work + 2 * (min(work, count) if epoch == 0 else count)
-        if self.team.rank == 0:
+        if self.group.rank == 0:
             self.file.save_if_due(current)
             name = "the prior" if epoch == epochs else f"meta-epoch {epoch + 1} of {epochs}"
-            self.on_progress(f"{stage} for {name}", done, count * (4 * epochs + 3))
+            self.on_progress(f"{stage} for {name}", done, count * (4 * epochs + 3) + 3 * self.config.views)
 
     def _generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.config.seed * 100_003 + self.at.epoch)

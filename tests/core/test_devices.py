@@ -5,7 +5,7 @@ import torch
 
 from streamalign.encoder.hardware import pick_device
 from streamalign.errors import ConfigError
-from streamalign_prep import team
+from streamalign_prep import process_group
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
 PASCAL, ADA = (6, 1), (8, 9)
@@ -83,5 +83,5 @@ def test_a_process_of_torchrun_refuses_its_own_old_gpu(install, monkeypatch):
     install(ADA, PASCAL)
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    with pytest.raises(ConfigError, match="'cuda:1' cannot be used"), team.join("auto"):
+    with pytest.raises(ConfigError, match="'cuda:1' cannot be used"), process_group.join("auto"):
         pass

@@ -156,7 +156,7 @@ def test_two_torchrun_processes_give_the_bundle_of_one(folder, images, settings,
         "prep",
         folder,
         "--out",
-        tmp_path / "team",
+        tmp_path / "group",
         "--device=cpu",
         "--config",
         write_config(tmp_path / "c.toml", prep=settings),
@@ -164,10 +164,10 @@ def test_two_torchrun_processes_give_the_bundle_of_one(folder, images, settings,
     result = subprocess.run([*launcher, "-m", "streamalign_cli", *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("held-out images, before → after") == 1
-    team, start = Bundle.load(tmp_path / "team"), load_pretrained(settings["backbone"], tiny.SIZE).weights
-    assert distance(team.encoder.weights, alone.encoder.weights) < 0.01 * distance(start, alone.encoder.weights)
-    assert (team.prior.between - alone.prior.between).norm() < 0.01 * alone.prior.between.norm()
-    assert json.loads((tmp_path / "team/bundle.json").read_text())["prep"]["report"]["feature_cosine"] < 1
+    group, start = Bundle.load(tmp_path / "group"), load_pretrained(settings["backbone"], tiny.SIZE).weights
+    assert distance(group.encoder.weights, alone.encoder.weights) < 0.01 * distance(start, alone.encoder.weights)
+    assert (group.prior.between - alone.prior.between).norm() < 0.01 * alone.prior.between.norm()
+    assert json.loads((tmp_path / "group/bundle.json").read_text())["prep"]["report"]["feature_cosine"] < 1
 
 
 def test_twelve_bit_frames_need_a_white_level(bundle_dir, tmp_path, caplog):

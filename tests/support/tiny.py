@@ -61,6 +61,6 @@ def write_bundle(folder, architecture="test_vit"):
     """Writes a backbone, unlabeled images and their bundle under `folder`, and returns the bundle's path."""
     backbone = write_backbone(folder / "backbone", architecture)
     images = sorted(write_classes(folder / "images", range(100, 130), 6).rglob("*.png"))
-    config = PrepConfig(backbone=str(backbone), image_size=SIZE, meta_epochs=0, clusters=30)
+    config = PrepConfig(backbone=str(backbone), image_size=SIZE, meta_epochs=0, clusters=30, views=0)
     prepare(images, folder / "bundle", config, device="cpu")
     return folder / "bundle"

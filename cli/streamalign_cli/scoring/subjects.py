@@ -107,12 +107,12 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
     import torch
 
     from streamalign import InputError
-    from streamalign.encoder.hardware import keep_freed_memory, pick_device
+    from streamalign.encoder.hardware import pick_device, tune_process
     from streamalign.export import Export
     from streamalign.images import Decoded, read_image
     from streamalign.model.engine import Engine
 
-    keep_freed_memory()
+    tune_process()
     export = Export.read(path)
     engine = Engine(export.bundle, export.config, pick_device(device))
     predictor = engine.predictor(engine.solve(engine.adopt(export.state)))

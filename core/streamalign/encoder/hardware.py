@@ -90,7 +90,7 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-def keep_freed_memory() -> None:
+def tune_process() -> None:
     """Use no more threads than the quota has cores, and stop glibc from returning each activation to the kernel.
 
     This changes the whole process, so programs call it and libraries do not.

@@ -20,7 +20,7 @@ from streamalign.images import read_image
 logger = logging.getLogger(__name__)
 
 _BATCH = 64
-_SCHEME = b"4"  # change it when the decoder or the encoder would give other numbers
+_SCHEME = b"5"  # change it when the decoder or the encoder would give other numbers
 
 
 class File(Protocol):

@@ -66,6 +66,13 @@ def test_int8_gives_an_image_the_same_bits_in_any_batch_and_on_any_number_of_cor
     assert torch.equal(wider.hidden(pixels[:1]), alone[:1])
 
 
+@on_x86
+def test_int8_gives_the_same_bits_as_a_matmul_and_as_a_convolution(encoder, fast, pixels, monkeypatch):
+    has_vnni = torch.cpu._is_vnni_supported()
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: not has_vnni)
+    assert torch.equal(Backbone(encoder, 2, CPU).hidden(pixels), fast.hidden(pixels))
+
+
 def small_vit(**arguments):
     """Its norms, scales and biases are far from their starting values, so that leaving one out shows."""
     arguments |= {"img_size": 32, "patch_size": 8, "embed_dim": 256, "num_heads": 4, "depth": 3}

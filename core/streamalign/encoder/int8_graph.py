@@ -49,14 +49,28 @@ def linear(tokens: Node, layer: nn.Linear) -> Node:
     """Each token is scaled by its own range. With x = step · levels + low, x Wᵀ = step · levels Wᵀ + low · Σ W."""
     scales = layer.weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / _WEIGHT_STEPS
     rounded = (layer.weight / scales).round_()
-    weight = ops.convert(ops.constant(rounded.to(torch.int8).numpy()), np.float32) * _constant(scales)
     low = ops.reduce_min(tokens, [-1], True)
     step = ops.maximum(ops.reduce_max(tokens, [-1], True) - low, _constant(1e-6)) * _constant(1 / _INPUT_STEPS)
     # OpenVINO turns a product of a fake-quantized input and converted weights into an integer one.
     limits = [_constant(limit) for limit in (0, _INPUT_STEPS) * 2]
     levels = ops.fake_quantize((tokens - low) * ops.power(step, _constant(-1)), *limits, _INPUT_STEPS + 1)
-    products = ops.matmul(levels, weight, False, True) * step + low * _constant(rounded.sum(1) * scales[:, 0])
-    return _biased(products, layer)
+    product = _as_matmul if torch.cpu._is_vnni_supported() else _as_convolution
+    return _biased(product(levels, rounded, scales) * step + low * _constant(rounded.sum(1) * scales[:, 0]), layer)
+
+
+def _as_matmul(levels: Node, rounded: Tensor, scales: Tensor) -> Node:
+    return ops.matmul(levels, _weight(rounded, scales), False, True)
+
+
+def _as_convolution(levels: Node, rounded: Tensor, scales: Tensor) -> Node:
+    """The same numbers. Without VNNI, OpenVINO's integer matmul is as slow as fp32, but its 1×1 convolution is not."""
+    row = ops.transpose(ops.unsqueeze(levels, [1]), [0, 3, 1, 2])  # an image of 1 × T pixels
+    weight = _weight(rounded[..., None, None], scales[..., None, None])
+    return ops.squeeze(ops.transpose(ops.convolution(row, weight, [1, 1], [0, 0], [0, 0], [1, 1]), [0, 2, 3, 1]), [1])
+
+
+def _weight(rounded: Tensor, scales: Tensor) -> Node:
+    return ops.convert(ops.constant(rounded.to(torch.int8).numpy()), np.float32) * _constant(scales)
 
 
 def _exact(tokens: Node, layer: nn.Linear) -> Node:

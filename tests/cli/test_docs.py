@@ -1,5 +1,6 @@
 """The manual against the product."""
 
+import importlib.util
 import os
 import re
 import signal
@@ -68,3 +69,16 @@ def test_every_setting_is_documented(table):
 def test_the_papers_config_is_valid():
     file = ConfigFile(ROOT / "configs/paper.toml")
     assert (file.learning()["adapter"], file.prep().image_size) == ("dualprompt", 224)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_and_benchmarks_that_a_page_names_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+    for module in re.findall(r"python -m (bench(?:\.[a-z_]+)+)", text):
+        assert importlib.util.find_spec(module)

@@ -63,32 +63,36 @@ class Study:
         return self._once(run, stage="report", prepared=prepared, learner=learner, head_rate=rate, seed=seed)
 
     def encoder_rate(self, preparation: str) -> float:
+        """Tuned with no adapter, which costs far less."""
+
         def score(rate: float) -> float:
             prepared = (preparation, rate, _PREP_SEED)
-            return self._tuning_score(prepared, BASE, self._head_rate(prepared, BASE))
+            return self._tuning_score(prepared, BASE, self._head_rate(prepared, BASE, adapts=False), adapts=False)
 
         return 0.0 if preparation == "none" else best_rate(score, _FIRST_ENCODER_RATES[preparation])
 
     def head_rate(self, preparation: str, learner: str) -> float | None:
+        """Tuned with the adapter: a rate that suits fixed features can be too slow to follow moving ones."""
         prepared = (preparation, self.encoder_rate(preparation), _PREP_SEED)
-        return self._head_rate(prepared, learner) if learner in HEADS else None
+        return self._head_rate(prepared, learner, adapts=True) if learner in HEADS else None
 
-    def _head_rate(self, prepared: Prepared, head: str) -> float:
-        return best_rate(lambda rate: self._tuning_score(prepared, head, rate), _FIRST_HEAD_RATE)
+    def _head_rate(self, prepared: Prepared, head: str, adapts: bool) -> float:
+        return best_rate(lambda rate: self._tuning_score(prepared, head, rate, adapts), _FIRST_HEAD_RATE)
 
-    def _tuning_score(self, prepared: Prepared, head: str, rate: float) -> float:
-        """The mean of A_AUC and A_Last on the tuning classes, with no adapter."""
+    def _tuning_score(self, prepared: Prepared, head: str, rate: float, adapts: bool) -> float:
+        """The mean of A_AUC and A_Last on the tuning classes."""
 
         def run() -> float:
             try:
                 opened = self._open(prepared)
             except UpdateError:  # the preparation diverged
                 return -math.inf
-            learners = {seed: self._learner(opened, head, rate, seed, adapts=False) for seed in _TUNING_SEEDS}
-            runs = (opened.tuning.run(learner, seed, self.config.step_size) for seed, learner in learners.items())
+            streams = opened.tuning if adapts else opened.frozen_tuning
+            learners = {seed: self._learner(opened, head, rate, seed, adapts) for seed in _TUNING_SEEDS}
+            runs = (streams.run(learner, seed, self.config.step_size) for seed, learner in learners.items())
             return statistics.fmean(figure for figures in runs for figure in figures)
 
-        return self._once(run, stage="tune", prepared=prepared, learner=head, head_rate=rate)
+        return self._once(run, stage="tune" if adapts else "screen", prepared=prepared, learner=head, head_rate=rate)
 
     def _learner(self, opened: "_Opened", head: str, rate: float, seed: int, adapts: bool) -> BaseLearner:
         config = self.config.model_copy(update={"head_rate": rate, "seed": seed})
@@ -130,4 +134,8 @@ class _Opened:
 
     @cached_property
     def tuning(self) -> Streams:
-        return Streams.encode(self._study.tuning, self.cache).frozen()
+        return Streams.encode(self._study.tuning, self.cache)
+
+    @cached_property
+    def frozen_tuning(self) -> Streams:
+        return self.tuning.frozen()

@@ -29,6 +29,10 @@ def test_a_stored_format_opens(fixture, tmp_path):
     assert len(Learner(Bundle.load(tmp_path / "bundle")).learn(last_batch, labels).new_classes) == 4
     assert_answers(Learner.load(tmp_path / "export.safetensors", device="cpu").predict(probes), expected["exported"])
     assert_answers(Learner.load(tmp_path / "mixed.safetensors", device="cpu").predict(probes), expected["mixed"])
+    if stored := expected.get("rehearsing"):
+        rehearsing = Learner.load(tmp_path / "rehearsing.safetensors", device="cpu")
+        assert_answers(rehearsing.predict(probes), stored)
+        assert len(rehearsing._state.rehearsed) == stored["kept"] > 0
     rebuilt = command("rebuild", "--from", tmp_path / "data", "--data-dir", tmp_path / "rebuilt")
     assert f"Relearned {sum(each['samples'] for each in expected['classes'])} samples" in rebuilt.stdout, rebuilt.stderr
     with contextlib.closing(Server(tmp_path, device="cpu")) as server:

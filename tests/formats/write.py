@@ -48,6 +48,16 @@ def write_mixed(folder):
     return {"predictions": [asdict(each) for each in learner.predict(PROBES)]}
 
 
+def write_rehearsing(folder):
+    """A learner with the linear head, and with samples that it keeps for rehearsal."""
+    config = LearningConfig(**tiny.LEARNING, method="streamalign", head="linear", rehearsals=1, rehearsed=24)
+    learner = Learner(Bundle.load(folder / "bundle"), config, device="cpu")
+    for number in range(6):
+        learner.learn(*tiny.batch(number, range(8), noise=150))
+    learner.save(folder / "rehearsing.safetensors")
+    return {"predictions": [asdict(each) for each in learner.predict(PROBES)], "kept": len(learner._state.rehearsed)}
+
+
 def teach_named(server):
     """An inspection model, with a checkpoint at version 21 and entries after it."""
     server.client.create_model(NAMED, {"good": ["k0"], "region": [0, 0, 1, 0.75]})
@@ -103,6 +113,7 @@ def main(target):
                 "served": client.predict(PROBES).model_dump(),
                 "classes": [each.model_dump(include={"label", "samples", "aliases"}) for each in client.classes()],
                 "mixed": write_mixed(folder),
+                "rehearsing": write_rehearsing(folder),
                 "named": teach_named(server),
                 "since format 2": since_format_2(server),
             }
@@ -112,7 +123,8 @@ def main(target):
         for number, image in enumerate([*PROBES, *tiny.batch(21)[0]]):
             (folder / f"probes/{number:02}.png").write_bytes(image)
         with tarfile.open(target, "x:xz") as archive:
-            for name in ("bundle", "data", "export.safetensors", "mixed.safetensors", "expected.json", "probes"):
+            exports = sorted(path.name for path in folder.glob("*.safetensors"))
+            for name in ("bundle", "data", *exports, "expected.json", "probes"):
                 archive.add(folder / name, name)
 
 

@@ -1,6 +1,6 @@
 """What the adapted view adds on far domains, on the trials of `bench.far`.
 
-python -m bench.adapted TILES STEEL FASHION
+python -m bench.adapted --tiles TILES --steel STEEL --fashion FASHION
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from bench.common import emit, engine_for
-from bench.far import Trial, balanced_accuracy, fashion_trials, steel_trials, tile_trials
+from bench.far import Trial, balanced_accuracy, domains
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
 from streamalign.evaluation.replay import ordered
@@ -34,11 +34,11 @@ def measure(engine: Engine, trial: Trial) -> float:
     return balanced_accuracy(engine, ordered(stream, "si-blurry", trial.seed), scored)
 
 
-def main(tiles: Path, steel: Path, fashion: Path) -> None:
-    domains = {"tiles": tile_trials(tiles), "steel": steel_trials(steel), "fashion": fashion_trials(fashion)}
+def main(tiles: Path | None = None, steel: Path | None = None, fashion: Path | None = None) -> None:
+    data = domains(tiles, steel, fashion)
     for row, settings in ROWS.items():
         engine = engine_for(**settings)
-        for name, trials in domains.items():
+        for name, trials in data.items():
             scores = np.array([measure(engine, trial) for trial in trials])
             emit(learner=row, data=name, balanced_accuracy=scores.mean(), by_trial=scores.round(1).tolist())
 

@@ -1,6 +1,6 @@
 """What `prep` gains on a user's own unlabeled images from a far domain, under `guarded`.
 
-python -m bench.far TILES STEEL FASHION
+python -m bench.far --tiles TILES --steel STEEL --fashion FASHION
 
 The data are magnetic tiles (Huang, Qiu and Yuan), NEU steel (Song and Yan) and Fashion-MNIST (Zalando Research).
 Each has three trials. A trial's `prep` sees only images of its stream, never the scored ones.
@@ -82,6 +82,13 @@ def fashion_trials(data: Path) -> list[Trial]:
     return [Trial(seed, part(0), part(300)) for seed in range(3)]
 
 
+def domains(tiles: Path | None, steel: Path | None, fashion: Path | None) -> dict[str, list[Trial]]:
+    given = [("tiles", tile_trials, tiles), ("steel", steel_trials, steel), ("fashion", fashion_trials, fashion)]
+    if not (found := {name: trials(folder) for name, trials, folder in given if folder}):
+        raise typer.BadParameter("give --tiles, --steel or --fashion")
+    return found
+
+
 class CachedFeed(Feed):
     """Preps and streams that share a trunk share its output, through the cache of `streamalign eval`."""
 
@@ -131,18 +138,17 @@ def measure(engine: Engine, trial: Trial) -> tuple[float, float]:
 
 
 def main(
-    tiles: Path,
-    steel: Path,
-    fashion: Path,
+    tiles: Path | None = None,
+    steel: Path | None = None,
+    fashion: Path | None = None,
     image_size: int = 168,
     rows: Annotated[str, typer.Option(help="The bundles to compare.")] = ",".join(ROWS),
 ) -> None:
     if not set(rows.split(",")) <= set(ROWS):
         raise typer.BadParameter(f"the rows are {', '.join(ROWS)}")
-    domains = {"tiles": tile_trials(tiles), "steel": steel_trials(steel), "fashion": fashion_trials(fashion)}
-    default = engine_for(default_at(image_size))
+    data, default = domains(tiles, steel, fashion), engine_for(default_at(image_size))
     for row in rows.split(","):
-        for name, trials in domains.items():
+        for name, trials in data.items():
             few, every = np.array([measure(engine_of(row, trial, default), trial) for trial in trials]).T
             each = {"ten_by_trial": few.round(1).tolist(), "all_by_trial": every.round(1).tolist()}
             emit(bundle=row, data=name, ten=few.mean(), all=every.mean(), **each)

@@ -1,5 +1,6 @@
 """Each way to prepare the encoder, from `prep`'s own parts. All see each image once in a meta-epoch."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -30,19 +31,19 @@ class Preparer:
 
     def prepare(self, name: str, rate: float, seed: int) -> Bundle:
         """`name` is none, joint, sequential, OML or MetaPrep, and `rate` is the encoder's."""
-        config, generator = self.config, torch.Generator().manual_seed(seed)
+        config, random = self.config, functools.partial(clusters.generator_for, seed)
         theta, features = self._start, self._start_features
         self.refiner.set_theta(theta)
-        for _ in range(0 if name == "none" else config.meta_epochs):
-            labels = clusters.cluster(features, config.clusters, generator)
+        for epoch in range(epochs := 0 if name == "none" else config.meta_epochs):
+            labels = clusters.cluster(features, config.clusters, random(epoch))
             if name == "OML":
-                oml.train(self.refiner, self.feed, labels, rate, config.batch_size, generator)
+                oml.train(self.refiner, self.feed, labels, rate, config.batch_size, random(epoch))
             else:
-                self._train(labels, _STRATEGIES[name], rate, generator)
+                self._train(labels, _STRATEGIES[name], rate, random(epoch))
             theta = reptile(theta, self.refiner.theta(), config.meta_rate if name == "MetaPrep" else 1.0)
             self.refiner.set_theta(theta)
             features = self._embed()
-        prior = clusters.prior(features, clusters.cluster(features, config.clusters, generator))
+        prior = clusters.prior(features, clusters.cluster(features, config.clusters, random(epochs)))
         return new_bundle(Encoder(self.encoder.spec, self.encoder.weights | theta), prior, {})
 
     def _embed(self) -> Tensor:

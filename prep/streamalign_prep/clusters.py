@@ -16,6 +16,11 @@ _BLOCK = 8192
 Step = list[Tensor]  # the mini-batches whose gradients make up one optimizer step
 
 
+def generator_for(seed: int, epoch: int) -> torch.Generator:
+    """Each use starts afresh, so a resumed run draws what an unbroken one does."""
+    return torch.Generator().manual_seed(seed * 100_003 + epoch)
+
+
 def cluster(features: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """k-means on the directions of features [N, d]. Returns labels [N], from 0 with no gaps."""
     # Imported here, since every command that reads a config file imports this package.

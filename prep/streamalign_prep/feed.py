@@ -15,21 +15,21 @@ from streamalign.errors import InputError
 from streamalign.images import read_image
 
 logger = logging.getLogger(__name__)
+Notes = dict[int, str]  # by an image's index
 
 
-class ImageBatches(Dataset[tuple[Tensor, dict[int, str]]]):
-    """Each item is a batch's pixels, and why any of its images is unreadable and left black."""
+class ImageBatches(Dataset[tuple[Tensor, Notes, Notes]]):
+    """Each item is a batch's pixels, why any of its images is unreadable and left black, and warnings on the others."""
 
     def __init__(self, paths: Sequence[Path], batches: list[list[int]], size: int, white_level: float | None) -> None:
         self.paths, self.batches, self.size, self.white_level = paths, batches, size, white_level
-        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def __getitem__(self, position: int) -> tuple[Tensor, dict[int, str]]:
+    def __getitem__(self, position: int) -> tuple[Tensor, Notes, Notes]:
         pixels = torch.zeros(len(self.batches[position]), self.size, self.size, 3, dtype=torch.uint8)
-        unreadable = {}
+        unreadable, warnings = {}, {}
         for row, index in enumerate(self.batches[position]):
             try:
                 decoded = read_image(self.paths[index], self.size, white_level=self.white_level)
@@ -37,10 +37,9 @@ class ImageBatches(Dataset[tuple[Tensor, dict[int, str]]]):
                 unreadable[index] = str(error)
                 continue
             pixels[row] = torch.from_numpy(decoded.pixels)
-            if decoded.warning and not self._has_warned:
-                logger.warning("%s %s", self.paths[index], decoded.warning)
-                self._has_warned = True
-        return pixels, unreadable
+            if decoded.warning:
+                warnings[index] = decoded.warning
+        return pixels, unreadable, warnings
 
 
 class Feed:
@@ -55,7 +54,7 @@ class Feed:
         limit: int,
         white_level: float | None,
     ) -> None:
-        self.paths, self.unreadable = paths, dict[int, str]()
+        self.paths, self.unreadable, self._has_warned = paths, Notes(), False
         self._backbone, self._raw, self._cache, self._white_level = backbone, raw, cache, white_level
         self._row = backbone.hidden(backbone.blank(1))[0].cpu()
         self._slots: dict[int, int] = {}
@@ -71,8 +70,11 @@ class Feed:
         on_gpu = self._backbone.device.type == "cuda"
         workers = min(16, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))) if on_gpu else 0
         images = ImageBatches(self.paths, batches, self._backbone.image_size, self._white_level)
-        for pixels, unreadable in DataLoader(images, batch_size=None, num_workers=workers, pin_memory=on_gpu):
+        for pixels, unreadable, warnings in DataLoader(images, batch_size=None, num_workers=workers, pin_memory=on_gpu):
             self.unreadable |= unreadable
+            if warnings and not self._has_warned:
+                logger.warning("%s %s", self.paths[min(warnings)], warnings[min(warnings)])
+                self._has_warned = True
             yield pixels
 
     def _hidden(self, batch: list[int], decoded: list[int], pixels: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def _hold_out(paths: list[Path], config: PrepConfig) -> tuple[list[Path], list[P
 
 
 def _probes(paths: list[Path], refiner: Refiner, white_level: float | None) -> Tensor | None:
-    pixels, unreadable = ImageBatches(paths, [list(range(len(paths)))], refiner.backbone.image_size, white_level)[0]
+    pixels, unreadable, _ = ImageBatches(paths, [list(range(len(paths)))], refiner.backbone.image_size, white_level)[0]
     pixels = pixels[[index for index in range(len(paths)) if index not in unreadable]]
     return refiner.inputs(report.with_crops(pixels)) if len(pixels) >= _HELD_OUT_MIN else None
 
@@ -197,4 +197,4 @@ class _Run:
             self.on_progress(f"{stage} for {name}", done, count * (4 * epochs + 3) + 3 * self.config.views)
 
     def _generator(self) -> torch.Generator:
-        return torch.Generator().manual_seed(self.config.seed * 100_003 + self.at.epoch)
+        return clusters.generator_for(self.config.seed, self.at.epoch)

@@ -36,7 +36,8 @@ from streamalign_prep.config import fitted
 from streamalign_prep.feed import Feed
 
 UNLABELED, FEW, DRAWS = 500, 10, 3
-PREPS: dict[str, dict[str, Any]] = {"prior": {"meta_epochs": 0}, "refined": {"meta_epochs": 3, "refine_blocks": 4}}
+# The prior's prep cuts the encoder where the learner does, so that both use one cache.
+PREPS: dict[str, dict[str, Any]] = {"prior": {"meta_epochs": 0, "refine_blocks": 2}, "refined": {}}
 ROWS = ("default", "clusters", *PREPS)
 
 Items = list[tuple[Path, str]]

@@ -23,7 +23,7 @@ class PrepConfig(BaseModel):
     clusters: int = Field(200, ge=2)
     views: int = Field(512, ge=0)
     tasks: int = Field(5, ge=1)
-    refine_blocks: int = Field(2, ge=1)
+    refine_blocks: int = Field(4, ge=1)
     joint_share: float = Field(0.2, gt=0, lt=1)
     joint_update: Literal["pass", "step"] = "pass"
     batch_size: int = Field(64, ge=1)

@@ -39,7 +39,7 @@ def describe(report: dict[str, float]) -> str:
         f"  nearest neighbours kept       {report['neighbours_kept']:.1%}\n"
         f"  cosine of old and new         {report['feature_cosine']:.4f}\n"
         "These show how far the encoder moved, not that it classifies better. "
-        "On our benchmarks, refining gained less than one point of accuracy. "
+        "On our benchmarks, refining paid only where the encoder did poorly. "
         "Run `streamalign eval` on labeled images with and without this bundle before you adopt it."
     )
 

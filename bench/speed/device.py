@@ -20,11 +20,12 @@ from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
 from streamalign.adaptation import guard
 from streamalign.adaptation.records import Weighting
+from streamalign.encoder import graphs
 from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.images import decode
 from streamalign.model.engine import Engine
-from streamalign.model.lane import CudaLane, Lane, batch_size
 from streamalign.model.learn import Learn
+from streamalign.model.runner import CudaRunner, Runner, batch_size
 from streamalign.model.scorer import Scores
 from tests.support.processes import Server
 
@@ -46,22 +47,27 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
     pixels[3::4] = pixels[3::4] // 8 * 7  # and one that they are unsure of
     labels, cpu = [*"0102"] * 16, Engine(bundle, LearningConfig(precision="fp32"), torch.device("cpu")).backbone
     gpus = {precision: Engine(bundle, LearningConfig(precision=precision), device).backbone for precision in TOLERANCES}
-    lanes = {precision: CudaLane(backbone) for precision, backbone in gpus.items()}
+    runners = {precision: CudaRunner(backbone) for precision, backbone in gpus.items()}
 
-    def scores(engine: Engine, lane: Lane) -> list[Scores]:
+    def scores(engine: Engine, runner: Runner) -> list[Scores]:
         state, found = engine.start(), []
         for rows in (slice(0, 48), slice(48, 56)):
             with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.05, 1.0, 0.5)):
                 state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
-            found += lane.start([pixels[56:]], [(engine.predictor(engine.solve(state)), slice(None), 3)])()
-        require(not isinstance(lane, CudaLane) or all(lane.captures), "a graph capture fell back")
+            asks = [(engine.predictor(engine.solve(state)), slice(None), 3)]
+            runner.start([pixels[56:]], asks)()
+            graphs.await_captures()
+            found += runner.start([pixels[56:]], asks)()
+        require(not graphs.failures, "\n".join(graphs.failures))
         return [each | {"confidences": each["confidences"].gather(1, each["columns"].argsort(1))} for each in found]
 
     for variant in VARIANTS:
         config = LearningConfig(step_size=8, audit_every=8, **variant)
-        expected = scores(Engine(bundle, config, cpu), Lane(cpu))
+        expected = scores(Engine(bundle, config, cpu), Runner(cpu))
         for precision, tolerance in TOLERANCES.items():
-            pairs = list(zip(scores(Engine(bundle, config, gpus[precision]), lanes[precision]), expected, strict=True))
+            pairs = list(
+                zip(scores(Engine(bundle, config, gpus[precision]), runners[precision]), expected, strict=True)
+            )
             errors = {
                 "features": max(
                     float(1 - functional.cosine_similarity(ours["features"], theirs["features"]).min())
@@ -78,11 +84,11 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
 
 def in_process(engine: Engine, rounds: int) -> None:
     """A round of learning holds one full audit. Each batch of predictions starts before the last one's are read."""
-    state, lane, size = workload.mature(engine), CudaLane(engine.backbone), batch_size(engine.backbone)
+    state, runner, size = workload.mature(engine), CudaRunner(engine.backbone), batch_size(engine.backbone)
     predictor, pixels = engine.predictor(engine.solve(state)), workload.pixels(engine, size)
 
     def predict() -> None:
-        started = (lane.start([pixels], [(predictor, slice(None), 5)]) for _ in range(17))
+        started = (runner.start([pixels], [(predictor, slice(None), 5)]) for _ in range(17))
         for earlier, _ in itertools.pairwise(started):
             predictor.answers(earlier()[0])
 
@@ -97,9 +103,10 @@ def in_process(engine: Engine, rounds: int) -> None:
     }
     predict()
     learn()
+    graphs.await_captures()
     rates = medians(contestants, rounds)
     emit(**rates, predict_to_bare=rates["predict"] / rates["bare"], learn_to_bare=rates["learn"] / rates["bare"])
-    require(all(lane.captures), "a graph capture fell back")
+    require(not graphs.failures, "\n".join(graphs.failures))
 
 
 def learn_for(server: Server, duration: float) -> float:

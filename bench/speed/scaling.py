@@ -7,8 +7,8 @@ import typer
 from bench.common import emit, engine_for
 from bench.speed import workload
 from bench.speed.timing import machine, medians, seconds
-from streamalign.model.lane import lane_for
 from streamalign.model.learn import Learn
+from streamalign.model.runner import runner_for
 
 
 def main(method: str = "guarded", rounds: int = 5) -> None:
@@ -17,11 +17,11 @@ def main(method: str = "guarded", rounds: int = 5) -> None:
     engine = engine_for(method=method)
     states = {count: workload.mature(engine, count) for count in (100, 10_000)}
     predictors = {count: engine.predictor(engine.solve(state)) for count, state in states.items()}
-    lane = lane_for(engine.backbone)
+    runner = runner_for(engine.backbone)
 
     def predict(size: int, count: int) -> float:
         pixels = workload.pixels(engine, size)
-        return min(seconds(lambda: lane.start([pixels], [(predictors[count], slice(None), 5)])()) for _ in range(3))
+        return min(seconds(lambda: runner.start([pixels], [(predictors[count], slice(None), 5)])()) for _ in range(3))
 
     def update(size: int, count: int) -> float:
         batch = Learn(workload.pixels(engine, size), workload.labels(size, count))

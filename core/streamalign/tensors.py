@@ -1,5 +1,7 @@
 """Small tensor operations that the learners share."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,14 @@ def shrink(covariance: Tensor, ratio: float) -> Tensor:
 def grown(rows: Tensor, count: int, fill: float = 0) -> Tensor:
     """A copy with at least `count` rows."""
     return torch.cat([rows, rows.new_full((max(count - len(rows), 0), *rows.shape[1:]), fill)])
+
+
+def copies(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Clones. On a GPU, floats of one type take one kernel between them."""
+    originals = list(tensors)
+    floats = [each for each in originals if each.is_floating_point()]
+    cloned = iter(torch._foreach_mul(floats, 1) if floats else ())
+    return [next(cloned) if each.is_floating_point() else each.clone() for each in originals]
 
 
 def keep(module: nn.Module) -> None:

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from streamalign.encoder.hardware import pick_device
+from streamalign.encoder.hardware import autocast, pick_device
 from streamalign.errors import ConfigError
 from streamalign_prep import process_group
 
@@ -46,6 +46,30 @@ def test_auto_takes_a_gpu_only_if_there_are_kernels_for_it(install, caplog, gpu,
     install(gpu, targets=targets)
     assert pick_device() == torch.device(expected)
     assert ("Passing over cuda:0" in caplog.text) == (expected == "cpu")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "targets", "cuda", "expected"),
+    [
+        ((8, 7), CUDA_13, "13.0", "cpu"),
+        ((8, 7), [*CUDA_13, "compute_80"], "12.8", "cpu"),
+        ((8, 7), CUDA_13, "13.2", "cuda"),
+        ((8, 7), ["sm_87"], "12.6", "cuda"),
+        (ADA, ["sm_87"], "12.6", "cpu"),
+    ],
+)
+def test_auto_follows_pytorch_on_a_jetson(install, monkeypatch, gpu, targets, cuda, expected):
+    install(gpu, targets=targets)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    assert pick_device() == torch.device(expected)
+
+
+def test_fp32_on_a_gpu_turns_tf32_off(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    with autocast(torch.device("cpu"), bf16=False):
+        assert torch.backends.cudnn.allow_tf32
+    with autocast(torch.device("cuda"), bf16=False):
+        assert not torch.backends.cudnn.allow_tf32
 
 
 def test_auto_goes_on_to_the_next_gpu(install, caplog):

@@ -8,8 +8,8 @@ from streamalign.adaptation import trainer
 from streamalign.adaptation.records import Sample
 from streamalign.encoder.pacing import frugally
 from streamalign.model.engine import Engine
-from streamalign.model.lane import lane_for
 from streamalign.model.learn import Learn
+from streamalign.model.runner import runner_for
 from tests.support import tiny
 
 ADAPTERS = ["lora", "full", "dualprompt"]
@@ -21,8 +21,8 @@ def taught(bundle, adapter, device="cpu", frugal=False, **config):
     pixels = Learner(bundle, settings, device="cpu")._pixels(images)
     with frugally(frugal):
         state, _ = engine.apply(engine.start(), Learn(pixels, labels))
-    lane = lane_for(engine.backbone)
-    (best,) = lane.start([pixels], [(engine.predictor(engine.solve(state)), slice(None), 1)])()
+    runner = runner_for(engine.backbone)
+    (best,) = runner.start([pixels], [(engine.predictor(engine.solve(state)), slice(None), 1)])()
     return state.adaptation.classification_loss, best["confidences"][:, 0].tolist()
 
 

@@ -11,8 +11,8 @@ import torch
 from streamalign import LearningConfig
 from streamalign.encoder.hardware import usable_cores
 from streamalign.model.engine import Engine
-from streamalign.model.lane import Lane, batch_size
 from streamalign.model.learn import Learn
+from streamalign.model.runner import Runner, batch_size
 from streamalign_server.serving.batcher import Batcher
 from tests.support import tiny
 
@@ -69,7 +69,7 @@ def labels(outcome):
 
 @pytest.mark.parametrize("overlaps", [False, True])
 def test_models_share_a_trunk_pass_and_each_request_gets_its_own_rows(predictors, monkeypatch, overlaps):
-    monkeypatch.setattr(Lane, "overlaps", overlaps)
+    monkeypatch.setattr(Runner, "overlaps", overlaps)
     requests = [
         (0, images(1, 0), 1),
         (1, images(3), 2),

@@ -5,11 +5,15 @@ A graph repeats the operators that it saw, on the very tensors that it saw, and 
 
 import contextlib
 import functools
+import threading
+import weakref
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from streamalign.encoder import graphs, hardware
+from streamalign.model import runner
 from streamalign.model.scorer import Scorer
 
 _WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "nonzero", "bincount", "unique", "masked_select", "lift_fresh")
@@ -18,17 +22,29 @@ _WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "nonzero", "bincount", "unique",
 class Graph(TorchDispatchMode):
     def __init__(self, log):
         super().__init__()
-        self.log, self.calls = log, []
+        self.log, self.calls, self.is_spoiled = log, [], False
 
     def capture_begin(self, pool, capture_error_mode):
+        if pool in self.log.open_pools:
+            raise RuntimeError("already recording to this pool")
         self.log.note("capture")
+        self.log.capturers.add(threading.current_thread())
+        self.pool, stream = pool, self.log.current()
+        self.log.open_pools.add(pool)
+        stream.graphs += 1
+        weakref.finalize(self, stream.destroyed)
         self.__enter__()
 
     def capture_end(self):
+        """As in PyTorch 2.11, a failure leaves the allocator recording."""
         self.__exit__(None, None, None)
+        if self.is_spoiled:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        self.log.open_pools.remove(self.pool)
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         if any(name in str(operator) for name in _WAITS_FOR_THE_DEVICE):
+            self.is_spoiled = True
             raise RuntimeError(f"{operator} is not permitted when a stream is capturing")
         call = functools.partial(operator, *arguments, **options or {})
         self.calls.append((call, result := call()))
@@ -36,17 +52,22 @@ class Graph(TorchDispatchMode):
 
     def replay(self):
         self.log.note("replay")
-        with torch.no_grad():
+        with torch.no_grad(), _disable_current_modes():
             for call, result in self.calls:
                 for place, value in zip(tree_leaves(result), tree_leaves(call()), strict=True):
                     if isinstance(place, torch.Tensor) and place.data_ptr() != value.data_ptr():
-                        place.copy_(value)
+                        place.data.copy_(value)
 
 
 class Stream:
     def __init__(self, log):
-        self.log, self.number = log, len(log.streams)
+        self.log, self.number, self.graphs = log, len(log.streams), 0
         log.streams.append(self)
+
+    def destroyed(self):
+        self.graphs -= 1
+        if self.graphs:
+            self.log.faults.append(f"a graph of stream {self.number} was destroyed while {self.graphs} more live")
 
     def wait_stream(self, other):
         self.log.append((f"wait for {other.number}", self.number))
@@ -60,29 +81,54 @@ class Stream:
 
 
 class Log(list):
-    """What happened, each with the number of its stream."""
+    """What happened, each with the number of its stream. Stream 0 is the default one."""
 
     def __init__(self):
-        self.streams, self.current = [], None
+        self.streams, self.faults, self.capturers, self.open_pools = [], [], set(), set()
+        self._default, self._own = Stream(self), threading.local()
+
+    def current(self, device=None):
+        return getattr(self._own, "stream", self._default)
 
     def note(self, event):
-        self.append((event, self.current))
+        self.append((event, self.current().number))
+
+    def total(self, event):
+        return sum(each == event for each, _ in self)
 
     @contextlib.contextmanager
     def on(self, stream):
-        self.current = stream.number
-        yield
-        self.current = None
+        before, self._own.stream = self.current(), stream
+        try:
+            yield
+        finally:
+            self._own.stream = before
+
+    def leave(self, device, pool):
+        self.open_pools.remove(pool)
 
 
-def install(monkeypatch):
+@contextlib.contextmanager
+def installed(monkeypatch):
+    """It fails if a graph was destroyed while another from its stream lived, or a capture was left open."""
     log, empty = Log(), torch.empty
+    monkeypatch.setattr(hardware, "has_graphs", lambda _: True)
+    monkeypatch.setattr(graphs, "captured", [])
+    monkeypatch.setattr(graphs, "failures", [])
+    monkeypatch.setattr(graphs, "_pool", functools.cache(graphs._Pool))
+    monkeypatch.setattr(runner, "_streams", functools.cache(runner._streams.__wrapped__))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: Graph(log))
     monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: Stream(log))
     monkeypatch.setattr(torch.cuda, "Event", lambda **_: None)
     monkeypatch.setattr(torch.cuda, "stream", log.on)
+    monkeypatch.setattr(torch.cuda, "current_stream", log.current)
+    monkeypatch.setattr(torch.cuda, "current_device", int)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
+    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", log.leave, raising=False)
     monkeypatch.setattr(torch, "empty", lambda *shape, pin_memory=False, **options: empty(*shape, **options))
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: log.append(("keep", stream.number)))
     monkeypatch.setattr(Scorer, "room", lambda _, count: max(64, 1 << count.bit_length()))
-    return log
+    yield log
+    graphs.await_captures()
+    assert not log.faults
+    assert not log.open_pools

@@ -63,8 +63,26 @@ def _runs_on(target: re.Match[str], capability: tuple[int, int]) -> bool:
     oldest = divmod(int(target["number"]), 10)
     if target["suffix"] == "a":
         return capability == oldest
+    if _stands_apart(capability) or _stands_apart(oldest):
+        return capability == oldest
     is_portable = target["form"] == "compute" and not target["suffix"]
     return capability >= oldest and (is_portable or capability[0] == oldest[0])
+
+
+def _stands_apart(capability: tuple[int, int]) -> bool:
+    """By PyTorch's rule a Jetson shares no code with other GPUs, except Xavier and Orin from CUDA 13.2 on."""
+    cuda = tuple(map(int, (torch.version.cuda or "0").split(".")))
+    return capability in ((5, 3), (6, 2), (10, 1)) or (capability in ((7, 2), (8, 7)) and cuda < (13, 2))
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def leave_capture(pool: tuple[int, int]) -> None:
+    """Before pytorch/pytorch#180395, a failed capture left the allocator in it, never to free memory again."""
+    with contextlib.suppress(RuntimeError):  # a later PyTorch has left it already
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -75,7 +93,10 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def autocast(device: torch.device, bf16: bool) -> contextlib.AbstractContextManager[object]:
+    """Without bf16 it is true fp32. TF32's switch is the whole process's, so no thread could safely turn it back on."""
     if not bf16:
+        if device.type == "cuda":
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         return contextlib.nullcontext()
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 

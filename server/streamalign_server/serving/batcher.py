@@ -19,8 +19,8 @@ from torch import Tensor
 
 from streamalign.encoder.run import Backbone
 from streamalign.images import Pixels
-from streamalign.model.lane import Lane, batch_size, lane_for
 from streamalign.model.predictor import Prediction, Predictor
+from streamalign.model.runner import Runner, batch_size, runner_for
 from streamalign.model.scorer import Scores
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Batcher:
         self._backbone, self._on_batch, self._on_fault, self._size = backbone, on_batch, on_fault, batch_size(backbone)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._next: list[_Job] = []
-        self._lanes = weakref.WeakKeyDictionary[Backbone, Lane]()
+        self._runners = weakref.WeakKeyDictionary[Backbone, Runner]()
         self._requests, self._idle, self._stopped = 0, threading.Event(), False
         self._idle.set()
 
@@ -77,7 +77,7 @@ class Batcher:
 
     def run(self) -> None:
         try:
-            self._lane(self._backbone).warm_up()
+            self._runner(self._backbone).warm_up()
         except Exception as error:
             self.ready.set_exception(error)
             return
@@ -92,8 +92,8 @@ class Batcher:
     def stop(self) -> None:
         self._jobs.put(None)
 
-    def _lane(self, backbone: Backbone) -> Lane:
-        return self._lanes.get(backbone) or self._lanes.setdefault(backbone, lane_for(backbone))
+    def _runner(self, backbone: Backbone) -> Runner:
+        return self._runners.get(backbone) or self._runners.setdefault(backbone, runner_for(backbone))
 
     def _gather(self, wait: bool) -> list[_Job]:
         """Up to one batch. The job that would overfill it starts the next."""
@@ -133,12 +133,12 @@ class Batcher:
             return _deliver(jobs, answers)
 
         try:
-            lane = self._lane(jobs[0].predictor.backbone)
-            results = lane.start([job.pixels for job in jobs], asks)
+            runner = self._runner(jobs[0].predictor.backbone)
+            results = runner.start([job.pixels for job in jobs], asks)
         except Exception as error:
             self._fail(jobs, error)
             return None
-        if lane.overlaps:
+        if runner.overlaps:
             return finish
         finish()
         return None

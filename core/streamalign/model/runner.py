@@ -13,7 +13,7 @@ from torch import Tensor
 
 from streamalign.encoder import cores
 from streamalign.encoder.encoded import Encoded
-from streamalign.encoder.graphs import SIZES, Graphed, Named
+from streamalign.encoder.graphs import SIZES, Graphed, Named, await_captures
 from streamalign.encoder.halves import sharing_copy
 from streamalign.encoder.run import Backbone
 from streamalign.model.predictor import Predictor
@@ -22,16 +22,18 @@ from streamalign.model.scorer import Scorer, Scores
 Ask = tuple[Predictor, slice, int]  # with its rows of the batch, and its top k
 Results = Callable[[], list[Scores]]  # waits for each ask's best classes, on the CPU
 
+_SPARE_SHAPES = 4  # of scorers that no model has now: an audit may switch a view off, and the next one on
 
-def lane_for(backbone: Backbone) -> "Lane":
-    return CudaLane(backbone) if backbone.device.type == "cuda" else Lane(backbone)
+
+def runner_for(backbone: Backbone) -> "Runner":
+    return CudaRunner(backbone) if backbone.device.type == "cuda" else Runner(backbone)
 
 
 def batch_size(backbone: Backbone) -> int:
     return SIZES[-1] if backbone.device.type == "cuda" else backbone.chunk * cores.workers()
 
 
-class Lane:
+class Runner:
     """For one thread. It does not keep its backbone alive."""
 
     overlaps = False  # whether the host is free between `start` and the results
@@ -55,28 +57,24 @@ class Lane:
         )
 
 
-class CudaLane(Lane):
+class CudaRunner(Runner):
     overlaps = True
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__(backbone)
-        self._copying, self._running = (torch.cuda.Stream(backbone.device, priority=-1) for _ in range(2))
-        pool = torch.cuda.graph_pool_handle()
-        self._trunks = {each: Graphed(functools.partial(self._frozen, each), pool) for each in (False, True)}
-        self._moulds: dict[Hashable, _Mould] = {}
-        self._fitted = weakref.WeakKeyDictionary[Predictor, tuple[Hashable, list[Tensor]]]()
-
-    @property
-    def captures(self) -> list[bool]:
-        """Whether each capture so far gave a graph."""
-        functions = (*self._trunks.values(), *(mould.run for mould in self._moulds.values()))
-        return [graph is not None for each in functions for graph in each.graphs.values()]
+        self._copying, self._running = _streams(backbone.device)
+        self._trunks = {
+            each: Graphed("The trunk", functools.partial(self._frozen, each), backbone.device, urgent=True)
+            for each in (False, True)
+        }
+        self._scorers: dict[Hashable, Graphed] = {}  # by shape, the latest last
+        self._buffers = weakref.WeakKeyDictionary[Predictor, tuple[Hashable, Named]]()
 
     def warm_up(self) -> None:
         with torch.cuda.stream(self._running):
             for size in reversed(SIZES):  # the largest first, so that the others fit in its memory
                 self._trunks[False](self._backbone.blank(size).random_(256).to(self._backbone.device))
-        self._running.synchronize()
+        await_captures()
 
     def start(self, pixels: Sequence[Tensor], asks: Sequence[Ask]) -> Results:
         staged = torch.empty(sum(map(len, pixels)), *pixels[0].shape[1:], dtype=torch.uint8, pin_memory=True)
@@ -89,10 +87,9 @@ class CudaLane(Lane):
         with torch.cuda.stream(self._running):
             frozen = self._trunks[_needs_patches(asks)](batch).values()
             for predictor, rows, top_k in asks:
-                best = predictor.best(
-                    self._mould(predictor).run(*[each[rows] for each in frozen][: 2 + predictor.needs_patches]), top_k
-                )
-                bests.append({name: value.to("cpu", non_blocking=True, copy=True) for name, value in best.items()})
+                scores = self._score(predictor, [each[rows] for each in frozen][: 2 + predictor.needs_patches])
+                best = predictor.best(scores, top_k)
+                bests.append({name: value.to("cpu", non_blocking=True) for name, value in best.items()})
         done = self._running.record_event(torch.cuda.Event(blocking=True))
 
         def results() -> list[Scores]:
@@ -101,37 +98,35 @@ class CudaLane(Lane):
 
         return results
 
-    def _mould(self, predictor: Predictor) -> "_Mould":
-        """The graphs for this shape of scorer, filled with this one's values."""
-        if predictor not in self._fitted:
+    def _score(self, predictor: Predictor, batches: Sequence[Tensor]) -> Scores:
+        """Scorers of one shape share their graphs, whichever model and version they are of."""
+        if predictor not in self._buffers:
             buffers = dict(predictor.scorer.named_buffers(remove_duplicate=False))
-            shapes = tuple((name, each.shape) for name, each in buffers.items())
-            self._fitted[predictor] = (shapes, predictor.scorer.decides), [*buffers.values()]
-        key, values = self._fitted[predictor]
-        if key not in self._moulds:
-            self._running.synchronize()  # the graphs of shapes that no model has any longer go, with their memory
-            in_use = {each for each, _ in self._fitted.values()}
-            self._moulds = {each: mould for each, mould in self._moulds.items() if each in in_use} | {
-                key: _Mould(predictor.scorer)
-            }
-        mould = self._moulds[key]
-        if mould.values is not values:
-            torch._foreach_copy_(mould.buffers, values)
-            mould.values = values
-        return mould
+            shape: Hashable = (predictor.scorer.decides, *((name, each.shape) for name, each in buffers.items()))
+            self._buffers[predictor] = shape, buffers
+            function = functools.partial(_with_buffers, predictor.scorer)
+            graphed = self._scorers.pop(shape, None) or Graphed("A scorer", function, self._backbone.device, True)
+            self._scorers[shape] = graphed
+            in_use = {each for each, _ in self._buffers.values()}
+            for unused in [each for each in self._scorers if each not in in_use][:-_SPARE_SHAPES]:
+                del self._scorers[unused]
+        shape, buffers = self._buffers[predictor]
+        return self._scorers[shape](*batches, **buffers)
 
 
-class _Mould:
-    """A copy of a scorer whose buffers stay in place, so that new weights are a copy and not a new capture."""
+@functools.cache
+def _streams(device: torch.device) -> tuple["torch.cuda.Stream", "torch.cuda.Stream"]:
+    """All runners share them. New ones would in time be the stream on which graphs are captured."""
+    return torch.cuda.Stream(device, priority=-1), torch.cuda.Stream(device, priority=-1)
 
-    def __init__(self, scorer: Scorer) -> None:
-        copy = sharing_copy(scorer)
-        for module in copy.modules():
-            for name, value in list(module.named_buffers(recurse=False, remove_duplicate=False)):
-                module.register_buffer(name, value.clone())
-        self.buffers = [value for _, value in copy.named_buffers(remove_duplicate=False)]
-        self.values: list[Tensor] = []
-        self.run = Graphed(copy, torch.cuda.graph_pool_handle())
+
+def _with_buffers(scorer: Scorer, /, *batches: Tensor, **buffers: Tensor) -> Scores:
+    copy = sharing_copy(scorer)
+    for name, value in buffers.items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(copy.get_submodule(owner), attribute, value)
+    scores: Scores = copy(*batches)
+    return scores
 
 
 def _needs_patches(asks: Sequence[Ask]) -> bool:

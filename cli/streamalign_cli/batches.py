@@ -4,9 +4,10 @@ import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.pool import AsyncResult, ThreadPool
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from streamalign_client import Item, ReadError, ServerError
+from streamalign_data import Loaded as Loaded
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,11 +17,6 @@ IN_FLIGHT = 4
 _BATCH_BYTES, _FLIGHT_BYTES = 32 << 20, 64 << 20
 _COLLECT_BYTES = 8 << 20
 _PART_OVERHEAD = 2048
-
-
-class Loaded(NamedTuple):
-    item: Item
-    content: bytes
 
 
 Batch = list[Loaded]

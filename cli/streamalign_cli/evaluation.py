@@ -20,8 +20,7 @@ from streamalign.evaluation.streams import ORDERS
 from streamalign.model.engine import Engine
 from streamalign_cli import terminal
 from streamalign_client import Item, ReadError
-from streamalign_client.data.dataset import DataSet, Part
-from streamalign_client.data.options import Reading
+from streamalign_data import DataSet, Part, Reading
 
 logger = logging.getLogger(__name__)
 

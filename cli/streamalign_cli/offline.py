@@ -11,7 +11,7 @@ from streamalign_cli.options import BundleDir, Config, Device, Json, Method
 from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
 
 if TYPE_CHECKING:
-    from streamalign_client.data.options import Reading
+    from streamalign_data import Reading
 
 commands = typer.Typer()
 
@@ -70,7 +70,7 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Replay labeled images as a stream, and score the learner."""
-    from streamalign_client.data.dataset import DataSet
+    from streamalign_data import DataSet
 
     if dry_run:
         found = DataSet(data, reading)

@@ -31,5 +31,7 @@ def connect(url: str, key: str | None, retry_seconds: float = 10, *, model: str 
     from streamalign_client import Client
 
     client = Client(url, model=model, key=key, retry_seconds=retry_seconds)
-    client.wait_until_ready(on_wait=lambda reason: logger.warning("Waiting for the server at %s: %s", url, reason))
+    client.wait_until_ready(
+        on_wait=lambda reason: logger.warning("Waiting for the server at %s: %s", client.url, reason)
+    )
     return client

@@ -1,7 +1,6 @@
 """`predict`."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +11,6 @@ from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
 
 if TYPE_CHECKING:
     from streamalign_client import Item
-    from streamalign_client.data.options import Reading
 
 commands = typer.Typer()
 logger = logging.getLogger(__name__)
@@ -36,10 +34,10 @@ def predict(
     """Classify images."""
     from streamalign_cli import batches
     from streamalign_client import Predictions, ReadError
-    from streamalign_client.data.options import Reading
+    from streamalign_data import Reading, read_unlabeled
 
     reading = Reading(include=include or (), exclude=exclude or ())
-    items = [item for path in paths for item in _images(path, reading)]
+    items = [item for path in paths for item in read_unlabeled(path, reading)]
     if not items:
         raise ReadError(f"there are no images in {', '.join(paths)}")
     rows: list[dict[str, Any]] = []
@@ -81,24 +79,6 @@ def predict(
         logger.warning("There is no verdict until the model has enough good images; `streamalign status` says how many")
     if len(rows) < len(items):
         raise typer.Exit(1)
-
-
-def _images(source: str, reading: "Reading") -> Iterator["Item"]:
-    from streamalign_client import Item, find_images
-    from streamalign_client.data import names
-    from streamalign_client.data.items import Row, item_of
-    from streamalign_client.data.sources import list_files, open_source
-    from streamalign_client.data.trees import Bucket
-
-    if names.is_url(source) and names.ends(source, names.IMAGES):
-        yield item_of(Row(source, ""), Bucket(source))
-    elif names.is_url(source) or names.ends(source, names.ARCHIVES):
-        listing = list_files(open_source(source, reading)[0], reading)
-        yield from (item_of(Row(name, ""), listing.tree) for name in listing.of_kind("image"))
-    else:
-        for file in find_images(source):
-            if file == Path(source) or reading.admits(file.relative_to(source).as_posix()):
-                yield Item(file, "")
 
 
 def _show(rows: list[dict[str, Any]], good: list[str]) -> None:

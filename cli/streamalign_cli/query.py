@@ -30,7 +30,7 @@ def status(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Jso
         else f"{drift.samples} of {drift.window} predictions"
     )
     rows = [
-        *([("name", facts.name)] if facts.name else []),
+        ("name", facts.name),
         (
             "model",
             f"{'inspection' if facts.inspection else facts.method} on {facts.bundle['backbone']}, {facts.device}",

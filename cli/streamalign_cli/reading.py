@@ -13,7 +13,7 @@ import typer
 from streamalign_cli import terminal
 
 if TYPE_CHECKING:
-    from streamalign_client.data.dataset import DataSet, Part
+    from streamalign_data import DataSet, Part
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from streamalign_client.data.options import Reading
+        from streamalign_data import Reading
 
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unpacked archives are removed
         given = {name: value for name in _FLAGS if (value := arguments.pop(name))}

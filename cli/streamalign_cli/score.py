@@ -11,7 +11,7 @@ from streamalign_cli.options import LOCAL, Device, Json, Key, ModelName, Url, co
 from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
 
 if TYPE_CHECKING:
-    from streamalign_client.data.options import Reading
+    from streamalign_data import Reading
 
 commands = typer.Typer()
 _MISSED = 3  # the exit status; 1 is an error, and 2 a wrong flag
@@ -41,7 +41,7 @@ def score(
     from streamalign_cli.scoring import figures, subjects, text
     from streamalign_cli.scoring.bounds import Bound
     from streamalign_client import ClientError
-    from streamalign_client.data.dataset import DataSet
+    from streamalign_data import DataSet
 
     bounds = [
         Bound.parse(each, is_floor) for is_floor, given in ((True, floor), (False, ceiling)) for each in given or ()

@@ -12,7 +12,7 @@ from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
 from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
 
 if TYPE_CHECKING:
-    from streamalign_client.data.options import Reading
+    from streamalign_data import Reading
 
 commands = typer.Typer()
 _PATIENCE_SECONDS = 600  # a restart or a takeover must not end a long stream
@@ -40,10 +40,9 @@ def learn(
     from dataclasses import asdict
 
     from streamalign_cli.journal import open_journal
-    from streamalign_cli.sample_ids import SampleIds
     from streamalign_cli.teaching import Plan, Teaching
     from streamalign_cli.watching import Watch
-    from streamalign_client.data.dataset import DataSet
+    from streamalign_data import Copies, DataSet
 
     plan = Plan(batch_size, shuffle, seed, again)
     if watch and not dry_run:
@@ -65,7 +64,7 @@ def learn(
         open_journal(client, facts) as journal,
         terminal.Bars() as bars,
     ):
-        teaching = Teaching(client, journal, SampleIds(), bars.counter("Learning", len(part)))
+        teaching = Teaching(client, journal, Copies(), bars.counter("Learning", len(part)))
         tally = teaching.run(plan.order(part, facts), plan, facts)
     if json:
         terminal.say_json(asdict(tally))

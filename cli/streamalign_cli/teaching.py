@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from streamalign_cli import batches, terminal
 from streamalign_cli.batches import Batch, Loaded
 from streamalign_cli.journal import Journal
-from streamalign_cli.sample_ids import SampleIds, TwoLabelsError
 from streamalign_client import Client, Item, Model, ServerError, Update
-from streamalign_client.data.dataset import Part
+from streamalign_data import Copies, Part, ReadError
 
 logger = logging.getLogger(__name__)
 _AHEAD = 4  # batches ahead of the learner: enough to keep it busy, and the bar honest
@@ -67,7 +66,7 @@ class Teaching:
     """One stream of images. `advance` hears of each, once it is dealt with."""
 
     def __init__(
-        self, client: Client, journal: Journal | None, ids: SampleIds, advance: Callable[[int], None] = lambda _: None
+        self, client: Client, journal: Journal | None, ids: Copies, advance: Callable[[int], None] = lambda _: None
     ) -> None:
         self._client, self._journal, self._ids, self._advance = client, journal, ids, advance
         self._tally = Tally()
@@ -92,7 +91,7 @@ class Teaching:
         try:
             known = self._client.known([sample_id for _, sample_id in named], [image.item.label for image, _ in named])
         except ServerError as error:
-            if error.status != 422 and error.code != "not_found":  # the first release has no such route
+            if error.status != 422:
                 raise
             known = [False] * len(named)  # /learn names the bad label or id, and skips the known ones by itself
         for (image, sample_id), is_known in zip(named, known, strict=True):
@@ -108,7 +107,7 @@ class Teaching:
     def _sample_id(self, image: Loaded) -> str | None:
         try:
             claimed = self._ids.claim(*image)
-        except TwoLabelsError as error:
+        except ReadError as error:
             if image.item.sample_id:
                 logger.warning("%s", terminal.plain(error))
             else:

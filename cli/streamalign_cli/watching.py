@@ -4,19 +4,14 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from streamalign_cli import terminal
-from streamalign_cli.arrivals import Arrivals
 from streamalign_cli.journal import open_journal
-from streamalign_cli.sample_ids import SampleIds
 from streamalign_cli.teaching import Plan, Tally, Teaching
 from streamalign_client import Client, ReadError, ServerError, UnreachableError
-from streamalign_client.data.dataset import DataSet, Part
-from streamalign_client.data.notes import NoLabelsError
-from streamalign_client.data.options import Reading
-from streamalign_client.data.sources import open_source
-from streamalign_client.data.trees import Folder
+from streamalign_data import Arrivals, Copies, DataSet, NoLabelsError, Part, Reading
 
 logger = logging.getLogger(__name__)
 _PAUSE_SECONDS = 1
@@ -43,15 +38,15 @@ class Watch:
 
     def _check(self) -> None:
         """At the start someone is there to read an error. Later the same error only holds up the teaching."""
-        on_disk = isinstance(open_source(self._source, self._reading)[0], Folder)
+        on_disk = Path(self._source).exists()
         with contextlib.suppress(NoLabelsError):
-            on_disk = on_disk and isinstance(DataSet(self._source, self._reading, self._tell).tree, Folder)
+            on_disk = DataSet(self._source, self._reading, self._tell).is_on_disk
         if not on_disk:
             raise ReadError("--watch takes a folder of images or a manifest on disk, not archives or a URL")
 
     def _follow(self, client: Client) -> None:
         """Returns when the server turns out to have another model or log, so that every file is offered anew."""
-        first, arrivals, ids, version = client.model(), Arrivals(), SampleIds(), 0
+        first, arrivals, ids, version = client.model(), Arrivals(), Copies(), 0
         self._told.discard("server")
         with open_journal(client, first) as journal:
             while (model := client.model()).model_id == first.model_id:

@@ -18,11 +18,12 @@ from streamalign_client.answers import (
     Snapshot,
     Update,
 )
-from streamalign_client.client import Client
-from streamalign_client.errors import ClientError, ReadError, ServerError, UnreachableError
-from streamalign_client.readers import Item, find_images, read_labeled
+from streamalign_client.client import AsyncClient, Client
+from streamalign_client.errors import ServerError, UnreachableError
+from streamalign_data import ClientError, Item, ReadError, find_images, read_labeled
 
 __all__ = [
+    "AsyncClient",
     "Candidate",
     "ClassInfo",
     "Client",

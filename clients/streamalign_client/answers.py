@@ -1,22 +1,12 @@
 """The server's answers. Fields that a newer server adds are kept."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
-
-T = TypeVar("T")
-IfSent = Annotated[T | None, "if sent"]  # not from every server or model: then it is None, and left out of dumps
+from pydantic import BaseModel, ConfigDict
 
 
 class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
-
-    @model_serializer(mode="wrap")
-    def _as_sent(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """Has no return type, which would replace the answer's schema."""
-        optional = {name for name, field in type(self).model_fields.items() if "if sent" in field.metadata}
-        unsent = optional - self.model_fields_set
-        return {name: value for name, value in dump(self).items() if name not in unsent}
 
 
 class Dispute(Answer):
@@ -41,11 +31,11 @@ class Update(Answer):
     corrected: list[int] = []
     removed: int = 0
     error: str | None = None
-    time: IfSent[float] = None
-    details: IfSent[dict[str, Any]] = None
-    undone: IfSent[str] = None
-    undone_by: IfSent[int] = None
-    retractable: IfSent[bool] = None
+    time: float | None = None
+    details: dict[str, Any] | None = None
+    undone: str | None = None
+    undone_by: int | None = None
+    retractable: bool | None = None
 
 
 class Candidate(Answer):
@@ -64,10 +54,10 @@ class Prediction(Candidate):
     novelty: float
     top: list[Candidate]
     id: str | None = None
-    verdict: IfSent[str] = None
-    defect_score: IfSent[float] = None
-    heatmap: IfSent[list[list[float]]] = None
-    examples: IfSent[list[Example]] = None
+    verdict: str | None = None
+    defect_score: float | None = None
+    heatmap: list[list[float]] | None = None
+    examples: list[Example] | None = None
 
 
 class Predictions(Answer):
@@ -93,12 +83,12 @@ class Model(Answer):
     recent_accuracy: float | None
     problems: list[str]
     warnings: list[str]
-    name: IfSent[str] = None
-    scope: IfSent[str] = None
-    thumbnails: IfSent[bool] = None
-    recent: IfSent[dict[str, Any]] = None
-    inspection: IfSent[dict[str, Any]] = None
-    defect_threshold: IfSent[float] = None
+    name: str | None = None
+    scope: str | None = None
+    thumbnails: bool | None = None
+    recent: dict[str, Any] | None = None
+    inspection: dict[str, Any] | None = None
+    defect_threshold: float | None = None
 
 
 class ModelInfo(Answer):
@@ -114,8 +104,8 @@ class ClassInfo(Answer):
     label: str
     samples: int
     aliases: list[str]
-    recall: IfSent[float] = None
-    recall_samples: IfSent[int] = None
+    recall: float | None = None
+    recall_samples: int | None = None
 
 
 class Sample(Answer):
@@ -124,8 +114,8 @@ class Sample(Answer):
     version: int
     time: float | None = None
     name: str | None = None
-    suggestion: IfSent[str] = None
-    confidence: IfSent[float] = None
+    suggestion: str | None = None
+    confidence: float | None = None
 
 
 class Samples(Answer):
@@ -150,7 +140,7 @@ class HeldImage(Candidate):
     id: str
     novelty: float
     unknown: bool
-    name: IfSent[str] = None
+    name: str | None = None
 
 
 class ReviewGroup(Answer):
@@ -163,7 +153,7 @@ class Snapshot(Answer):
     version: int
     samples: int
     periodic: bool
-    time: IfSent[float] = None
+    time: float | None = None
 
 
 class ItemError(Answer):

@@ -1,38 +1,48 @@
-"""One method for each route."""
+"""The two clients. What they do is in `calls.py`."""
 
-import os
-import time
-import uuid
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
-from urllib.parse import quote
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-import httpx
-
-from streamalign_client.answers import (
-    ClassInfo,
-    Drift,
-    Model,
-    ModelInfo,
-    Predictions,
-    ReviewGroup,
-    Samples,
-    Snapshot,
-    Update,
-)
-from streamalign_client.errors import ClientError, ReadError, ServerError
-from streamalign_client.transport import Transport
+from streamalign_client.calls import Calls
+from streamalign_client.transport import Asyncio, Blocking
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-Image = bytes | str | os.PathLike[str]
-Label = str | int
-_KNOWN_AT_ONCE = 10_000
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class ChangeOptions(TypedDict, total=False):
-    wait: bool  # return once the change is applied, and raise if it failed
-    idempotency_key: str  # a random one by default, which covers this call's own retries
+class AsyncClient(Calls):
+    """`Client` for asyncio, with the same methods. Tasks of one event loop may share it."""
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        model: str | None = None,
+        key: str | None = None,
+        timeout: float = 120,
+        retry_seconds: float = 120,
+    ) -> None:
+        super().__init__(Asyncio(url, key, timeout, retry_seconds), model)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _blocking(call: Callable[Concatenate[Calls, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(call)
+    def run(client: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            call(client._calls, *arguments, **options).send(None)
+        except StopIteration as end:
+            return cast(T, end.value)
+        raise AssertionError(f"{call.__name__} awaits something other than its transport")
+
+    return run
 
 
 class Client:
@@ -50,8 +60,8 @@ class Client:
         timeout: float = 120,
         retry_seconds: float = 120,
     ) -> None:
-        self._prefix = "" if model is None else _model_path(model)
-        self._transport = Transport(url, key, timeout, retry_seconds)
+        self._calls = Calls(Blocking(url, key, timeout, retry_seconds), model)
+        self.url = self._calls.url
 
     def __enter__(self) -> Self:
         return self
@@ -59,255 +69,36 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        self._transport.http.close()
-
-    def wait_until_ready(self, timeout: float = 300, on_wait: Callable[[str], None] = lambda _: None) -> None:
-        """Wait for a server that is starting, telling `on_wait` each new reason. A closed port gets `retry_seconds`."""
-        self._transport.await_start(f"{self._prefix}/model", timeout, on_wait)
-
-    def learn(
-        self,
-        images: Sequence[Image],
-        labels: Sequence[Label],
-        sample_ids: Sequence[Label] | None = None,
-        *,
-        names: Sequence[str] | None = None,
-        **options: Unpack[ChangeOptions],
-    ) -> Update:
-        """One update. When this returns, the batch is durable. `names` stand in for the file names."""
-        fields = {"labels": _texts(labels)} | ({} if sample_ids is None else {"sample_ids": _texts(sample_ids)})
-        files = _files(images, names)
-        if names is not None:
-            shown = [*map(printable, _texts(names))]
-            try:  # a part's header cannot carry every name whole
-                return self._change("POST", "/learn", options, files=files, data=fields | {"names": shown})
-            except ServerError as error:
-                if error.code != "unknown_field":  # from a server that keeps no names
-                    raise
-        return self._change("POST", "/learn", options, files=files, data=fields)
-
-    def predict(
-        self,
-        images: Sequence[Image],
-        *,
-        top_k: int = 5,
-        min_version: int = 0,
-        keep: bool = False,
-        explain: bool = False,
-        record: bool = True,
-        names: Sequence[str] | None = None,
-    ) -> Predictions:
-        """`explain` adds examples and heat maps. With `record=False`, drift and the traffic metrics see nothing."""
-        query = {"top_k": top_k, "min_version": min_version, "keep": keep, "explain": explain, "record": record}
-        response = self._send("POST", "/predict", params=query, files=_files(images, names))
-        return Predictions.model_validate_json(response.content)
-
-    def feedback(
-        self, ids: Sequence[str], labels: Sequence[Label], *, only_new: bool = False, **options: Unpack[ChangeOptions]
-    ) -> Update:
-        """Label images that `predict(keep=True)` left on the server. `only_new` refuses to replace a label."""
-        body = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
-        return self._change("POST", "/feedback", options, json=body)
-
-    def review(self, limit: int = 20) -> list[ReviewGroup]:
-        return [ReviewGroup.model_validate(group) for group in self._get("/review", limit=limit)["groups"]]
-
-    def update(self, version: int) -> Update:
-        return Update.model_validate(self._get(f"/updates/{version:d}"))
-
-    def updates(self, status: str | None = None, limit: int = 100, *, before: int | None = None) -> list[Update]:
-        """The latest first, or the latest below the version `before`."""
-        found = self._get("/updates", limit=limit, status=status or None, before=before)
-        return [Update.model_validate(update) for update in found["updates"]]
-
-    def wait(self, version: int, timeout: float | None = None) -> Update:
-        """The update's report, once it is applied or has failed."""
-        started, delay = time.monotonic(), 0.02
-        while (update := self.update(version)).status == "queued":
-            if timeout is not None and time.monotonic() - started > timeout:
-                raise ClientError(f"version {version} is still queued after {timeout:g} s")
-            time.sleep(delay := min(2 * delay, 0.5))
-        return update
-
-    def retry(self, version: int, **options: Unpack[ChangeOptions]) -> Update:
-        """Send a failed batch again."""
-        return self._change("POST", f"/updates/{version:d}/retry", options)
-
-    def retract(self, version: int, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", f"/updates/{version:d}/retract", options)
-
-    def samples(
-        self,
-        *,
-        label: Label | None = None,
-        version: int | None = None,
-        suspect: bool = False,
-        offset: int = 0,
-        limit: int = 100,
-    ) -> Samples:
-        """A page of learned samples, the newest first; or with `suspect`, of likely wrong labels, the worst first."""
-        return Samples.model_validate(
-            self._get("/samples", label=label, version=version, suspect=suspect, offset=offset, limit=limit)
-        )
-
-    def sample_image(self, sample_id: Label) -> bytes:
-        """Its thumbnail, as JPEG."""
-        return self._send("GET", "/samples/image", params={"id": printable(str(sample_id))}).content
-
-    def known(self, sample_ids: Sequence[Label], labels: Sequence[Label]) -> list[bool]:
-        """Whether the model has each id under that label."""
-        ids, texts, known = _texts(sample_ids), _texts(labels), []
-        for start in range(0, max(len(ids), len(texts)), _KNOWN_AT_ONCE):
-            part = slice(start, start + _KNOWN_AT_ONCE)
-            known += self._send("POST", "/samples/known", json={"sample_ids": ids[part], "labels": texts[part]}).json()[
-                "known"
-            ]
-        return known
-
-    def relabel(self, sample_ids: Sequence[Label], labels: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
-        body = {"sample_ids": _texts(sample_ids), "labels": _texts(labels)}
-        return self._change("POST", "/samples/relabel", options, json=body)
-
-    def erase(self, sample_ids: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", "/samples/erase", options, json={"sample_ids": _texts(sample_ids)})
-
-    def rename(self, label: Label, to: Label, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", "/classes/rename", options, json={"label": label, "to": to})
-
-    def merge(self, label: Label, to: Label, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", "/classes/merge", options, json={"label": label, "to": to})
-
-    def delete(self, label: Label, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", "/classes/delete", options, json={"label": label})
-
-    def unalias(self, label: Label, **options: Unpack[ChangeOptions]) -> Update:
-        """Free an alias, so that it can name a class of its own."""
-        return self._change("POST", "/classes/unalias", options, json={"label": label})
-
-    def change_settings(
-        self,
-        *,
-        class_prior: str | None = None,
-        unknown_rate: float | None = None,
-        false_reject_rate: float | None = None,
-        **options: Unpack[ChangeOptions],
-    ) -> Update:
-        settings = {"class_prior": class_prior, "unknown_rate": unknown_rate, "false_reject_rate": false_reject_rate}
-        return self._change("PATCH", "/settings", options, json=_given(settings))
-
-    def reset_adapter(self, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", "/adapter/reset", options)
-
-    def snapshot(self, name: str, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", "/snapshots", options, json={"name": name})
-
-    def snapshots(self) -> list[Snapshot]:
-        return [Snapshot.model_validate(snapshot) for snapshot in self._get("/snapshots")["snapshots"]]
-
-    def restore(self, name: str, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("POST", f"{_snapshot_path(name)}/restore", options)
-
-    def delete_snapshot(self, name: str, **options: Unpack[ChangeOptions]) -> Update:
-        return self._change("DELETE", _snapshot_path(name), options)
-
-    def export(self, name: str, path: str | os.PathLike[str]) -> None:
-        """Write a snapshot as one portable file."""
-        content = self._send("GET", f"{_snapshot_path(name)}/export").content
-        partial = Path(f"{os.fspath(path)}.partial")
-        partial.write_bytes(content)
-        partial.replace(path)
-
-    def model(self) -> Model:
-        return Model.model_validate(self._get("/model"))
-
-    def classes(self) -> list[ClassInfo]:
-        found, offset = [], 0
-        while offset is not None:
-            page = self._get("/classes", offset=offset, limit=10_000)
-            found += [ClassInfo.model_validate(each) for each in page["classes"]]
-            offset = page["next_offset"]
-        return found
-
-    def drift(self) -> Drift:
-        return Drift.model_validate(self._get("/drift"))
-
-    def models(self) -> list[ModelInfo]:
-        """Every model of the server, whichever this client talks to."""
-        return [ModelInfo.model_validate(each) for each in self._transport.send("GET", "/models").json()["models"]]
-
-    def create_model(self, name: str, learning: Mapping[str, Any] | None = None) -> ModelInfo:
-        """`learning` is the `[learning]` table."""
-        body, headers = {"name": name, "learning": dict(learning or {})}, {"Idempotency-Key": uuid.uuid4().hex}
-        return ModelInfo.model_validate(self._transport.send("POST", "/models", json=body, headers=headers).json())
-
-    def delete_model(self, name: str) -> None:
-        """With all that it learned, and its snapshots."""
-        self._transport.send("DELETE", _model_path(name))
-
-    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
-        return self._transport.send(method, self._prefix + path, **options)
-
-    def _get(self, path: str, **query: object) -> Any:
-        return self._send("GET", path, params=_given(query)).json()
-
-    def _change(self, method: str, path: str, options: ChangeOptions, **body: Any) -> Update:
-        if unknown := options.keys() - ChangeOptions.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-        key, wait = options.get("idempotency_key") or uuid.uuid4().hex, options.get("wait", False)
-        headers = {"Idempotency-Key": key.encode()}
-        response = self._send(method, path, params={"wait": wait}, headers=headers, **body)
-        update = Update.model_validate_json(response.content)
-        if wait and update.status == "queued":
-            update = self.wait(update.version).model_copy(update={"duplicate": update.duplicate})
-        if wait and update.status == "failed":
-            raise ServerError(
-                f"version {update.version} failed: {update.error}", 409, "update_failed", (), update.version
-            )
-        return update
-
-
-def _given(values: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _model_path(name: str) -> str:
-    if not name or "/" in name:  # servers decode %2F before they route, so it would reach another route
-        raise ClientError(f"{name!r} cannot name a model; use letters, digits, '.', '_' and '-'")
-    return f"/models/{_segment(name)}"
-
-
-def _snapshot_path(name: str) -> str:
-    return f"/snapshots/{_segment(name)}"
-
-
-def _segment(name: str) -> str:
-    return quote(printable(name), safe="").replace(".", "%2E")
-
-
-def _texts(values: Sequence[Label | None]) -> list[str]:
-    if isinstance(values, str):
-        raise ClientError(f"give a list, even for one: [{values!r}]")
-    # None and NaN are how a table says "no label". They go as blank, which the server names.
-    return ["" if value is None or value != value else str(value) for value in values]
-
-
-def _files(images: Sequence[Image], names: Sequence[str] | None) -> list[tuple[str, tuple[str, bytes]]]:
-    if isinstance(images, str | bytes | os.PathLike) or not images:
-        raise ClientError("give a list of one or more images")
-    given = [""] * len(images) if names is None else _texts(names)
-    if len(given) != len(images):
-        raise ClientError(f"there are {len(images)} images and {len(given)} names; give one for each image")
-    try:
-        parts = [
-            ("bytes", each) if isinstance(each, bytes) else (Path(each).name, Path(each).read_bytes())
-            for each in images
-        ]
-    except OSError as error:
-        raise ReadError(f"cannot read {error.filename}: {error.strerror}") from error
-    return [("images", (printable(name or own), content)) for name, (own, content) in zip(given, parts, strict=True)]
-
-
-def printable(name: str) -> str:
-    """A file name as valid text, whatever bytes it has on disk."""
-    return os.fsencode(name).decode(errors="replace")
+    change_settings = _blocking(Calls.change_settings)
+    classes = _blocking(Calls.classes)
+    close = _blocking(Calls.close)
+    create_model = _blocking(Calls.create_model)
+    delete = _blocking(Calls.delete)
+    delete_model = _blocking(Calls.delete_model)
+    delete_snapshot = _blocking(Calls.delete_snapshot)
+    drift = _blocking(Calls.drift)
+    erase = _blocking(Calls.erase)
+    export = _blocking(Calls.export)
+    feedback = _blocking(Calls.feedback)
+    known = _blocking(Calls.known)
+    learn = _blocking(Calls.learn)
+    merge = _blocking(Calls.merge)
+    model = _blocking(Calls.model)
+    models = _blocking(Calls.models)
+    predict = _blocking(Calls.predict)
+    relabel = _blocking(Calls.relabel)
+    rename = _blocking(Calls.rename)
+    reset_adapter = _blocking(Calls.reset_adapter)
+    restore = _blocking(Calls.restore)
+    retract = _blocking(Calls.retract)
+    retry = _blocking(Calls.retry)
+    review = _blocking(Calls.review)
+    sample_image = _blocking(Calls.sample_image)
+    samples = _blocking(Calls.samples)
+    snapshot = _blocking(Calls.snapshot)
+    snapshots = _blocking(Calls.snapshots)
+    unalias = _blocking(Calls.unalias)
+    update = _blocking(Calls.update)
+    updates = _blocking(Calls.updates)
+    wait = _blocking(Calls.wait)
+    wait_until_ready = _blocking(Calls.wait_until_ready)

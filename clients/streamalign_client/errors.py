@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 
 from streamalign_client.answers import ItemError
-
-
-class ClientError(Exception):
-    """Base of every error that the client raises on purpose."""
-
-
-class ReadError(ClientError):
-    """A file, folder or manifest cannot be used."""
+from streamalign_data import ClientError
 
 
 class UnreachableError(ClientError):
@@ -19,6 +12,8 @@ class UnreachableError(ClientError):
 
 class ServerError(ClientError):
     """The server refused. `errors` lists the bad items, and `version` names an update that failed."""
+
+    retry_after: float = 0  # seconds
 
     def __init__(
         self, detail: str, status: int, code: str = "", errors: Sequence[ItemError] = (), version: int | None = None

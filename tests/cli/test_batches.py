@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from streamalign_cli import batches
-from streamalign_cli.arrivals import QUIET_SECONDS, UNFINISHED_SECONDS, Arrivals
 from streamalign_client import Item
+from streamalign_data.arrivals import QUIET_SECONDS, UNFINISHED_SECONDS, Arrivals
 from tests.support.datasets import photo, write
 
 

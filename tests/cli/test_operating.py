@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from streamalign_cli import pictures
 from streamalign_cli.main import app
 from streamalign_cli.scoring.figures import auroc
-from streamalign_client import Client, ClientError, Prediction, ReadError, ServerError, UnreachableError, transport
+from streamalign_client import Client, ClientError, ReadError, ServerError, UnreachableError, transport
 from tests.support import tiny
 from tests.support.processes import COMMAND, command, environment, write_config
 
@@ -98,12 +98,6 @@ def test_a_name_never_reaches_another_route(server, first_status, name):
         server.client.delete_model(name)
     with pytest.raises(ClientError, match="model"), Client(server.url, model=name) as client:
         client.model()
-
-
-def test_answers_dump_only_the_newer_fields_that_were_sent():
-    released = {"label": "a", "confidence": 1.0, "unknown": False, "novelty": 0.0, "top": [], "id": None}
-    assert (Prediction(**released).model_dump(), Prediction(**released).verdict) == (released, None)
-    assert Prediction(**released, verdict=None).model_dump() == released | {"verdict": None}
 
 
 def test_wrong_labels_are_found_seen_and_mended(run, make_model, tmp_path):

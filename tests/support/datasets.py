@@ -7,8 +7,7 @@ import zipfile
 import numpy as np
 from PIL import Image
 
-from streamalign_client.data.dataset import DataSet
-from streamalign_client.data.options import Reading
+from streamalign_data import DataSet, Reading
 
 
 def photo(seed=0, form="JPEG", size=(48, 32), **options):

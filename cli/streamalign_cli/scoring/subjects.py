@@ -10,7 +10,7 @@ from typing import Any
 
 from streamalign_cli import batches, terminal
 from streamalign_client import Client, ClientError, Item, Prediction, Predictions, ReadError
-from streamalign_client.data.dataset import Part
+from streamalign_data import Part
 
 logger = logging.getLogger(__name__)
 _EXPORT_LIMITS = {"max_body_bytes": 768 << 20, "max_images": 32}
@@ -76,8 +76,6 @@ def live(client: Client) -> Subject:
     facts = client.model()
     classes = {name: each.label for each in client.classes() for name in (each.label, *each.aliases)}
     versions = {facts.version}
-    if facts.name is None:
-        logger.warning("This server is older than `score`, so its drift will count these images")
 
     def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
         def send(batch: batches.Batch) -> Predictions:
@@ -91,7 +89,7 @@ def live(client: Client) -> Subject:
             yield from zip(batch, answer.predictions, strict=True)
 
     good = [classes.get(label, label) for label in facts.inspection["good"]] if facts.inspection else []
-    title = f"model {facts.name or 'default'}"
+    title = f"model {facts.name}"
     return Subject(title, versions, classes, good, facts.defect_threshold, facts.learning, ask)
 
 

@@ -7,17 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from streamalign_client.data import names, splits
-from streamalign_client.data.archives import Archives
-from streamalign_client.data.folders import ClassFolders, could_be_class
-from streamalign_client.data.items import Row
-from streamalign_client.data.listing import Listing
-from streamalign_client.data.manifests import Manifest
-from streamalign_client.data.masks import without_masks
-from streamalign_client.data.notes import NoLabelsError, Notes
-from streamalign_client.data.options import Reading
-from streamalign_client.data.shards import Sidecars
-from streamalign_client.errors import ReadError
+from streamalign_data import names, splits
+from streamalign_data.archives import Archives
+from streamalign_data.errors import NoLabelsError, ReadError
+from streamalign_data.folders import ClassFolders, could_be_class
+from streamalign_data.items import Row
+from streamalign_data.listing import Listing
+from streamalign_data.manifests import Manifest
+from streamalign_data.masks import without_masks
+from streamalign_data.notes import Notes
+from streamalign_data.options import Reading
+from streamalign_data.shards import Sidecars
 
 _MEANT_AS_LABELS = re.compile(r"(metadata\.(csv|jsonl)|_annotations\.coco\.json)", re.IGNORECASE)
 _MOST_STRAYS = 20  # other tables and JSON files that are opened, to see whether they are manifests

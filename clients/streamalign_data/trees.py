@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from streamalign_client.data import names
-from streamalign_client.errors import ReadError
+from streamalign_data import names
+from streamalign_data.errors import ReadError
 
 _QUERY = r"\?[^\s']+"
 

@@ -17,9 +17,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
-from streamalign_client.data import names, scratch
-from streamalign_client.data.trees import Bucket, Folder, Tree
-from streamalign_client.errors import ReadError
+from streamalign_data import names, scratch
+from streamalign_data.errors import ReadError
+from streamalign_data.trees import Bucket, Folder, Tree
 
 _MOST_GROWTH, _ALWAYS_ALLOWED_BYTES = 100, 250_000_000
 _UTF8_FLAG = 0x800

@@ -5,13 +5,13 @@ import json
 import posixpath
 from collections.abc import Iterable, Iterator
 
-from streamalign_client.data import columns, splits
-from streamalign_client.data.archives import Archives
-from streamalign_client.data.items import Row
-from streamalign_client.data.listing import Listing
-from streamalign_client.data.notes import Notes
-from streamalign_client.data.options import Reading
-from streamalign_client.errors import ReadError
+from streamalign_data import columns, splits
+from streamalign_data.archives import Archives
+from streamalign_data.errors import ReadError
+from streamalign_data.items import Row
+from streamalign_data.listing import Listing
+from streamalign_data.notes import Notes
+from streamalign_data.options import Reading
 
 _LOOKED_AT = 20
 

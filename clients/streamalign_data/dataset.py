@@ -9,17 +9,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from streamalign_client.data import names, scratch, splits
-from streamalign_client.data.boxes import Box
-from streamalign_client.data.items import Item, Row, item_of
-from streamalign_client.data.layouts import Layout
-from streamalign_client.data.manifests import Manifest
-from streamalign_client.data.notes import NoLabelsError, Notes
-from streamalign_client.data.options import Reading
-from streamalign_client.data.sources import list_files, open_source
-from streamalign_client.errors import ReadError
+from streamalign_data import names, scratch, splits
+from streamalign_data.boxes import Box
+from streamalign_data.errors import NoLabelsError, ReadError
+from streamalign_data.items import Item, Row, item_of
+from streamalign_data.layouts import Layout
+from streamalign_data.manifests import Manifest
+from streamalign_data.notes import Notes
+from streamalign_data.options import Reading
+from streamalign_data.sources import list_files, open_source
+from streamalign_data.trees import Folder
 
-logger = logging.getLogger("streamalign_client")
+logger = logging.getLogger("streamalign_data")
 
 _SCHEMA = "CREATE TABLE samples (name BLOB, label TEXT, sample_id TEXT, word TEXT, box TEXT)"
 _IN_PART = "word IN (SELECT value FROM json_each(?))"
@@ -58,6 +59,11 @@ class DataSet:
         if not self._counts:
             raise NoLabelsError(f"{self.location} has no labeled images")
         self._splits = splits.settle({word for word, _ in self._counts}, self.is_manifest)
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether each image is a file of its own, and not in an archive or a store."""
+        return isinstance(self.tree, Folder)
 
     @property
     def splits(self) -> dict[str, int]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamalign_client.data import names, splits
-from streamalign_client.data.notes import NoLabelsError, Notes
-from streamalign_client.data.options import Reading
-from streamalign_client.errors import ReadError
+from streamalign_data import names, splits
+from streamalign_data.errors import NoLabelsError, ReadError
+from streamalign_data.notes import Notes
+from streamalign_data.options import Reading
 
 _CONTAINER = re.compile(
     r"((all|my|raw|jpeg|labell?ed)[ _-]?)?(images?|imgs?|photos|pictures|pics|frames|files|data|data[ _-]?sets?)",

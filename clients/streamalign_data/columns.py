@@ -4,8 +4,8 @@ import functools
 import re
 from collections.abc import Sequence
 
-from streamalign_client.data.options import Reading
-from streamalign_client.errors import ReadError
+from streamalign_data.errors import ReadError
+from streamalign_data.options import Reading
 
 # For each role, groups of spellings. A later group counts only if no column has an earlier one.
 _SPELLINGS = {

@@ -5,10 +5,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from streamalign_client.data import columns, label_studio, names
-from streamalign_client.data.notes import NoLabelsError
-from streamalign_client.data.options import Reading
-from streamalign_client.errors import ReadError
+from streamalign_data import columns, label_studio, names
+from streamalign_data.errors import NoLabelsError, ReadError
+from streamalign_data.options import Reading
 
 Record = tuple[str, dict[str, object]]  # where it is, as in "line 4", and its values by column
 

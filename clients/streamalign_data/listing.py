@@ -4,9 +4,9 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator
 
-from streamalign_client.data import names, scratch
-from streamalign_client.data.options import Reading
-from streamalign_client.data.trees import Tree
+from streamalign_data import names, scratch
+from streamalign_data.options import Reading
+from streamalign_data.trees import Tree
 
 _SCHEMA = """
 CREATE TABLE files (name BLOB PRIMARY KEY, base BLOB, stem BLOB, kind TEXT) WITHOUT ROWID;

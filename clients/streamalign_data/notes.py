@@ -1,11 +1,5 @@
 """What the reader passed over or decided, to be told once and not for each file."""
 
-from streamalign_client.errors import ReadError
-
-
-class NoLabelsError(ReadError):
-    """Nothing says what the images are. Unlike other errors, this leaves room for more files or another layout."""
-
 
 class Notes:
     def __init__(self) -> None:

@@ -5,11 +5,11 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from streamalign_client.data import names
-from streamalign_client.data.listing import Listing
-from streamalign_client.data.options import Reading
-from streamalign_client.data.trees import Tree
-from streamalign_client.errors import ReadError
+from streamalign_data import names
+from streamalign_data.errors import ReadError
+from streamalign_data.listing import Listing
+from streamalign_data.options import Reading
+from streamalign_data.trees import Tree
 
 # A manifest may be a stranger's, and fsspec has protocols that open shells and local files.
 _STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf", "http", "https", "memory")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from streamalign_client.data import names
+from streamalign_data import names
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 SPLITS = (

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from streamalign_client import Item
-from streamalign_client.data import names, scratch
-from streamalign_client.data.items import file_of
+from streamalign_data import names, scratch
+from streamalign_data.items import Item, file_of
 
 QUIET_SECONDS = 2
 UNFINISHED_SECONDS = 60  # some cameras put data of their own after a JPEG's end, so such a file is not held for ever

@@ -5,11 +5,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from streamalign_client.data import names
-from streamalign_client.data.listing import Listing
-from streamalign_client.data.notes import Notes
-from streamalign_client.data.trees import Tree
-from streamalign_client.errors import ReadError
+from streamalign_data import names
+from streamalign_data.errors import ReadError
+from streamalign_data.listing import Listing
+from streamalign_data.notes import Notes
+from streamalign_data.trees import Tree
 
 _MARK = re.compile(r"[ _.-](mask|gt|label|seg|segmentation|anno|annotation)(_\d+)?$|^(mask|gt)[_-]", re.IGNORECASE)
 _LOSSLESS = (".png", ".gif", ".pbm", ".pgm", ".bmp", ".tif", ".tiff")  # the likelier mask of two files comes first

@@ -1,20 +1,19 @@
-"""Finds images and their labels."""
+"""Lists of images, for programs that need no more."""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from streamalign_client.data import names
-from streamalign_client.data.dataset import DataSet
-from streamalign_client.data.items import Item
-from streamalign_client.data.options import Reading
-from streamalign_client.data.trees import Folder
-from streamalign_client.errors import ReadError
+from streamalign_data import names
+from streamalign_data.dataset import DataSet
+from streamalign_data.errors import ReadError
+from streamalign_data.items import Item, Row, item_of
+from streamalign_data.options import Reading
+from streamalign_data.sources import list_files, open_source
+from streamalign_data.trees import Bucket, Folder
 
-__all__ = ["Item", "find_images", "read_labeled"]
-
-logger = logging.getLogger("streamalign_client")
+logger = logging.getLogger("streamalign_data")
 
 
 def find_images(path: str | os.PathLike[str]) -> list[Path]:
@@ -30,6 +29,19 @@ def find_images(path: str | os.PathLike[str]) -> list[Path]:
             "Passing over %d files in %s with no image extension, such as %s", len(others), path, others[0].name
         )
     return [file for file in files if names.ends(file.name, names.IMAGES)]
+
+
+def read_unlabeled(source: str, reading: Reading) -> Iterator[Item]:
+    """An image, or every image in a folder or an archive, on disk or at a URL. Their label is empty."""
+    if names.is_url(source) and names.ends(source, names.IMAGES):
+        yield item_of(Row(source, ""), Bucket(source))
+    elif names.is_url(source) or names.ends(source, names.ARCHIVES):
+        listing = list_files(open_source(source, reading)[0], reading)
+        yield from (item_of(Row(name, ""), listing.tree) for name in listing.of_kind("image"))
+    else:
+        for file in find_images(source):
+            if file == Path(source) or reading.admits(file.relative_to(source).as_posix()):
+                yield Item(file, "")
 
 
 def read_labeled(

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from streamalign_client.data.boxes import Box
-from streamalign_client.data.items import Row
-from streamalign_client.data.notes import Notes
-from streamalign_client.errors import ReadError
+from streamalign_data.boxes import Box
+from streamalign_data.errors import ReadError
+from streamalign_data.items import Row
+from streamalign_data.notes import Notes
 
 
 class _Image(BaseModel):

@@ -6,12 +6,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from streamalign_client.data import names
-from streamalign_client.data.archives import Archives
-from streamalign_client.data.listing import Listing
-from streamalign_client.data.options import Reading
-from streamalign_client.data.trees import Bucket, Folder, Tree
-from streamalign_client.errors import ReadError
+from streamalign_data import names
+from streamalign_data.archives import Archives
+from streamalign_data.errors import ReadError
+from streamalign_data.listing import Listing
+from streamalign_data.options import Reading
+from streamalign_data.trees import Bucket, Folder, Tree
 
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 _MOST_SHARDS = 100_000

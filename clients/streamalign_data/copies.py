@@ -1,8 +1,8 @@
 """Sample ids for images that come with none. An id follows the content, so it outlasts a move or a new name."""
 
-from streamalign_client import Item
-from streamalign_client.data import names, scratch
-from streamalign_client.data.items import digest
+from streamalign_data import names, scratch
+from streamalign_data.errors import ReadError
+from streamalign_data.items import Item, digest
 
 _SCHEMA = """
 CREATE TABLE claims (digest TEXT, copy INTEGER, label TEXT, location BLOB);
@@ -11,11 +11,11 @@ CREATE INDEX by_location ON claims (location, label);
 """
 
 
-class TwoLabelsError(Exception):
+class TwoLabelsError(ReadError):
     """The same image came earlier under another label."""
 
 
-class SampleIds:
+class Copies:
     """Copies of an image in one class are numbered, so the set of their ids does not depend on their order."""
 
     def __init__(self) -> None:

@@ -8,12 +8,12 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, FiniteFloat
 
-from streamalign_client.data import columns, names
-from streamalign_client.data.boxes import Box
-from streamalign_client.data.items import Row
-from streamalign_client.data.notes import Notes
-from streamalign_client.data.options import Reading
-from streamalign_client.errors import ReadError
+from streamalign_data import columns, names
+from streamalign_data.boxes import Box
+from streamalign_data.errors import ReadError
+from streamalign_data.items import Row
+from streamalign_data.notes import Notes
+from streamalign_data.options import Reading
 
 _BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "history"}
 

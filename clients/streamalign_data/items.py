@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from streamalign_client.data import names
-from streamalign_client.data.boxes import Box
-from streamalign_client.data.trees import Bucket, Folder, Tree, reading
-from streamalign_client.errors import ReadError
+from streamalign_data import names
+from streamalign_data.boxes import Box
+from streamalign_data.errors import ReadError
+from streamalign_data.trees import Bucket, Folder, Tree, reading
 
 
 class Row(NamedTuple):
@@ -87,6 +87,11 @@ class _Crop(Item):
             return self.box.cut(content)
         except Exception as error:  # Pillow's decoders raise many types on damaged files
             raise ReadError(f"cannot cut out {self.location}: {error}") from error
+
+
+class Loaded(NamedTuple):
+    item: Item
+    content: bytes
 
 
 def item_of(row: Row, tree: Tree) -> Item:

@@ -9,14 +9,14 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
-from streamalign_client.data import coco, columns, label_studio, names, splits, tables
-from streamalign_client.data.finder import Finder
-from streamalign_client.data.items import Row
-from streamalign_client.data.notes import NoLabelsError, Notes
-from streamalign_client.data.options import Reading
-from streamalign_client.data.tables import Record
-from streamalign_client.data.trees import Tree
-from streamalign_client.errors import ReadError
+from streamalign_data import coco, columns, label_studio, names, splits, tables
+from streamalign_data.errors import NoLabelsError, ReadError
+from streamalign_data.finder import Finder
+from streamalign_data.items import Row
+from streamalign_data.notes import Notes
+from streamalign_data.options import Reading
+from streamalign_data.tables import Record
+from streamalign_data.trees import Tree
 
 _EXAMPLE = '{"path": "a.jpg", "label": "cat"}'
 

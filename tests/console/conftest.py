@@ -1,4 +1,4 @@
-"""One browser, one server and its API replica for all tests. Each test has a model of its own, at both widths."""
+"""One browser, one server and its API replica for all tests. Each test has a model of its own."""
 
 import contextlib
 import itertools
@@ -31,8 +31,14 @@ def servers(browser, tmp_path_factory, bundle_dir):
         yield SimpleNamespace(main=main.wait(), replica=replica.wait())
 
 
-@pytest.fixture(params=WIDTHS)
-def make_console(request, browser, servers, tmp_path):
+@pytest.fixture
+def width():
+    """A test of how things lie on the screen asks for `both_widths`."""
+    return "phone"
+
+
+@pytest.fixture
+def make_console(browser, servers, tmp_path, width):
     with contextlib.ExitStack() as stack:
 
         def make(**learning):
@@ -40,7 +46,8 @@ def make_console(request, browser, servers, tmp_path):
             server.client.create_model(name, tiny.LEARNING | {"method": "memory"} | learning)
             stack.callback(server.client.delete_model, name)
             client = stack.enter_context(Client(server.url, key=KEYS["admin"], model=name))
-            page = stack.enter_context(browser.new_context(viewport=WIDTHS[request.param])).new_page()
+            context = browser.new_context(viewport=WIDTHS[width], has_touch=width == "phone")
+            page = stack.enter_context(context).new_page()
             console = Console(page, server.url, name, client, tmp_path)
             stack.callback(console.check_conduct)
             return console

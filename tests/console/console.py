@@ -2,12 +2,15 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import tiny
+from tests.support.browser import WIDTHS
 
 KEYS = {scope: f"{scope}-0123456789abcdef" for scope in ("predict", "learn", "admin")}
 VIEWS = ("Overview", "Teach", "Predict", "Review", "Samples", "History", "Settings")
+both_widths = pytest.mark.parametrize("width", WIDTHS)
 
 
 class Console:
@@ -25,6 +28,10 @@ class Console:
         self._shows(view)
         return self.page
 
+    def second(self, url):
+        """Another person's tab on the same model."""
+        return Console(self.page.context.new_page(), url, self.name, self.client, self.folder)
+
     def go(self, view):
         self.page.locator("nav").get_by_text(view).click()
         self._shows(view)
@@ -35,6 +42,7 @@ class Console:
 
     def press(self, name, within=None):
         """With the keyboard, so that the focus is there too."""
+        self.page.keyboard.press("Shift")  # as any other key does, this tells two presses from a double one
         (within or self.page).locator("button:visible", has_text=re.compile(f"^{name}$")).press("Enter")
 
     def confirm(self, verb):

@@ -3,10 +3,12 @@
 from playwright.sync_api import expect
 
 from streamalign import Learner
+from tests.console.console import both_widths
 from tests.support import tiny
 from tests.support.browser import HeldReply
 
 
+@both_widths
 def test_samples_are_found_relabeled_and_erased_through_a_replica(console, servers):
     console.teach(4)
     console.client.learn(console.files(0, 2, 700), ["k1", "k1"], wait=True)
@@ -48,6 +50,7 @@ def test_samples_are_found_relabeled_and_erased_through_a_replica(console, serve
     console.has_focus_in("main")
 
 
+@both_widths
 def test_retract_is_offered_only_where_it_works_and_restore_says_what_is_lost(make_console):
     console = make_console(retract_window=16)
     console.teach(4)  # all but the last batch leave the window
@@ -108,6 +111,7 @@ def test_history_pages_back_to_a_failed_update(console):
     expect(page.locator("#updates .error")).to_have_text("There is no class 'absent'.")
 
 
+@both_widths
 def test_settings_classes_and_aliases(console):
     console.teach(1)
     page = console.open("Settings")

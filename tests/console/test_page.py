@@ -3,7 +3,7 @@
 import psutil
 from playwright.sync_api import expect
 
-from tests.console.console import KEYS, VIEWS
+from tests.console.console import KEYS, VIEWS, both_widths
 from tests.support import tiny
 from tests.support.browser import drop
 
@@ -50,6 +50,7 @@ def test_a_hung_server_is_not_called_healthy(console, servers):
     expect(console.health).to_have_text("healthy")
 
 
+@both_widths
 def test_the_overview_says_what_its_figures_rest_on_behind_a_proxy(make_console):
     console = make_console(method="guarded")
     console.teach(5)
@@ -70,6 +71,7 @@ def test_the_overview_says_what_its_figures_rest_on_behind_a_proxy(make_console)
     page.unroute_all(behavior="ignoreErrors")
 
 
+@both_widths
 def test_users_text_stays_text_and_long_text_fits_in_every_view(console):
     labels, name = [MARKUP, FORMULA, "W" * 250, "ordinary scratch"], "<u onclick=x>name.png"
     for number in range(2):

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.console import both_widths
 from tests.support import tiny
 from tests.support.browser import HeldReply, drop
 
@@ -50,6 +51,7 @@ def test_teaching_again_after_a_lost_reply_learns_once(console):
     assert console.classes() == {"bolt": 6, "screw": 6}
 
 
+@both_widths
 def test_drops_add_up_and_bad_files_and_folders_are_handled(console):
     page = console.open("Teach")
     console.press("Teach")
@@ -104,6 +106,7 @@ def test_a_prediction_shows_examples_and_can_be_corrected(console):
     assert console.client.drift().samples == 0
 
 
+@both_widths
 def test_review_keeps_what_was_typed_and_the_labels_of_others(console):
     console.teach(4)
     held = {}
@@ -136,6 +139,7 @@ def test_review_keeps_what_was_typed_and_the_labels_of_others(console):
     expect(page.locator("#review small")).to_have_count(6)
 
 
+@both_widths
 def test_an_inspection_gives_a_verdict_a_heat_map_and_a_rate(make_console):
     console = make_console(good=["k0"])
     console.teach(1, [0], 4)

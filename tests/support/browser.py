@@ -40,10 +40,12 @@ def drop(page, zone, *paths):
 class HeldReply:
     """The next reply from a URL, kept from the page after the server has acted."""
 
+    stage = "Response"
+
     def __init__(self, page, pattern):
         self._page, self._session, self._held = page, page.context.new_cdp_session(page), []
         self._session.on("Fetch.requestPaused", lambda event: self._held.append(event["requestId"]))
-        self._session.send("Fetch.enable", {"patterns": [{"urlPattern": pattern, "requestStage": "Response"}]})
+        self._session.send("Fetch.enable", {"patterns": [{"urlPattern": pattern, "requestStage": self.stage}]})
 
     def wait(self):
         for _ in range(600):
@@ -62,3 +64,9 @@ class HeldReply:
         self.wait()
         self._session.send(command, {"requestId": self._held[0], **fields})
         self._session.detach()
+
+
+class HeldRequest(HeldReply):
+    """The next request to a URL, kept from the server."""
+
+    stage = "Request"

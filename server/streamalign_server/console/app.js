@@ -1,11 +1,13 @@
 // The frame around the views: which model and view the address names, and how the server is doing.
-import { get, key, pause } from "./lib/api.js";
+import { get, isChanging, key, pause } from "./lib/api.js";
 import { element, fill, inTurn } from "./lib/dom.js";
 import { keepFocus } from "./lib/focus.js";
 import { sentence } from "./lib/messages.js";
 import { HEALTH_MS, Model } from "./lib/model.js";
+import { ignoreDoublePresses } from "./lib/presses.js";
 import { address, link } from "./lib/routes.js";
 import { empty, heading } from "./parts/controls.js";
+import { ask } from "./parts/dialog.js";
 import { icon } from "./parts/icons.js";
 import { notify } from "./parts/notices.js";
 import { history } from "./views/history.js";
@@ -18,7 +20,7 @@ import { signIn } from "./views/sign-in.js";
 import { teach } from "./views/teach.js";
 
 const POLL_MS = 2000;
-// `make(model)` gives `{node, enter(query), changed(), polled()}`, of which only `node` is required.
+// `make(model)` gives `{node, enter(query), changed(), polled(), hasUnsent()}`, of which only `node` is required.
 const VIEWS = {
   overview: { title: "Overview", scope: "predict", make: overview },
   teach: { title: "Teach", scope: "learn", make: teach },
@@ -145,6 +147,7 @@ const refresh = inTurn(async () => {
 });
 
 function navigate() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close(); // it belongs to the view that is left
   if (shown && shown.model.name === address().query.get("model")) return showView(shown.model);
   // Until the other model answers, nothing on the page may act on this one.
   shown = null;
@@ -154,20 +157,36 @@ function navigate() {
   refresh();
 }
 
+const hasUnsent = () =>
+  isChanging() || [...models.values()].some(({ views }) => Object.values(views).some((view) => view.hasUnsent?.()));
+
+/** The key goes only once it is certain that the page does. */
+function signOut() {
+  function work() {
+    onbeforeunload = null;
+    key.forget();
+    location.reload();
+  }
+  if (!hasUnsent()) return work();
+  ask(
+    { title: "Sign out?", verb: "Sign out", refusal: "Stay", isDangerous: true, work },
+    element("p", "This page has images or labels that have not reached the server. Signing out drops them."),
+  );
+}
+
 export async function start() {
   const entry = ([name, { title }]) => element("a", { "data-view": name }, icon(name), element("span", title));
   $("nav").append(...Object.entries(VIEWS).map(entry));
   $("#switcher select").onchange = ({ target }) => (location.hash = link({ name: target.value }, address().view));
-  $("#sign-out").onclick = () => {
-    key.forget();
-    location.reload();
-  };
+  $("#sign-out").onclick = signOut;
+  onbeforeunload = (event) => void (hasUnsent() && event.preventDefault());
   addEventListener("hashchange", navigate);
   // A file dropped beside its zone would otherwise replace the page.
   for (const type of ["dragover", "drop"]) {
     addEventListener(type, (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
   }
   keepFocus($("main"));
+  ignoreDoublePresses();
   for (;;) {
     await refresh();
     await pause(POLL_MS);

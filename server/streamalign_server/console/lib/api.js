@@ -78,23 +78,28 @@ export async function send(path, options) {
   }
 }
 
-// The idempotency keys of changes that may or may not have arrived, by their content.
+// The changes that may or may not have arrived, by their content.
 const inDoubt = new Map();
+let running = 0;
 
-/** A change whose reply was lost can be made again, and is applied once. */
-export async function change(path, options = {}) {
-  const texts = [...(options.body?.values() ?? [])].filter((part) => typeof part === "string");
-  const content = JSON.stringify([path, options.method, options.json, texts]);
-  if (!inDoubt.has(content)) inDoubt.set(content, randomId());
+export const isChanging = () => running > 0;
+
+/** A change whose reply was lost can be made again, and is applied once. `content` stands for a `body` of files. */
+export async function change(path, { content, query, ...options } = {}) {
+  const name = JSON.stringify([path, options.method, options.json, content]);
+  if (!inDoubt.has(name)) inDoubt.set(name, { query, headers: { "Idempotency-Key": randomId() } });
+  running++;
   try {
-    const answer = await send(path, { ...options, headers: { "Idempotency-Key": inDoubt.get(content) } });
+    const answer = await send(path, { ...options, ...inDoubt.get(name) });
     inDoubt.clear(); // after another change, the same request is meant anew
     return answer;
   } catch (error) {
-    if (error.code === "update_failed") inDoubt.delete(content);
+    if (error.status === 409) inDoubt.delete(name);
     if (!error.code && (error.status === 0 || error.status >= 500))
       error.message += " It is safe to try again: nothing is done twice.";
     throw error;
+  } finally {
+    running--;
   }
 }
 

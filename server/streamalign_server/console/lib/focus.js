@@ -1,6 +1,7 @@
 // When the control that has the focus is redrawn or goes, the focus moves to what took its place.
 
-const CONTROLS = "a[href], button, input, select";
+const CONTROLS = "a[href], button, input, select",
+  FIELDS = "input:not([type=checkbox]), select";
 const nameOf = (control) => `${control.tagName} ${control.ariaLabel ?? control.textContent}`;
 const isShown = (node) => node.checkVisibility();
 
@@ -32,7 +33,9 @@ export function keepFocus(root) {
     const controls = [heir, ...heir.querySelectorAll(CONTROLS)].filter(
       (each) => each.matches(CONTROLS) && isShown(each),
     );
-    const target = controls.find((control) => nameOf(control) === nameOf(last)) ?? heir;
+    // What is being typed was meant for the field that went, so no other field gets it.
+    const like = (control) => nameOf(control) === nameOf(last) && !control.matches(FIELDS);
+    const target = controls.find(like) ?? (heir.matches(FIELDS) ? parent : heir);
     if (!target.matches(CONTROLS)) target.tabIndex = -1;
     target.focus({ preventScroll: true });
   }

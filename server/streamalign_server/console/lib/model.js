@@ -38,12 +38,21 @@ export class Model {
     return classes;
   }
 
-  /** Answers once the change is applied, or still queued after the server's `wait_seconds`. */
-  async change(path, options) {
+  /**
+   * Answers once the change is applied and the page has caught up, or still queued after the server's `wait_seconds`.
+   * `seen` is the version that the person decided on. The server refuses the change if a later one bears on it.
+   * A retry's answer may be that of a first try which others have followed, and then it `isOvertaken`. A change that
+   * `isRepeatable` is made anew instead.
+   */
+  async change(path, { seen, isRepeatable, query, ...options } = {}) {
+    const once = () =>
+      change(`${this.path}/${path}`, { ...options, query: { ...query, wait: true, if_version: seen } });
     try {
-      return await change(`${this.path}/${path}`, { ...options, query: { wait: true } });
+      const update = await once();
+      const isOvertaken = update.duplicate && (await this.get("model")).accepted_version !== update.version;
+      return isOvertaken && isRepeatable ? await once() : { ...update, isOvertaken };
     } finally {
-      this.refresh();
+      await this.refresh();
     }
   }
 
@@ -56,7 +65,7 @@ export class Model {
       body.append("sample_ids", id);
       body.append("names", file.name); // a part's own file name has its quotes escaped
     }
-    return this.change("learn", { body });
+    return this.change("learn", { body, content: [label, pictures.map(({ id }) => id)], isRepeatable: true });
   }
 
   /** Trying images here says nothing about the traffic, so it is kept out of drift and the metrics. */

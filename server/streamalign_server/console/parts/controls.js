@@ -1,16 +1,18 @@
 import { element, put } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { icon } from "./icons.js";
-import { notify } from "./notices.js";
+import { notify, notifyLate } from "./notices.js";
 
 /** Ignore presses while `work` runs. `disabled` would do that too, but drops the focus. */
 async function whileBusy(control, work, onError) {
   if (control.ariaDisabled === "true") return;
   control.ariaDisabled = "true";
+  const name = control.ariaLabel ?? control.textContent;
   try {
     await work();
   } catch (error) {
-    onError(error);
+    if (control.checkVisibility()) onError(error);
+    else notifyLate(`${name}: ${error.message}`);
   } finally {
     control.ariaDisabled = null;
   }

@@ -23,7 +23,11 @@ export function classes(model) {
     oninput: () => turnTo(0),
   });
   let offset = 0;
-  const change = async (verb, json, done) => report(await model.change(`classes/${verb}`, { json }), done);
+  /** A dialog's change is of the classes as they were when it opened. */
+  function changeAsSeen() {
+    const seen = model.info.version;
+    return async (verb, json, done) => report(await model.change(`classes/${verb}`, { json, seen }), done);
+  }
   const isKnown = (text) => model.classes.some(({ label, aliases }) => label === text || aliases.includes(text));
 
   function turnTo(place) {
@@ -32,6 +36,7 @@ export function classes(model) {
   }
 
   function rename({ label }) {
+    const change = changeAsSeen();
     const input = element("input", { value: label, autocomplete: "off", autocapitalize: "none" });
     const work = () =>
       change("rename", { label, to: checkLabel(input) }, `Renamed ${quoted(label)} to ${quoted(input.value)}.`);
@@ -46,6 +51,7 @@ export function classes(model) {
   }
 
   function merge({ label, samples }) {
+    const change = changeAsSeen();
     const input = labelInput({ ariaLabel: null, placeholder: "A known class" });
     function work() {
       const to = checkLabel(input);
@@ -63,19 +69,25 @@ export function classes(model) {
   }
 
   function remove({ label, samples }) {
+    const change = changeAsSeen();
     const work = () => change("delete", { label }, `Deleted ${quoted(label)}.`);
     const text = `The model forgets its ${count(samples, "sample")} and its aliases, and their pictures are removed. No earlier update can be retracted afterwards.`;
     ask({ title: `Delete ${quoted(label)}?`, verb: "Delete", isDangerous: true, work }, element("p", text));
   }
 
-  function alias(name, label) {
+  function free(name, label) {
+    const change = changeAsSeen();
     const work = () => change("unalias", { label: name }, `${quoted(name)} is free to name a class of its own.`);
     const text = `Images taught as ${quoted(name)} will make a class of their own. Those learned so far stay in ${quoted(label)}.`;
-    const free = () => ask({ title: `Free the alias ${quoted(name)}?`, verb: "Free", work }, element("p", text));
+    ask({ title: `Free the alias ${quoted(name)}?`, verb: "Free", work }, element("p", text));
+  }
+
+  function alias(name, label) {
     return element(
       "span.chip",
       element("span", `also ${name}`),
-      model.may("admin") && button("button.quiet", icon("close"), free, { ariaLabel: `Free the alias ${name}` }),
+      model.may("admin") &&
+        button("button.quiet", icon("close"), () => free(name, label), { ariaLabel: `Free the alias ${name}` }),
     );
   }
 

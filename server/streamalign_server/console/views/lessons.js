@@ -5,7 +5,7 @@ import { count, number, quoted } from "../lib/format.js";
 import { explainItem, sentence } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
 import { card, meter } from "../parts/controls.js";
-import { notify } from "../parts/notices.js";
+import { notifyLate } from "../parts/notices.js";
 
 const BATCH_IMAGES = 32,
   BATCH_BYTES = 32 << 20,
@@ -104,23 +104,23 @@ class Lesson {
 export function lessons(model, giveBack) {
   const list = element("ul.lessons", { id: "lessons" });
   const node = Object.assign(card("Taught from this page", null, list), { hidden: true });
-  let last = Promise.resolve();
+  let last = Promise.resolve(),
+    waiting = 0;
 
   function add(pictures, label) {
-    const lesson = new Lesson(model, pictures, label),
-      hold = (event) => event.preventDefault();
+    const lesson = new Lesson(model, pictures, label);
     list.prepend(lesson.node);
     node.hidden = false;
-    addEventListener("beforeunload", hold);
+    waiting++;
     last = last
       .then(() => lesson.run())
       .catch((error) => {
         giveBack(lesson.left, label, error.message);
         if (!node.isConnected)
-          notify(`Teaching ${quoted(label)} stopped. The rest of its images are back under Teach.`, "bad");
+          notifyLate(`Teaching ${quoted(label)} stopped. The rest of its images are back under Teach.`, "bad");
       })
-      .finally(() => removeEventListener("beforeunload", hold));
+      .finally(() => waiting--);
   }
 
-  return { node, add };
+  return { node, add, isBusy: () => waiting > 0 };
 }

@@ -5,7 +5,7 @@ import { link } from "../lib/routes.js";
 import { chart } from "../parts/chart.js";
 import { card, empty, heading, meter } from "../parts/controls.js";
 import { samplePicture } from "../parts/pictures.js";
-import { rateControl } from "../parts/rate.js";
+import { settingControl } from "../parts/setting.js";
 
 const CHART_POINTS = 100,
   CLASSES_SHOWN = 6,
@@ -144,7 +144,7 @@ export function overview(model) {
   const [weakest, latest] = [element("ul.bars"), element("div.mosaic")];
   const drift = driftCard(model),
     accuracy = accuracyCard(model);
-  const rate = model.info.inspection && rateControl(model, "false_reject_rate");
+  const rate = model.info.inspection && settingControl(model, "false_reject_rate");
   const more = (view, text) => element("a", { href: link(model, view) }, text);
   const advice = model.info.inspection
     ? "Begin with images of good parts. Defects can follow whenever you find some."

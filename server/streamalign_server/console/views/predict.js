@@ -5,7 +5,7 @@ import { button, empty, heading } from "../parts/controls.js";
 import { dropZone } from "../parts/drop.js";
 import { notify } from "../parts/notices.js";
 import { filePicture } from "../parts/pictures.js";
-import { rateControl } from "../parts/rate.js";
+import { settingControl } from "../parts/setting.js";
 import { prediction } from "./prediction.js";
 
 const MOST_KEPT = 200;
@@ -23,8 +23,16 @@ export function predict(model) {
   const [strip, detail, tally] = [element("div.strip"), element("div", { id: "prediction" }), element("span.muted")];
   const again = button("button.small", "Predict again", repeat);
   const clear = button("button.quiet.small", "Clear", () => keep([]));
-  const results = element("section.card", element("header", tally, element("div.row", again, clear)), strip, detail);
-  const rate = model.info.inspection && rateControl(model, "false_reject_rate", repeat);
+  const age = element("p.callout.warn", { id: "outdated" }, "The model has changed since the grey answers were given.");
+  const results = element(
+    "section.card.results",
+    element("header", tally, element("div.row", again, clear)),
+    age,
+    strip,
+    detail,
+  );
+  const isOutdated = ({ answer }) => answer?.version < model.info.version;
+  const rate = model.info.inspection && settingControl(model, "false_reject_rate", repeat);
 
   function thumbnail(trial) {
     function choose() {
@@ -55,11 +63,14 @@ export function predict(model) {
         node = strip.children[index];
       Object.assign(node.lastChild, { textContent: text, className: `label ${tone}` });
       node.ariaPressed = String(trial === chosen);
+      node.classList.toggle("outdated", isOutdated(trial));
     });
     strip.hidden = trials.length < 2;
     const rejected = trials.filter(({ answer }) => answer?.verdict === "reject").length;
     put(tally, count(trials.length, "image"), trials.some(({ answer }) => answer?.verdict) && `, ${rejected} rejected`);
-    again.hidden = !trials.some(({ answer, problem }) => problem || answer?.version < model.info.version);
+    again.hidden = !trials.some((trial) => trial.problem || isOutdated(trial));
+    age.hidden = !trials.some(isOutdated);
+    detail.classList.toggle("outdated", Boolean(chosen && isOutdated(chosen)));
     const remove = () => keep(trials.filter((trial) => trial !== chosen));
     fill(
       detail,

@@ -29,7 +29,7 @@ function stage(model, { file, answer }, remove) {
   return element(
     "figure.stage",
     element("div", frame),
-    element("figcaption.row", element("span.label", file.name), toggle, button("button.quiet.small", "Remove", remove)),
+    element("figcaption.row", element("span.name", file.name), toggle, button("button.quiet.small", "Remove", remove)),
   );
 }
 
@@ -79,6 +79,8 @@ function correction(model, trial) {
 
   async function submit() {
     const label = checkLabel(input);
+    trial.taught = null; // until the reply comes, the server may have either label
+    show();
     report(await model.learn([trial], label), `Learned ${trial.file.name} as ${quoted(label)}.`);
     trial.taught = label;
     show();

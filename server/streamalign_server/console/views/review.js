@@ -26,7 +26,7 @@ function groupOf(model, { suggestion, images }, afterwards) {
       ariaLabel: `Include ${image.name ?? "this image"}`,
       ariaPressed: "true",
     });
-    node.append(heldPicture(model, image), element("small.label", image.name));
+    node.append(heldPicture(model, image), element("small.name", image.name));
     node.onclick = () => {
       if (!leftOut.delete(image)) leftOut.add(image);
       node.ariaPressed = String(!leftOut.has(image));
@@ -128,5 +128,6 @@ export function review(model) {
     node: element("div.stack", heading("Review", summary, button("button", "Refresh", load)), list, nothing),
     enter: load,
     polled,
+    hasUnsent: () => groups.some((group) => group.isBegun()),
   };
 }

@@ -11,7 +11,8 @@ const PAGE = 60;
 
 export function samples(model) {
   let filter = {},
-    shown = [];
+    shown = [],
+    seen = null; // the version that the list is of
   const selected = new Set(); // ids, all on this page
   const size = Math.min(PAGE, model.info.limits.max_images); // so that one change can name a whole page
   const chosen = () => shown.filter(({ id }) => selected.has(id));
@@ -37,24 +38,33 @@ export function samples(model) {
   const all = element("input", { type: "checkbox", onchange: () => select(all.checked ? shown : []) });
   const newLabel = labelInput({ ariaLabel: "New label", placeholder: "New label" });
 
-  async function relabel(list, labelOf) {
-    const labels = list.map(labelOf);
-    const update = await model.change("samples/relabel", { json: { sample_ids: list.map(({ id }) => id), labels } });
-    report(update, `Relabeled ${count(list.length, "sample")} as ${some([...new Set(labels)].map(quoted))}.`);
-    for (const { id } of list) selected.delete(id);
-    await load();
+  /** Whatever comes of it, the list then shows what the server has. */
+  async function correct(verb, list, more, version = seen) {
+    const json = { sample_ids: list.map(({ id }) => id), ...more };
+    try {
+      const update = await model.change(`samples/${verb}`, { json, seen: version, isRepeatable: verb !== "erase" });
+      for (const { id } of list) selected.delete(id);
+      return update;
+    } finally {
+      await load().catch(showAge);
+    }
+  }
+
+  // One after another, or a person's second correction would be refused because of their first.
+  let correcting = Promise.resolve();
+  function relabel(list, labelOf) {
+    const labels = list.map(labelOf),
+      done = `Relabeled ${count(list.length, "sample")} as ${some([...new Set(labels)].map(quoted))}.`;
+    const mine = correcting.then(async () => report(await correct("relabel", list, { labels }), done));
+    correcting = mine.catch(() => {});
+    return mine;
   }
 
   function erase() {
     const list = chosen(),
+      version = seen,
       things = count(list.length, "sample");
-    const work = async () => {
-      report(
-        await model.change("samples/erase", { json: { sample_ids: list.map(({ id }) => id) } }),
-        `Erased ${things}.`,
-      );
-      await load();
-    };
+    const work = async () => report(await correct("erase", list, {}, version), `Erased ${things}.`);
     const what = some(list.map(({ name, id }) => name ?? id));
     ask(
       { title: `Erase ${things}?`, verb: "Erase", isDangerous: true, work },
@@ -125,7 +135,7 @@ export function samples(model) {
         element("a.label", { href: link(model, "samples", { label }), title: label }, label),
         update,
       ),
-      element("small.label.muted", { title: `${name ?? ""}\nId: ${id}`.trim() }, name ?? id),
+      element("small.name.muted", { title: `${name ?? ""}\nId: ${id}`.trim() }, name ?? id),
       doubt ?? (filter.suspect && element("small.doubt", "Looks like a defect of no known kind")),
     );
   }
@@ -149,11 +159,13 @@ export function samples(model) {
 
   const load = inTurn(async () => {
     const asked = filter,
+      { version } = model.info,
       offset = Number(asked.offset) || 0;
     const page = await model.get("samples", { ...asked, limit: size });
     if (asked !== filter) return;
     if (offset && !page.samples.length) return void go({});
-    shown = page.samples;
+    [shown, seen] = [page.samples, version];
+    showAge();
     fill(grid, shown, tile, ({ id }) => id);
     select(chosen());
     put(
@@ -183,12 +195,17 @@ export function samples(model) {
     return load();
   }
 
+  // Tiles never move by themselves, since someone may be about to click.
+  const age = element("span.pill.warn", { id: "sample-age", hidden: true }, "The model has changed");
+  const showAge = () => void (age.hidden = seen === model.info.version);
+
   const above = element("div.row.spread", { hidden: true }, total, element("label.check", all, "Select this page"));
   const off =
     !model.info.thumbnails && element("p.callout", "This server keeps no thumbnails, so samples appear by name alone.");
   const top = heading(
     "Samples",
     "What the model learned from. Suspects are labels that it now thinks are wrong.",
+    age,
     button("button", "Refresh", load),
   );
   return {
@@ -204,5 +221,6 @@ export function samples(model) {
       bar,
     ),
     enter,
+    changed: showAge,
   };
 }

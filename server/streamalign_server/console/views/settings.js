@@ -1,48 +1,8 @@
 import { element, put } from "../lib/dom.js";
-import { card, form, heading } from "../parts/controls.js";
-import { report } from "../parts/notices.js";
-import { rateControl } from "../parts/rate.js";
+import { card, heading } from "../parts/controls.js";
+import { settingControl } from "../parts/setting.js";
 import { classes } from "./classes.js";
 import { models } from "./models.js";
-
-const PRIORS = { uniform: "All classes count alike", observed: "Common classes count more" };
-
-function priorControl(model) {
-  let isEdited = false;
-  const options = Object.entries(PRIORS).map(([value, text]) => element("option", { value }, text));
-  const select = element(
-    "select",
-    { ariaLabel: "Class prior", disabled: !model.may("admin"), oninput: () => (isEdited = true) },
-    options,
-  );
-
-  async function apply() {
-    report(
-      await model.change("settings", { method: "PATCH", json: { class_prior: select.value } }),
-      `${PRIORS[select.value]} now.`,
-    );
-    await model.refresh();
-    isEdited = false;
-  }
-
-  const words = element(
-    "div",
-    element("b", "Class prior"),
-    element(
-      "p.muted",
-      "Counting classes alike finds more of the rare ones. Following the learned shares gives fewer false alarms.",
-    ),
-  );
-  return {
-    node: form(
-      "form.setting",
-      apply,
-      words,
-      element("div.row", select, model.may("admin") && element("button", "Apply")),
-    ),
-    show: () => isEdited || (select.value = model.info.learning.class_prior),
-  };
-}
 
 function fixed(model) {
   const list = element("dl.facts");
@@ -66,11 +26,9 @@ function fixed(model) {
 }
 
 export function settings(model) {
-  const live = [
-    model.info.inspection && rateControl(model, "false_reject_rate"),
-    rateControl(model, "unknown_rate"),
-    priorControl(model),
-  ].filter(Boolean);
+  const live = [model.info.inspection && "false_reject_rate", "unknown_rate", "class_prior"]
+    .filter(Boolean)
+    .map((name) => settingControl(model, name));
   const others = models(model),
     cards = [classes(model), others, fixed(model)];
   const show = () => [...live, ...cards].forEach((part) => part.show());

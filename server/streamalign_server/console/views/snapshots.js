@@ -20,6 +20,7 @@ export function snapshots(model) {
     autocapitalize: "none",
   });
   const take = (name) => model.change("snapshots", { json: { name } });
+  const drop = (name) => model.change(`snapshots/${name}`, { method: "DELETE" });
 
   async function save() {
     const name = checkName(input.value.trim());
@@ -27,7 +28,9 @@ export function snapshots(model) {
     input.value = "";
   }
 
-  async function restore({ name, version, samples }) {
+  /** It undoes only what the dialog lists. If more has come by then, it asks again, as `isSecond`. */
+  async function restore(snapshot, isSecond = false) {
+    const { name, version, samples } = snapshot;
     const [{ updates }, now] = await Promise.all([model.get("updates", { limit: MOST_COUNTED }), model.get("model")]);
     const lost = updates.filter(
       (update) =>
@@ -37,16 +40,27 @@ export function snapshots(model) {
     );
     const atLeast = updates.at(-1)?.version > version + 1 ? "at least " : "";
     const spare = `before-restore-${now.version}`,
-      keep = element("input", { type: "checkbox", checked: lost.length > 0 });
+      keep = element("input", { type: "checkbox", checked: lost.length > 0 }),
+      regardless = element("input", { type: "checkbox" }); // for a model that never stops learning
+    let isSaved = false;
 
     async function work() {
-      if (keep.checked) await take(spare);
-      keep.checked = false; // if the restore fails, a second try must not save it again
-      report(await model.change(`snapshots/${name}/restore`), `Restored ${quoted(name)}.`);
+      if (keep.checked && !isSaved) await take(spare);
+      isSaved ||= keep.checked;
+      try {
+        const seen = regardless.checked ? null : (updates[0]?.version ?? now.version);
+        report(await model.change(`snapshots/${name}/restore`, { seen }), `Restored ${quoted(name)}.`);
+      } catch (error) {
+        if (error.code !== "stale") throw error;
+        if (isSaved) await drop(spare);
+        await restore(snapshot, true);
+      }
     }
 
     ask(
       { title: `Restore ${quoted(name)}?`, verb: "Restore", isDangerous: true, work },
+      isSecond &&
+        element("p.callout.warn", { role: "alert" }, "Nothing was restored, since the model changed meanwhile."),
       element(
         "p",
         `The model goes back to version ${version}, from ${count(now.samples, "sample")} to ${number(samples)}. `,
@@ -61,6 +75,7 @@ export function snapshots(model) {
           lost.length > LOSSES_SHOWN && element("li.muted", `and ${atLeast}${number(lost.length - LOSSES_SHOWN)} more`),
         ),
       element("label.check", keep, `First save the model as it is now, as ${quoted(spare)}`),
+      isSecond && element("label.check", regardless, "Also undo whatever else comes before the restore"),
     );
   }
 
@@ -71,8 +86,7 @@ export function snapshots(model) {
   }
 
   function remove({ name }) {
-    const work = async () =>
-      report(await model.change(`snapshots/${name}`, { method: "DELETE" }), `Deleted the snapshot ${quoted(name)}.`);
+    const work = async () => report(await drop(name), `Deleted the snapshot ${quoted(name)}.`);
     ask(
       { title: `Delete the snapshot ${quoted(name)}?`, verb: "Delete", isDangerous: true, work },
       element("p", "The model stays as it is, but can no longer go back to this snapshot."),

@@ -1,5 +1,6 @@
 // Chosen images wait in sets, each with its label. Teach hands the sets to the queue, and leaves room for the next.
 import { element, fillWith, put } from "../lib/dom.js";
+import { labelAt, suggestLabel } from "../lib/folders.js";
 import { count, number } from "../lib/format.js";
 import { checkLabel } from "../lib/messages.js";
 import { button, form, heading, labelInput } from "../parts/controls.js";
@@ -10,6 +11,12 @@ import { filePicture } from "../parts/pictures.js";
 import { lessons } from "./lessons.js";
 
 const FIRST_SHOWN = 20;
+const SCHEMES = {
+  "the folders, with parents where names repeat": suggestLabel,
+  "the folders alone": (folder) => labelAt(folder, 1),
+  "the folders' parents": (folder) => labelAt(folder, 2).split(" > ")[0],
+  "parent > folder": (folder) => labelAt(folder, 2),
+};
 const identity = ({ file, folder }) => JSON.stringify([folder, file.name, file.size, file.lastModified]);
 
 class PictureSet {
@@ -27,6 +34,7 @@ class PictureSet {
   constructor(onChange, { folder, problem, ...input }) {
     Object.assign(this, { onChange, folder, input: labelInput(input) });
     const top = element("div.row", this.input, this.#summary, this.#clear);
+    this.input.oninput = () => (this.isTyped = true);
     this.node = element(
       "div.set",
       problem && element("p.callout.bad", { role: "alert" }, problem),
@@ -68,11 +76,26 @@ export function teach(model) {
     total = element("span.muted");
   const loose = new PictureSet(show, { id: "teach-label" });
   let others = [];
-  const sets = () => [loose, ...others];
+  const sets = () => [loose, ...others],
+    folders = () => others.filter((set) => set.folder);
+  const scheme = element(
+    "select",
+    { onchange: suggestLabels },
+    Object.keys(SCHEMES).map((text) => element("option", text)),
+  );
+  const naming = element("label.row.naming", element("span", "Classes are"), scheme);
+
+  function suggestLabels() {
+    const paths = folders().map(({ folder }) => folder);
+    for (const set of folders()) if (!set.isTyped) set.input.value = SCHEMES[scheme.value](set.folder, paths);
+  }
 
   function show() {
     others = others.filter((set) => set.pictures.length);
-    fillWith(list, loose.pictures.length || !others.length ? sets() : others, (set) => set.node);
+    // Images that come back must not take away the field in which the next label is being typed.
+    const isInUse = loose.pictures.length || loose.input.value || document.activeElement === loose.input;
+    fillWith(list, isInUse || !others.length ? sets() : others, (set) => set.node);
+    naming.hidden = !folders().some(({ folder }) => labelAt(folder, 2) !== labelAt(folder, 1));
     const chosen = sets().reduce((sum, set) => sum + set.pictures.length, 0);
     put(total, others.length > 0 && `${count(chosen, "image")} in all`);
   }
@@ -88,11 +111,10 @@ export function teach(model) {
     if (fresh.length < pictures.length)
       notify(`${count(pictures.length - fresh.length, "image was", "images were")} chosen already.`, "warn");
     for (const [folder, found] of Map.groupBy(fresh, (picture) => picture.folder)) {
-      const set = folder
-        ? (others.find((each) => each.folder === folder) ?? newSet({ folder, value: folder.split("/").at(-1) }))
-        : loose;
+      const set = folder ? newSet({ folder }) : loose;
       set.keep([...set.pictures, ...found]);
     }
+    suggestLabels();
   }
 
   const queue = lessons(model, (pictures, label, problem) => newSet({ value: label, problem }).keep(pictures));
@@ -123,8 +145,12 @@ export function teach(model) {
     "form.card",
     submit,
     { id: "teach-form" },
+    naming,
     list,
     element("div.row.end", total, element("button.primary", "Teach")),
   );
-  return { node: element("div.stack", heading("Teach", summary), zone, chosen, queue.node) };
+  return {
+    node: element("div.stack", heading("Teach", summary), zone, chosen, queue.node),
+    hasUnsent: () => queue.isBusy() || sets().some((set) => set.pictures.length),
+  };
 }

@@ -6,9 +6,9 @@ import { link } from "../lib/routes.js";
 import { button, card } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { report } from "../parts/notices.js";
+import { SETTINGS } from "../parts/setting.js";
 
 const PAGE = 25;
-const SETTINGS = { class_prior: "class prior", unknown_rate: "unknown rate", false_reject_rate: "false-reject rate" };
 
 function labelsOf(counts = {}) {
   const entries = Object.entries(counts);
@@ -18,10 +18,16 @@ function labelsOf(counts = {}) {
 }
 
 const setting = ([name, value]) =>
-  `the ${SETTINGS[name] ?? name} to ${typeof value === "number" ? `${Number((100 * value).toPrecision(12))}%` : value}`;
+  `the ${SETTINGS[name]?.title.toLowerCase() ?? name} to ${SETTINGS[name]?.words(value) ?? value}`;
+
+function relabeling({ count: many, labels, from }) {
+  const list = (texts) => some([...new Set(texts)].filter(Boolean).map(quoted));
+  return `Relabel ${count(many, "sample")}${from ? ` from ${list(from)}` : ""} to ${list(labels)}`;
+}
+
 const DEEDS = {
   learn: ({ labels }, { samples }) => `Teach ${count(samples, "image")}${labels ? ` as ${labelsOf(labels)}` : ""}`,
-  relabel: (details) => `Relabel ${count(details.count, "sample")}`,
+  relabel: relabeling,
   erase: (details) => `Erase ${count(details.count, "sample")}`,
   retract: ({ version }) => `Retract v${version}`,
   rename: ({ label, to }) => `Rename ${quoted(label)} to ${quoted(to)}`,

@@ -68,4 +68,5 @@ def _build(kind: type[Table], values: dict[str, Any], where: str = "") -> Table:
     try:
         return kind(**values)
     except ValidationError as error:
-        raise ConfigError(where + "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())) from error
+        faults = (": ".join(map(str, (*each["loc"][:1], each["msg"]))) for each in error.errors())
+        raise ConfigError(where + "; ".join(faults)) from error

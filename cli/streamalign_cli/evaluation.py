@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from streamalign import Bundle, ConfigError, LearningConfig
+from streamalign.bundle import DEFAULT_NAME
 from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.evaluation import inspection
 from streamalign.evaluation.cache import EncodingCache
@@ -65,7 +66,7 @@ class Job:
         if self.plot and (self.plot.suffix.lower() not in (".png", ".svg") or not self.plot.parent.is_dir()):
             raise ConfigError(f"--plot is {self.plot}; give a .png or .svg file in a folder that exists")
         tune_process()
-        bundle = Bundle.load(self.bundle) if self.bundle else Bundle.default()
+        bundle = Bundle.load(self.bundle) if self.bundle else Bundle.named(learning.get("bundle") or DEFAULT_NAME)
         engine = Engine(bundle, LearningConfig(**learning), pick_device(self.device))
         config, runs = engine.config, list[dict[str, Any]]()
         cache = EncodingCache(self.cache_dir or default_cache(), engine.backbone, config)

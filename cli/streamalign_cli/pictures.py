@@ -1,14 +1,12 @@
 """Images as the model's decoder sees them, in their own proportions, with heat maps laid over them."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from streamalign import images
-from streamalign.images.render import is_sideways
 
 Heatmap = Sequence[Sequence[float]]
 
@@ -18,10 +16,8 @@ _LONGEST_STEM = 60  # characters, which fit in a file name's 255 bytes
 
 
 def picture(content: bytes, longest: int, white_level: images.WhiteLevel) -> Image.Image:
-    opened = images.open_image(io.BytesIO(content), images.MAX_PIXELS, longest)
-    sides = (opened.height, opened.width) if is_sideways(opened.load().orientation) else (opened.width, opened.height)
-    width, height = (max(1, round(longest * side / max(sides))) for side in sides)
-    return Image.fromarray(images.decode(content, longest, white_level=white_level)).resize((width, height))
+    """Shrunk or enlarged to `longest`."""
+    return ImageOps.contain(images.picture(content, white_level=white_level, longest=longest), (longest, longest))
 
 
 def overlaid(image: Image.Image, heatmap: Heatmap, threshold: float | None, passed: bool) -> Image.Image:

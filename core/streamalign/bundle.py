@@ -13,12 +13,12 @@ from torch import Tensor
 
 from streamalign import storage
 from streamalign.encoder.load import Encoder, EncoderSpec, load_pretrained
-from streamalign.errors import StorageError
+from streamalign.errors import ConfigError, StorageError
 
 DEFAULT_NAME = "small"
-# The package holds a named bundle's manifest and prior. Its weights are this revision of a hub repository.
+NAMES = ("small", "base")
+# The package holds a named bundle's manifest and prior. Its weights are a pinned revision of a hub repository.
 _NAMED_FOLDER = Path(__file__).with_name("bundles")
-_REVISIONS = {"small": "ed25f3a31f01632728cabb09d1542f84ab7b0056", "base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415"}
 MANIFEST, _ENCODER, _PRIOR = "bundle.json", "encoder.safetensors", "prior.safetensors"
 
 
@@ -46,21 +46,24 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Bundle":
-        """Open a folder from `prep`, or a bundle by its name, "small" or "base"."""
+        """Open a folder from `prep`, or a bundle by its name."""
         folder = Path(folder)
         if _is_name(folder):
-            return cls._named(folder.name)
+            return cls.named(folder.name)
         return cls(read_manifest(folder), _read(Encoder, folder / _ENCODER), _read(Prior, folder / _PRIOR))
 
     @classmethod
     def default(cls) -> "Bundle":
         """DINOv2-small at 168 px. The weights come from the Hugging Face hub or its cache."""
-        return cls._named(DEFAULT_NAME)
+        return cls.named(DEFAULT_NAME)
 
     @classmethod
-    def _named(cls, name: str) -> "Bundle":
+    def named(cls, name: str) -> "Bundle":
+        """One of NAMES, and never a folder."""
+        if name not in NAMES:
+            raise ConfigError(f"there is no bundle named {name!r}; the names are {', '.join(NAMES)}")
         manifest = read_manifest(_NAMED_FOLDER / name)
-        encoder = load_pretrained(manifest.encoder.source, manifest.encoder.image_size, _REVISIONS[name])
+        encoder = load_pretrained(manifest.encoder.source, manifest.encoder.image_size)
         return cls(manifest, encoder, _read(Prior, _NAMED_FOLDER / name / _PRIOR))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -100,14 +103,14 @@ def read_manifest(folder: Path) -> Manifest:
     if _is_name(folder):
         folder = _NAMED_FOLDER / folder
     if not (folder / MANIFEST).is_file():
-        advice = f"make one with `streamalign prep`, or name {' or '.join(_REVISIONS)}"
+        advice = f"make one with `streamalign prep`, or name {' or '.join(NAMES)}"
         raise StorageError(f"{folder} is no bundle: it has no {MANIFEST}; {advice}")
     return storage.parse(Manifest, storage.read_bytes(folder / MANIFEST), str(folder / MANIFEST))
 
 
 def _is_name(folder: Path) -> bool:
     """A bundle of the user's own that has such a name comes first."""
-    return str(folder) in _REVISIONS and not (folder / MANIFEST).exists()
+    return str(folder) in NAMES and not (folder / MANIFEST).exists()
 
 
 def _read(kind: type[storage.T], path: Path) -> storage.T:

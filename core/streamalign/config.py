@@ -12,6 +12,7 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Settings = dict[str, str | float]  # values of LIVE settings
 
+LARGEST_UNTILED = 518  # the largest image_size that the encoder takes in one piece
 LIVE = ("class_prior", "unknown_rate", "false_reject_rate")  # they bear on answers, and not on what is learned
 
 
@@ -20,6 +21,8 @@ class LearningConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    bundle: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
+    image_size: Annotated[int, Field(ge=16, le=2048)] | Literal["bundle"] | None = None
     method: MethodName = "guarded"
     class_prior: ClassPrior = "uniform"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -74,6 +77,18 @@ class LearningConfig(BaseModel):
         return (
             stored | {"white_level": "peak"} if info.context == {"format": 1} and isinstance(stored, dict) else stored
         )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_square_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
+        is_older = info.context and isinstance(stored, dict) and "image_size" not in stored
+        return stored | {"image_size": "bundle"} if is_older and stored.get("good") else stored
+
+    @model_validator(mode="after")
+    def _is_seen_whole(self) -> Self:
+        if isinstance(self.image_size, int) and self.image_size > LARGEST_UNTILED and not self.good:
+            raise ValueError(f"image_size is {self.image_size}; only an inspection model takes over {LARGEST_UNTILED}")
+        return self
 
     def changed(self, settings: Settings) -> Self:
         return self.model_copy(update=settings) if settings else self

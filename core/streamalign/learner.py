@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from streamalign import storage
-from streamalign.bundle import Bundle
+from streamalign.bundle import DEFAULT_NAME, Bundle
 from streamalign.config import LIVE, LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.hardware import pick_device
@@ -42,7 +42,8 @@ class Learner:
     def __init__(
         self, bundle: Bundle | None = None, config: LearningConfig | None = None, *, device: str = "auto"
     ) -> None:
-        self._engine = Engine(bundle or Bundle.default(), config or LearningConfig(), pick_device(device))
+        config = config or LearningConfig()
+        self._engine = Engine(bundle or Bundle.named(config.bundle or DEFAULT_NAME), config, pick_device(device))
         self._state = self._engine.start()
         self._solved: Predictor | None = None
 
@@ -88,14 +89,14 @@ class Learner:
         return inspection.warnings if inspection else ()
 
     def encode(self, images: Images) -> Encoded:
-        """Run the frozen part once. The result suits any learner with this bundle, `adapt_blocks` and `precision`.
+        """Run the frozen part once. The result suits any learner with this bundle, size, cut and `precision`.
 
         An inspection model needs the encoding of an inspection model.
         """
         return self._engine.encode(self._pixels(images))
 
     def learn(self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None) -> Report:
-        pixels = self._pixels(images)
+        pixels = self._pixels(images, to_learn=True)
         texts = check_labels(labels, len(pixels))
         ids = None if sample_ids is None else check_sample_ids(sample_ids, len(pixels))
         paths = () if isinstance(images, Encoded) else images
@@ -154,20 +155,20 @@ class Learner:
         self._solved = self._solved or self._engine.predictor(self._engine.solve(self._state))
         return self._solved
 
-    def _pixels(self, images: Images) -> torch.Tensor | Encoded:
+    def _pixels(self, images: Images, to_learn: bool = False) -> list[torch.Tensor] | Encoded:
         if not len(_checked(images)):
             raise InputError("there are no images; give at least one", "no_images")
         if isinstance(images, Encoded):
             return images
-        decoded = [self._decode(index, image) for index, image in enumerate(images)]
+        decoded = [self._decode(index, image, to_learn) for index, image in enumerate(images)]
         for warning in [f"image {index} {each.warning}" for index, each in enumerate(decoded) if each.warning][:1]:
             logger.warning(warning)
-        return torch.from_numpy(np.stack([each.pixels for each in decoded]))
+        return [torch.from_numpy(each.pixels) for each in decoded]
 
-    def _decode(self, index: int, image: ImageSource) -> Decoded:
-        size, config = self._engine.backbone.image_size, self._engine.config
+    def _decode(self, index: int, image: ImageSource, to_learn: bool) -> Decoded:
         try:
-            return read_image(image, size, region=config.region, white_level=config.white_level)
+            decoded = read_image(image, self._engine.framing)
+            return Decoded(decoded.learnable(), decoded.warning) if to_learn else decoded
         except InputError as error:
             raise InputError(f"image {index}: {error}", error.code) from error
 

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError
-from streamalign.images import read_image
+from streamalign.images import Framing, read_image
 
 logger = logging.getLogger(__name__)
 Notes = dict[int, str]  # by an image's index
@@ -32,7 +32,7 @@ class ImageBatches(Dataset[tuple[Tensor, Notes, Notes]]):
         unreadable, warnings = {}, {}
         for row, index in enumerate(self.batches[position]):
             try:
-                decoded = read_image(self.paths[index], self.size, white_level=self.white_level)
+                decoded = read_image(self.paths[index], Framing(self.size, white_level=self.white_level))
             except InputError as error:
                 unreadable[index] = str(error)
                 continue

@@ -8,7 +8,7 @@ from typing import Any
 from streamalign.config import LearningConfig
 from streamalign.encoder.run import Backbone
 from streamalign.errors import RefusedError, StreamAlignError
-from streamalign.model.engine import Engine
+from streamalign.model.engine import Engine, trunk_key
 from streamalign_server.errors import NoSuchModelError
 from streamalign_server.hosted import Hosted
 from streamalign_server.store import recovery
@@ -32,8 +32,8 @@ class Registry:
         self.unfit: str | None = None  # why this process can neither learn nor predict, and should be restarted
         self._has_doubts = False
         config = default.engine.config
-        self._backbones = weakref.WeakValueDictionary[tuple[int, str], Backbone]()
-        self._backbones[config.adapt_blocks, config.precision] = default.engine.backbone
+        self._backbones = weakref.WeakValueDictionary[object, Backbone]()
+        self._backbones[trunk_key(default.engine.bundle.manifest, config)] = default.engine.backbone
         for identity in folder.named() if folder else ():
             self._attach(identity)
         for error in self.follow().values():
@@ -132,10 +132,10 @@ class Registry:
 
     def _engine(self, identity: Identity) -> Engine:
         config, first = identity.config, self.default.engine
-        cut = (config.adapt_blocks, config.precision)
-        backbone = self._backbones.get(cut) or Backbone(first.bundle.encoder, cut[0], first.backbone.device, cut[1])
-        self._backbones[cut] = backbone
-        return Engine(first.bundle, config, backbone)
+        key = trunk_key(first.bundle.manifest, config)
+        engine = Engine(first.bundle, config, self._backbones.get(key) or first.backbone.device)
+        self._backbones[key] = engine.backbone
+        return engine
 
     def _attach(self, identity: Identity) -> None:
         """Check a model on disk against Redis."""

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, PngImagePlugin
 
 from streamalign import InputError
-from streamalign.images import MAX_PIXELS, decode, open_image, read_image
+from streamalign.images import MAX_PIXELS, Framing, decode, open_image, read_image
 from tests.support.tiny import SIZE, encoded
 
 ROWS, COLUMNS = np.mgrid[:SIZE, :SIZE]
@@ -154,11 +154,11 @@ def test_a_tiff_of_many_bands_is_refused_with_their_number():
 def test_a_frame_on_another_scale_gets_a_warning_that_names_the_setting():
     dim = deep(GREY, 4095)
     dim[0, 0] = 65535
-    assert "nearly black" in (warning := read_image(tif(dim), SIZE).warning)
+    assert "nearly black" in (warning := read_image(tif(dim), Framing(SIZE)).warning)
     assert "`white_level`" in warning
-    assert "nearly white" in read_image(deep(GREY, 255, np.float32), SIZE).warning
+    assert "nearly white" in read_image(deep(GREY, 255, np.float32), Framing(SIZE)).warning
     for source, white_level in ((dim, 4095), (dim, "peak"), (deep(GREY), None), (encoded(GREY // 64), None)):
-        assert read_image(source, SIZE, white_level=white_level).warning is None
+        assert read_image(source, Framing(SIZE, None, white_level)).warning is None
 
 
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
@@ -199,7 +199,7 @@ def test_a_rotation_in_a_pngs_xmp_is_applied():
 
 def test_a_jpeg_of_200_megapixels_counts_as_what_is_decoded():
     photo = encoded(Image.new("L", (16320, 12240), 90), "JPEG")
-    assert open_image(io.BytesIO(photo), MAX_PIXELS, SIZE).pixels == 2040 * 1530
+    assert open_image(io.BytesIO(photo), MAX_PIXELS, Framing(SIZE)).pixels == 2040 * 1530
     assert error(photo, 90) <= 1
     with pytest.raises(InputError, match="80,000,000"):
         decode(photo, SIZE, region=(0, 0, 0.001, 0.001))
@@ -207,8 +207,10 @@ def test_a_jpeg_of_200_megapixels_counts_as_what_is_decoded():
 
 def test_a_jpeg_that_cannot_be_decoded_in_little_memory_counts_in_full():
     large = Image.new("RGB", (800, 640))
-    assert open_image(io.BytesIO(encoded(large, "JPEG")), MAX_PIXELS, SIZE).pixels == 100 * 80
-    assert open_image(io.BytesIO(encoded(large, "JPEG", progressive=True)), MAX_PIXELS, SIZE).pixels == 800 * 640
+    assert open_image(io.BytesIO(encoded(large, "JPEG")), MAX_PIXELS, Framing(SIZE)).pixels == 100 * 80
+    assert (
+        open_image(io.BytesIO(encoded(large, "JPEG", progressive=True)), MAX_PIXELS, Framing(SIZE)).pixels == 800 * 640
+    )
 
 
 def claims():

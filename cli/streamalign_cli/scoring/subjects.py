@@ -114,11 +114,11 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
     export = Export.read(path)
     engine = Engine(export.bundle, export.config, pick_device(device))
     predictor = engine.predictor(engine.solve(engine.adopt(export.state)))
-    solution, config, size = predictor.solution, predictor.config, engine.backbone.image_size
+    solution, config = predictor.solution, predictor.config
 
     def decode(image: batches.Loaded) -> Decoded | InputError:
         try:
-            return read_image(image.content, size, region=config.region, white_level=config.white_level)
+            return read_image(image.content, engine.framing)
         except InputError as error:
             return error
 

@@ -1,6 +1,7 @@
 """Images after the frozen part of the encoder."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,13 @@ class Encoded:
 
     def __getitem__(self, rows: slice | Tensor | list[int]) -> "Encoded":
         return Encoded(**{name: part[rows] for name, part in vars(self).items() if part is not None})
+
+
+def chosen(images: Tensor | Sequence[Tensor] | Encoded, rows: list[int]) -> Tensor | Encoded:
+    """These rows of a batch, ready to encode."""
+    if isinstance(images, Tensor | Encoded):
+        return images if len(rows) == len(images) else images[rows]
+    return torch.stack([images[row] for row in rows])
 
 
 def digests(pixels: Tensor) -> Tensor:

@@ -19,6 +19,14 @@ from streamalign.errors import ConfigError
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_IMAGE_SIZE = 168
+_REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 
 
 class EncoderSpec(BaseModel):
@@ -48,21 +56,26 @@ class Encoder:
         return cast(nn.Module, model.eval().requires_grad_(False))
 
 
-def load_pretrained(name: str, image_size: int | None = None, revision: str | None = None) -> Encoder:
-    """Load a timm model name, a hub repository or a local folder, in timm's or transformers' layout."""
+def load_pretrained(name: str, image_size: int | None = None) -> Encoder:
+    """Load a timm model name, a hub repository or a local folder, in timm's or transformers' layout.
+
+    `NAME@REVISION` pins a download. The encoders that the docs name are pinned without it.
+    """
+    name, _, asked = (name, "", "") if Path(name).is_dir() else name.partition("@")
     if image_size is None and name == DEFAULT_BACKBONE:
         image_size = DEFAULT_IMAGE_SIZE
     if "/" not in name and not Path(name).is_dir():
-        return _from_timm(name, name, {}, image_size)
-    config_file = _fetch(name, "config.json", revision)
+        return _from_timm(name, name, {}, image_size, asked)
+    config_file = fetch(name, "config.json", asked)
+    revision = config_file.parent.name  # the hub's cache names this folder for the commit, which all files must share
     config = json.loads(config_file.read_bytes())
     if "architecture" in config:
-        place = "local-dir" if Path(name).is_dir() else "hf-hub"
-        return _from_timm(name, f"{place}:{name}", config.get("model_args") or {}, image_size)
+        place = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}@{revision}"
+        return _from_timm(name, place, config.get("model_args") or {}, image_size)
     config = transformers_layout.image_tower(name, config)
     arguments = transformers_layout.timm_arguments(name, config, image_size)
     try:
-        processor = json.loads(_fetch(name, "preprocessor_config.json", revision).read_bytes())
+        processor = json.loads(fetch(name, "preprocessor_config.json", revision).read_bytes())
     except ConfigError:
         if not Path(name).is_dir():
             raise
@@ -76,24 +89,28 @@ def load_pretrained(name: str, image_size: int | None = None, revision: str | No
         mean=processor["image_mean"],
         std=processor["image_std"],
     )
-    stored = load_file(_fetch(name, "model.safetensors", revision))
+    stored = load_file(fetch(name, "model.safetensors", revision))
     return Encoder(spec, transformers_layout.timm_weights(name, config["model_type"], stored, arguments))
 
 
-def _fetch(name: str, filename: str, revision: str | None) -> Path:
+def fetch(name: str, filename: str, revision: str = "") -> Path:
+    """A file of a local folder, or of a hub repository at `revision` or its pinned one."""
     if Path(name).is_dir():
         if not (path := Path(name, filename)).is_file():
             raise ConfigError(f"the backbone folder {name} has no {filename}")
         return path
     try:
-        return Path(huggingface_hub.hf_hub_download(name, filename, revision=revision))
+        return Path(huggingface_hub.hf_hub_download(name, filename, revision=revision or _REVISIONS.get(name)))
     except Exception as error:  # the hub client raises its own, its HTTP library's and OS errors
         raise ConfigError(f"{name} is no local folder, and its {filename} did not download: {error}") from error
 
 
-def _from_timm(source: str, name: str, model_args: dict[str, Any], image_size: int | None) -> Encoder:
+def _from_timm(
+    source: str, name: str, model_args: dict[str, Any], image_size: int | None, revision: str = ""
+) -> Encoder:
     try:
-        model = timm.create_model(name, pretrained=True, num_classes=0)
+        overlay = _pinned(name, revision) if name == source else None
+        model = timm.create_model(name, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay)
         size = image_size or model.pretrained_cfg["input_size"][-1]
         arguments = {key: value for key, value in model_args.items() if key != "num_classes"}
         if isinstance(model, timm.models.VisionTransformer | timm.models.Eva):
@@ -113,6 +130,13 @@ def _from_timm(source: str, name: str, model_args: dict[str, Any], image_size: i
     encoder = Encoder(spec, dict(model.state_dict()))
     _check_against(model.eval(), encoder)
     return encoder
+
+
+def _pinned(name: str, revision: str) -> dict[str, Any] | None:
+    """What makes timm fetch a model of its own list at a revision."""
+    repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
+    revision = revision or _REVISIONS.get(repository or "", "")
+    return {"hf_hub_id": f"{repository}@{revision}"} if repository and revision else None
 
 
 @torch.no_grad()

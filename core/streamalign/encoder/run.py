@@ -14,7 +14,7 @@ from streamalign.encoder import cores, hardware, int8
 from streamalign.encoder.halves import M, sharing_copy
 from streamalign.encoder.load import Encoder
 from streamalign.encoder.pacing import frugal
-from streamalign.encoder.split import split
+from streamalign.encoder.split import split, whole_patches
 from streamalign.encoder.taps import Taps
 
 T = TypeVar("T")
@@ -28,10 +28,21 @@ _LEAST_INT8_COSINE = 0.98
 
 
 class Backbone:
-    def __init__(self, encoder: Encoder, adapt_blocks: int, device: torch.device, precision: str = "auto") -> None:
-        self.model, trunk, tail = split(encoder, adapt_blocks)
+    """`image_size` is rounded to whole patches, unless it is the encoder's own."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        adapt_blocks: int,
+        device: torch.device,
+        precision: str = "auto",
+        image_size: int | None = None,
+    ) -> None:
+        image_size = None if image_size == encoder.spec.image_size else image_size
+        self.model, trunk, tail = split(encoder, adapt_blocks, image_size)
         self.trunk, self.tail = trunk.to(device), tail.to(device)
-        self.device, self.image_size = device, encoder.spec.image_size
+        self.device = device
+        self.image_size = whole_patches(self.model, image_size) if image_size else encoder.spec.image_size
         self.taps = Taps(self.model, self.trunk, self.blank(1).to(device))
         self.bf16 = precision == "bf16" or (precision == "auto" and hardware.has_native_bf16(device))
         self._int8_trunk = self._faithful_int8() if precision == "auto" and device.type == "cpu" else None

@@ -20,10 +20,25 @@ class Stem(nn.Module):
         if type(model.patch_embed) is PatchEmbed:
             self.front.patch_embed = sharing_copy(model.patch_embed)
             self.front.patch_embed.proj = _PatchProduct(model.patch_embed.proj)
+        self._size, self._grid = tuple(model.patch_embed.img_size), tuple(model.patch_embed.grid_size)
+        self.takes_any_shape = type(model.patch_embed) is PatchEmbed
 
     def forward(self, images: Tensor) -> Tensor:
-        tokens: Tensor = self.front.norm_pre(self.front._pos_embed(self.front.patch_embed(images)))
+        is_own = not self.takes_any_shape or (not torch.compiler.is_exporting() and images.shape[2:] == self._size)
+        placed = self.front._pos_embed(self.front.patch_embed(images)) if is_own else self._stretched(images)
+        tokens: Tensor = self.front.norm_pre(placed)
         return tokens
+
+    def _stretched(self, images: Tensor) -> Tensor:
+        """With the position embeddings resized to these images' grid."""
+        embed, prefix = self.front.patch_embed, self.front.num_prefix_tokens
+        patches = embed.proj(images)
+        blank = torch.zeros(1, *self._grid, patches.shape[1], device=images.device)
+        own = self.front._pos_embed(blank if self.front.dynamic_img_size else blank.flatten(1, 2))
+        positions = own[:, prefix:].mT.unflatten(2, self._grid)
+        positions = functional.interpolate(positions, size=patches.shape[2:], mode="bicubic")
+        tokens = embed.norm(patches.flatten(2).mT) + positions.flatten(2).mT
+        return torch.cat([own[:, :prefix].expand(images.shape[0], -1, -1), tokens], dim=1)
 
 
 class _PatchProduct(nn.Module):

@@ -16,6 +16,7 @@ from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError, StorageError
 from streamalign.images import read_image
+from streamalign.model.engine import framing_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,11 +34,12 @@ class EncodingCache:
     """Keyed by a file's content, how it is decoded and the weights. Bundles that share a trunk share its output."""
 
     def __init__(self, folder: Path, backbone: Backbone, config: LearningConfig | None = None) -> None:
-        self._backbone, self._config = backbone, config or LearningConfig()
-        settings = (backbone.precision, backbone.image_size, self._config.region, self._config.white_level)
+        config = config or LearningConfig()
+        self._backbone, self._framing = backbone, framing_of(backbone, config)
+        settings = (backbone.precision, self._framing)
         self._blank = backbone.hidden(backbone.blank(1))[0].cpu()
         self._trunk = _fingerprint(backbone.trunk, _SCHEME + repr(settings).encode())
-        self._patches = _fingerprint(backbone.taps, self._trunk) if self._config.good else None
+        self._patches = _fingerprint(backbone.taps, self._trunk) if config.good else None
         self._tail = _fingerprint(backbone.tail, self._trunk)
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -67,14 +69,14 @@ class EncodingCache:
 
     def _add_batch(self, paths: Sequence[File]) -> list[bytes | InputError]:
         results: list[bytes | InputError] = []
-        fresh, warnings, size, config = {}, [], self._backbone.image_size, self._config
+        fresh, warnings = {}, []
         for path in paths:
             try:
                 content = path.read_bytes()
                 key = hashlib.sha256(content).digest()
                 if not self._has((self._patches or self._trunk) + key):
-                    decoded = read_image(content, size, region=config.region, white_level=config.white_level)
-                    fresh[key] = decoded.pixels
+                    decoded = read_image(content, self._framing)
+                    fresh[key] = decoded.learnable()
                     warnings += [f"{path} {decoded.warning}"] if decoded.warning else []
                 results.append(key)
             except (OSError, InputError) as error:

@@ -51,7 +51,7 @@ def doubt(samples: Samples, white_level: WhiteLevel) -> str | None:
     shade = "white" if (upper_quarter > white) != samples.zero_is_white else "black"
     return (
         f"came out nearly {shade}: its values reach about {brightest:.6g} on a scale of 0 to {white:.10g}; "
-        "if that is not the camera's range, set `white_level` to its top in a new model, such as 4095 for 12 bits"
+        "set the model's `white_level` to the top of the camera's range, such as 4095 for 12 bits"
     )
 
 
@@ -75,7 +75,7 @@ def _declared(samples: Samples) -> float | None:
 
 
 def _is_open_ended(samples: Samples) -> bool:
-    """Whether the format is a roomy one, of which a camera may fill any part."""
+    """Whether the format is one of which a camera may fill any part."""
     return samples.values.itemsize > 1 and samples.top in (None, _type_top(samples.values))
 
 

@@ -7,7 +7,8 @@ from PIL import Image, UnidentifiedImageError
 
 from streamalign.errors import InputError
 from streamalign.images import jpeg, netpbm, pillow, png, tiff
-from streamalign.images.frame import Opened, Region
+from streamalign.images.frame import Opened
+from streamalign.images.framing import Framing
 
 _PLAIN = ["WEBP", "AVIF", "BMP", "GIF"]  # Pillow needs no help with these
 with contextlib.suppress(ImportError):
@@ -20,14 +21,14 @@ NAMES = ["JPEG", "PNG", *_PLAIN, "TIFF", "PGM", "PPM"]
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 
 
-def open_file(file: IO[bytes], size: int | None, region: Region | None) -> Opened:
+def open_file(file: IO[bytes], framing: Framing | None) -> Opened:
     file.seek(0)
     start = file.read(16)
     file.seek(0)
     if not start:
         raise InputError("is empty; send the file's content", "empty_image")
     if start.startswith(jpeg.SIGNATURE):
-        return jpeg.open_jpeg(file, size, region)
+        return jpeg.open_jpeg(file, framing)
     if start.startswith(png.SIGNATURE):
         return png.open_png(file)
     if start.startswith(tiff.SIGNATURES):

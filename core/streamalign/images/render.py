@@ -2,12 +2,15 @@
 
 import contextlib
 import io
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageCms
 from PIL.Image import Transpose
 
 from streamalign.images.frame import Pixels, Region
+
+Shape = Callable[[int, int], tuple[int, int]]  # from the height and width of the cut image to those of the result
 
 _UPRIGHT = {
     2: Transpose.FLIP_LEFT_RIGHT,
@@ -23,14 +26,15 @@ _STRIP_PIXELS = 1 << 20
 _SRGB = ImageCms.createProfile("sRGB")
 
 
-def render(image: Image.Image, orientation: int, profile: bytes | None, size: int, region: Region | None) -> Pixels:
+def render(image: Image.Image, orientation: int, profile: bytes | None, region: Region | None, shape: Shape) -> Pixels:
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     if region:
         image = _cut(image, region)
+    height, width = shape(image.height, image.width)
     if image.has_transparency_data or image.mode not in _RESIZABLE:
-        image = _narrow_rgb(image, min(size, image.width))
-    image = image.resize((size, size), Image.Resampling.BICUBIC)
+        image = _narrow_rgb(image, min(width, image.width))
+    image = image.resize((width, height), Image.Resampling.BICUBIC)
     if profile:
         # Viewers ignore a profile that is damaged or does not fit the image.
         with contextlib.suppress(ImageCms.PyCMSError, TypeError):

@@ -1,14 +1,18 @@
 """A model's bundle, settings and method: what takes it from one state to the next, and from a state to answers."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from streamalign import storage
 from streamalign.adaptation.trainer import Trainer
-from streamalign.bundle import Bundle
+from streamalign.bundle import Bundle, Manifest
 from streamalign.config import LearningConfig
+from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
+from streamalign.images import Framing
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.statistics import Statistics
@@ -22,17 +26,36 @@ from streamalign.model.solution import Solution
 from streamalign.model.state import State
 
 
+def trunk_key(manifest: Manifest, config: LearningConfig) -> Hashable:
+    """Models with equal keys can share a `Backbone`."""
+    return manifest.id, _size(manifest, config), config.adapt_blocks, config.precision
+
+
+def framing_of(backbone: Backbone, config: LearningConfig) -> Framing:
+    return Framing(backbone.image_size, config.region, config.white_level)
+
+
+def _size(manifest: Manifest, config: LearningConfig) -> int:
+    return config.image_size if isinstance(config.image_size, int) else manifest.encoder.image_size
+
+
 class Engine:
     """It runs `on` a device, or on a backbone that other models use too."""
 
     def __init__(self, bundle: Bundle, config: LearningConfig, on: torch.device | Backbone) -> None:
         self.bundle, self.config = bundle, config
         self.backbone = (
-            on if isinstance(on, Backbone) else Backbone(bundle.encoder, config.adapt_blocks, on, config.precision)
+            on
+            if isinstance(on, Backbone)
+            else Backbone(bundle.encoder, config.adapt_blocks, on, config.precision, _size(bundle.manifest, config))
         )
+        self.framing = framing_of(self.backbone, config)
         self.trainer = Trainer(self.backbone, bundle.prior, config)
         self.method = (Inspecting if config.good else METHODS[config.method])(self.trainer)
-        self.encode = self.method.encode
+
+    def encode(self, images: Tensor | Sequence[Tensor] | Encoded) -> Encoded:
+        """Pixels as `framing` gives them: uint8 [N, H, W, 3], or a list of [H, W, 3]."""
+        return self.method.encode(images if isinstance(images, Tensor | Encoded) else torch.stack(list(images)))
 
     def start(self) -> State:
         empty = Statistics.empty(self.backbone.width)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from streamalign.encoder.encoded import Encoded
+from streamalign.encoder.encoded import Encoded, chosen
 from streamalign.errors import UpdateError
 from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import given_id, given_key, key_of
@@ -20,7 +20,7 @@ from streamalign.storage import Texts
 
 @dataclass(frozen=True)
 class Learn(Change, kind="learn"):
-    pixels: Tensor | Encoded  # uint8 [N, H, W, 3] at the model's resolution, or their encoding
+    pixels: Tensor | Sequence[Tensor] | Encoded  # uint8 [H, W, 3] each, as the model frames them, or their encoding
     labels: Sequence[str]  # normalized
     sample_ids: Sequence[str] | None = None  # distinct
     max_classes: int | None = None
@@ -40,7 +40,7 @@ class Learn(Change, kind="learn"):
 
         labels, encoded = (
             [self.labels[row] for row in rows],
-            method.encode(self.pixels[rows] if skipped else self.pixels),
+            method.encode(chosen(self.pixels, rows)),
         )
         if not encoded.features.isfinite().all():
             raise UpdateError("the encoder gave non-finite features")

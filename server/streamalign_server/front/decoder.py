@@ -15,7 +15,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from streamalign.errors import InputError, ItemsError
-from streamalign.images import Decoded, Opened, Pixels, open_image, read_image
+from streamalign.images import Decoded, Framing, Opened, Pixels, open_image, read_image
 from streamalign_server.decoding import Decoding
 from streamalign_server.front.tallies import Tallies, Tally
 from streamalign_server.front.uploads import Image
@@ -85,11 +85,11 @@ def _name(index: int, image: Image) -> str:
 
 
 def _open(image: Image, how: Decoding) -> Opened:
-    return open_image(io.BytesIO(image.read()), how.max_pixels, how.size, how.region)
+    return open_image(io.BytesIO(image.read()), how.max_pixels, Framing(how.size, how.region))
 
 
 def _read(opened: Opened, how: Decoding) -> Decoded:
-    return read_image(opened, how.size, region=how.region, white_level=how.white_level)
+    return read_image(opened, Framing(how.size, how.region, how.white_level))
 
 
 def _read_if_small(image: Image, how: Decoding) -> Decoded | Opened:

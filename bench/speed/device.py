@@ -19,7 +19,6 @@ from bench.speed.servers import BATCH, PHOTOS, litserve, ours, predict_for, teac
 from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign.encoder import graphs
 from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.images import decode
@@ -52,7 +51,7 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
     def scores(engine: Engine, runner: Runner) -> list[Scores]:
         state, found = engine.start(), []
         for rows in (slice(0, 48), slice(48, 56)):
-            with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.05, 1.0, 0.5)):
+            with mock.patch.object(guard, "fit_mix", return_value={"memory": 0.05, "adapted": 1.0, "neighbours": 0.5}):
                 state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
             asks = [(engine.predictor(engine.solve(state)), slice(None), 3)]
             runner.start([pixels[56:]], asks)()

@@ -11,7 +11,7 @@ from PIL import Image
 
 from bench.common import frozen
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Sample, Weighting
+from streamalign.adaptation.records import Sample
 from streamalign.bundle import Bundle, Prior, new_bundle
 from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.model.engine import Engine
@@ -71,5 +71,5 @@ def mature(engine: Engine, classes: int = 100) -> State:
         for row in range(config.held_out)
     )
     state = replace(state, held_out=tuple(held))
-    with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.1, adapted=0.5, neighbours=0.5)):
+    with mock.patch.object(guard, "fit_mix", return_value={"memory": 0.1, "adapted": 0.5, "neighbours": 0.5}):
         return engine.method.revise(state)

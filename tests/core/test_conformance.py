@@ -8,7 +8,6 @@ import torch
 
 from streamalign import Bundle, InputError, Learner, LearningConfig, NoClassesError, UpdateError, storage
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from tests.support import tiny
 
 VARIANTS = [
@@ -30,7 +29,7 @@ PROBES = tiny.batch(999, range(6), 12, noise=60)[0]
 @pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join(map(str, variant.values())))
 def fresh(request, make_learner, monkeypatch):
     # The guard would rightly give a tiny random adapter no weight, and leave the mixed path untested.
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.05, 1.0, 0.5))
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
     return lambda: make_learner(**request.param)
 
 

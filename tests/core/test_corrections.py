@@ -136,3 +136,9 @@ def test_wrong_labels_are_disputed(make_learner):
     report = learner.learn(images, labels)
     assert [(each.index, each.label, each.suggestion) for each in report.disputed] == [(2, "k0", "k2")]
     assert np.isclose(report.accuracy_before, 15 / 16)
+
+
+def test_a_new_class_does_not_count_against_the_accuracy(make_learner):
+    learner = make_learner()
+    assert learner.learn(*tiny.batch(0, range(2))).accuracy_before is None
+    assert learner.learn(*tiny.batch(1, range(4))).accuracy_before == 1

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign.encoder import graphs
 from streamalign.encoder.graphs import Graphed, await_captures
 from streamalign.model.runner import CudaRunner, Runner
@@ -20,7 +19,7 @@ PIXELS = torch.from_numpy(np.stack([tiny.pixels(row % 4, 900 + row, noise=90) fo
 
 @pytest.fixture
 def log(monkeypatch):
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.05, 1.0, 0.5))
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
     with cuda.installed(monkeypatch) as log:
         yield log
 

@@ -93,7 +93,7 @@ def test_near_copies_share_a_fold_however_far_apart_they_came(untaught):
     learner, count = copy.copy(untaught), 8
     learner.learn([parts.part(seed, view=view) for view in range(3) for seed in range(count)], ["good"] * 3 * count)
     assert "near-copies of about 8 parts" in learner.warnings[0]
-    folds = learner._engine.method._last.survey.folds.view(3, count)
+    folds = learner._engine.method.views["patches"]._last.survey.folds.view(3, count)
     assert (folds == folds[0]).all()
     assert len(folds.unique()) == runs.FOLDS
 
@@ -113,7 +113,9 @@ def test_spare_rows_for_a_graph_change_no_answer(learner, seen):
     for _ in range(2):
         predictor = learner._predictor()
         exact = predictor.scorer(line.hidden, line.features, line.patches)
-        roomy = Scorer(predictor.solution, predictor.backbone, None, None, True)(line.hidden, None, line.patches)
+        roomy = Scorer(predictor.solution, predictor.backbone, predictor.views, predictor.config, True)(
+            line.hidden, None, line.patches
+        )
         roomy["probabilities"] = roomy["probabilities"][:, : len(learner.classes)]
         torch.testing.assert_close(roomy, exact, atol=1e-3, rtol=1e-3)
         learner.learn(seen["spot"][:2], ["spot"] * 2)

@@ -79,12 +79,12 @@ def test_an_export_a_replica_and_a_restore_answer_alike(taught, tmp_path):
 
 def test_a_lone_label_keeps_the_bank_until_enough_good_ones_have_come(taught):
     learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"))
-    method, banks = learner._engine.method, []
+    view, banks = learner._engine.method.views["patches"], []
     for seed, label in enumerate(["good", "spot", "good", "good", "good"], 100):
-        banks.append(method._last.survey)
+        banks.append(view._last.survey)
         learner.learn([parts.part(seed)], [label])
         assert learner._predictor().solution.recalls()[0][0] == learner.classes["good"]
-    assert [each is banks[0] for each in (*banks, method._last.survey)] == [True] * 5 + [False]
+    assert [each is banks[0] for each in (*banks, view._last.survey)] == [True] * 5 + [False]
 
 
 def test_the_gallery_is_bounded_follows_the_stream_and_keeps_rare_defects(make_learner, monkeypatch):

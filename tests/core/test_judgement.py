@@ -7,7 +7,6 @@ import torch
 
 from streamalign import Encoded, LearningConfig
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign.evaluation.scores import Point
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
@@ -101,8 +100,8 @@ def test_the_adapted_view_gets_weight_only_where_it_helps(bundle, signal, truste
     columns = torch.tensor([world.state.classes.ids[str(each)] for each in ids.tolist()])
     scores = memory.plda.scores(memory.plda.project(encoded.features))[:, :-1]
     head = world.noise(300, 10) + signal * torch.nn.functional.one_hot(columns)
-    weights = guard.fit_mix(memory, torch.stack([scores, head, torch.zeros_like(head)], dim=-1), columns)
-    assert weights.adapted > 0 if trusted else weights == Weighting(memory.calibration.scale)
+    weights = guard.fit_mix(memory, {"memory": scores, "adapted": head, "neighbours": 0 * head}, columns)
+    assert weights["adapted"] > 0 if trusted else weights == {"memory": memory.calibration.scale}
 
 
 def test_a_few_held_out_samples_that_are_all_right_do_not_make_the_mix_overconfident(bundle):
@@ -110,8 +109,8 @@ def test_a_few_held_out_samples_that_are_all_right_do_not_make_the_mix_overconfi
     memory = world.learn([1] * 10, 1000)
     columns = torch.arange(30) % 10
     head = 5.0 * torch.nn.functional.one_hot(columns)
-    weights = guard.fit_mix(memory, torch.stack([0 * head, head, head], dim=-1), columns)
-    assert 1 < weights.adapted + weights.neighbours <= 2
+    weights = guard.fit_mix(memory, {"memory": 0 * head, "adapted": head, "neighbours": head}, columns)
+    assert 1 < weights["adapted"] + weights["neighbours"] <= 2
 
 
 def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
@@ -135,11 +134,11 @@ def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
 def test_the_memory_answers_alone_while_most_classes_are_too_small_to_audit(
     make_learner, monkeypatch, class_prior, mixed
 ):
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.05, 1.0, 0.5))
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
     learner = make_learner(class_prior=class_prior)
 
     def is_mixed():
-        return learner._engine.solve(learner._state).mix is not None
+        return learner._engine.solve(learner._state).weights["neighbours"] > 0
 
     learner.learn(*tiny.batch(0, range(2), size=64))
     assert is_mixed()

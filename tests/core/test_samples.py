@@ -5,7 +5,6 @@ import torch
 
 from streamalign import ConfigError, InputError, Learner, RefusedError
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign.model.scorer import Scorer
 from tests.core.test_corrections import PROBES, assert_same, batch
 from tests.support import tiny
@@ -87,12 +86,12 @@ def test_one_array_is_not_taken_for_a_list_of_its_rows(make_learner):
 
 
 def test_spare_room_in_the_scorer_changes_no_score(make_learner, monkeypatch):
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.05, 1.0, 0.5))
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
     learner = make_learner()
     learner.learn(*tiny.batch(0, size=64, noise=130))
     predictor, hidden = learner._predictor(), learner.encode(PROBES).hidden
     plain = predictor.scorer(hidden)
-    roomy = Scorer(predictor.solution, predictor.backbone, predictor.scorer.view, None, roomy=True)(hidden)
+    roomy = Scorer(predictor.solution, predictor.backbone, predictor.views, predictor.config, padded=True)(hidden)
     assert roomy["probabilities"].shape[1] == 64
     assert torch.allclose(roomy["probabilities"][:, :4], plain["probabilities"], atol=1e-5)
     assert torch.equal(roomy["novelty"], plain["novelty"])

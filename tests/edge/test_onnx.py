@@ -20,7 +20,6 @@ from typer.testing import CliRunner
 
 from streamalign import Bundle, ConfigError, Learner, LearningConfig, NoClassesError
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign.edge.framing import framing
 from streamalign.images import decode
 from streamalign_cli.main import app
@@ -114,10 +113,12 @@ def test_the_file_is_standard_and_holds_no_path_of_this_machine(served):
     ids=str,
 )
 def test_the_other_methods(method, settings, shallow, tmp_path, monkeypatch):
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.2, adapted=0.5, neighbours=0.5))  # use every part
+    monkeypatch.setattr(
+        guard, "fit_mix", lambda *_: {"memory": 0.2, "adapted": 0.5, "neighbours": 0.5}
+    )  # use every part
     learner = learner_on(shallow, method=method, **settings)
     learner.learn(*tiny.batch(0, KINDS, 240, NOISE))
-    assert bool(learner._predictor().solution.weights.adapted) == (method != "memory")
+    assert bool(learner._predictor().solution.weights["adapted"]) == (method != "memory")
     learner.configure(unknown_rate=0.3)
     learner.rename("k100", 'größe "ß", 2')
     learner.save(tmp_path / "model")

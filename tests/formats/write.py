@@ -13,7 +13,6 @@ import torch
 
 from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign.bundle import new_bundle
 from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.images import decode
@@ -41,7 +40,7 @@ def write_bundle(folder):
 def write_mixed(folder):
     """A learner that serves all three scores, which the guard would not grant to so small a model."""
     learner = Learner(Bundle.load(folder / "bundle"), LearningConfig(**tiny.LEARNING), device="cpu")
-    with mock.patch.object(guard, "fit_mix", return_value=Weighting(0.1, 1.0, 0.5)):
+    with mock.patch.object(guard, "fit_mix", return_value={"memory": 0.1, "adapted": 1.0, "neighbours": 0.5}):
         for number in range(6):
             learner.learn(*tiny.batch(number, range(8), noise=150))
     learner.save(folder / "mixed.safetensors")

@@ -7,7 +7,6 @@ from unittest import mock
 import torch
 
 from streamalign.adaptation import guard
-from streamalign.adaptation.records import Weighting
 from streamalign_server.store import checkpoints
 from streamalign_server.store.entries import Learn
 from streamalign_server.writer import ahead
@@ -65,7 +64,7 @@ def test_a_slow_checkpoint_holds_up_no_model(make_node):
 
 
 def test_a_lone_label_sends_a_replica_only_what_changed(make_node, redis_server, monkeypatch):
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: Weighting(0.05, 1.0, 0.5))
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
     learner, replica = (
         make_node({"method": "guarded", "step_size": 999}, role=role, redis_url=redis_server.url).start()
         for role in ("learner", "api")
@@ -81,5 +80,5 @@ def test_a_lone_label_sends_a_replica_only_what_changed(make_node, redis_server,
 
     probes = learner.model.engine.encode(images(range(5)))
     ours, theirs = (node.work().model.current.serving.predictor.predict(probes, 3) for node in (learner, replica))
-    assert replica.solution().mix.neighbours.late is not None
+    assert "late" in replica.solution().views["neighbours"]
     assert ours == theirs

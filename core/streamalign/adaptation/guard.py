@@ -1,23 +1,20 @@
 """The guard: hold samples out, and give each score beside the memory's only the weight that it earns on them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import astuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streamalign.adaptation.adapters import Weights
-from streamalign.adaptation.carry import Carry
-from streamalign.adaptation.records import Audit, Sample, Weighting
-from streamalign.adaptation.trainer import Trainer
+from streamalign.adaptation.records import Audit, Sample
 from streamalign.bundle import Prior
 from streamalign.memory.calibration import SCALE_DOUBT, contenders, robust_loss, surprise, traffic_weights
 from streamalign.memory.ledger import Ledger
-from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.plda import Plda
 from streamalign.memory.solved import Memory
+from streamalign.memory.statistics import Statistics
 from streamalign.storage import to_device
 
 HOLD_EVERY = 5
@@ -60,80 +57,93 @@ def audit_is_due(latest: Audit | None, serial: int, every: int) -> bool:
     return serial - last >= min(every, max(_FIRST_AUDIT, last // 2))
 
 
-def can_vouch(memory: Memory) -> bool:
+def weights(latest: Audit | None, memory: Memory) -> dict[str, float]:
     """An audit says nothing of classes too small to have a held-out sample, so most traffic must be of others."""
-    return bool(memory.log_prior[memory.seen >= HOLD_EVERY].exp().sum() > 0.499)  # a half, less rounding
+    can_vouch = memory.log_prior[memory.seen >= HOLD_EVERY].exp().sum() > 0.499  # a half, less rounding
+    if latest and can_vouch and any(weight for name, weight in latest.weights.items() if name != "memory"):
+        return latest.weights
+    return {"memory": memory.calibration.scale}
 
 
-def audit(
-    held_out: Sequence[Sample], adapter: Weights, ledger: Ledger, memory: Memory, trainer: Trainer, serial: int
-) -> Audit | None:
-    """Score the held-out samples, each time by a model that has not seen the sample, and weigh the scores."""
-    if len(held_out) < _FOLDS:
-        return None
-    frozen = torch.stack([each.features for each in held_out])
-    adapted = trainer.backbone.infer(trainer.adapter.freeze(adapter), trainer.hidden(held_out), frozen).cpu()
-    ids, statistics = torch.tensor([each.class_id for each in held_out]), ledger.total
-    columns = torch.searchsorted(memory.class_ids, ids)
-    own = memory.plda.scores_left_out(memory.plda.project(frozen), columns)[:, :-1]
-    scores = torch.stack(
-        [own, *_cross_validated(held_out, ledger, memory, frozen, adapted, ids, trainer.prior)], dim=-1
-    )
-    weights = fit_mix(memory, scores, columns)
+@dataclass(frozen=True)
+class Fold:
+    """Some of a trial's samples, and the memory without them."""
 
-    def right(weighting: Weighting) -> Tensor:
-        return (scores @ torch.tensor(astuple(weighting)) + memory.log_prior).argmax(1) == columns
+    rows: Tensor  # [N] a mask
+    serials: Tensor
+    statistics: Statistics
+    plda: Plda  # on the compute device
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The N samples that the views are judged on."""
+
+    memory: Memory
+    features: Tensor
+    class_ids: Tensor
+    columns: Tensor
+    folds: tuple[Fold, ...]
+    notes: dict[str, Tensor] = field(default_factory=dict)  # by view: work that it need not do twice
+
+    @classmethod
+    def of(cls, held_out: Sequence[Sample], ledger: Ledger, memory: Memory, prior: Prior) -> "Trial | None":
+        if len(held_out) < _FOLDS:
+            return None
+        features = torch.stack([each.features for each in held_out])
+        ids, serials = torch.tensor([(each.class_id, each.serial) for each in held_out]).T.contiguous()
+
+        def fold(rows: Tensor) -> Fold:
+            rest = ledger.total.leaving_out(features[rows], ids[rows])
+            plda = to_device(Plda.solve(rest, memory.class_ids, prior), prior.mean.device)
+            return Fold(rows, serials[rows], rest, plda)
+
+        numbers = ids.argsort(stable=True).argsort() % _FOLDS
+        folds = tuple(fold(numbers == number) for number in range(_FOLDS))
+        return cls(memory, features, ids, torch.searchsorted(memory.class_ids, ids), folds)
+
+    def by_fold(self, score: Callable[[Fold], Tensor]) -> Tensor:
+        scores = torch.empty(len(self.columns), len(self.memory.class_ids))
+        for fold in self.folds:
+            scores[fold.rows] = score(fold)
+        return scores
+
+
+def audit(trial: Trial, scores: dict[str, Tensor], ledger: Ledger, serial: int) -> Audit:
+    """Weigh the views by their left-out scores."""
+    memory, ids, classes = trial.memory, trial.class_ids, len(ledger.total.seen)
+    mix = fit_mix(memory, scores, trial.columns)
+
+    def right(weights: dict[str, float]) -> Tensor:
+        logits = sum((weight * scores[name] for name, weight in weights.items()), memory.log_prior)
+        return logits.argmax(1) == trial.columns
 
     return Audit(
         serial=serial,
         samples=len(ids),
-        memory_accuracy=float(right(Weighting(memory.calibration.scale)).float().mean()),
-        adapted_accuracy=float(right(Weighting(0.0, adapted=1.0)).float().mean()),
-        mix_accuracy=float(right(weights).float().mean()),
-        recalls=ids[right(weights)].bincount(minlength=len(statistics.seen))
-        / ids.bincount(minlength=len(statistics.seen)),
-        weights=weights,
-        adapter=adapter if weights.adapted else {},
-        carry=Carry.fit(frozen, adapted, ids, statistics, trainer.prior) if weights.adapted else None,
+        memory_accuracy=float(right({"memory": memory.calibration.scale}).float().mean()),
+        adapted_accuracy=float(right({"adapted": 1.0}).float().mean()),
+        mix_accuracy=float(right(mix).float().mean()),
+        recalls=ids[right(mix)].bincount(minlength=classes) / ids.bincount(minlength=classes),
+        weights=mix,
+        adapter={},
+        carry=None,
         time=float(ledger.pages[-1].times[-1]) or None if ledger.pages else None,
     )
 
 
-def _cross_validated(
-    held_out: Sequence[Sample],
-    ledger: Ledger,
-    memory: Memory,
-    frozen: Tensor,
-    adapted: Tensor,
-    ids: Tensor,
-    prior: Prior,
-) -> Tensor:
-    """[2, N, C]: the scores of the adapted view's head and of the neighbours."""
-    scores, folds = torch.empty(2, len(ids), len(memory.class_ids)), ids.argsort(stable=True).argsort() % _FOLDS
-    serials = torch.tensor([each.serial for each in held_out])
-    for fold in range(_FOLDS):
-        out = folds == fold
-        rest = ledger.total.leaving_out(frozen[out], ids[out])
-        carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], rest, prior)
-        scores[0, out] = carry.head(rest, memory.class_ids)(adapted[out])
-        plda = to_device(Plda.solve(rest, memory.class_ids, prior), device := prior.mean.device)
-        neighbours = Neighbours.of(ledger, plda, memory.class_ids, serials[out])
-        scores[1, out] = neighbours.scores(plda.project(frozen[out].to(device))).cpu()
-    return scores
-
-
-def fit_mix(memory: Memory, scores: Tensor, columns: Tensor) -> Weighting:
-    """The weights for scores [N, C, 3] with the least log loss, if their gain over the memory is clear of its noise."""
-    scale = memory.calibration.scale
+def fit_mix(memory: Memory, by_view: dict[str, Tensor], columns: Tensor) -> dict[str, float]:
+    """The weights for scores [N, C] with the least log loss, if their gain over the memory is clear of its noise."""
+    scale, scores = memory.calibration.scale, torch.stack([*by_view.values()], dim=-1)
     if len(columns) < _FEWEST_AUDITED or len(columns.unique()) < 2:
-        return Weighting(scale)
+        return {"memory": scale}
     own, added, share = torch.cartesian_prod(_MEMORY_SHARES, _ADDED_WEIGHTS, _NEIGHBOUR_SHARES).T
     rivals = len(_MEMORY_SHARES)  # the first rows are the memory alone, at each scale
     alone_rows = functional.pad(scale * _MEMORY_SHARES[:, None], (0, 2))
     grid = torch.cat([alone_rows, torch.stack([scale * own, added * (1 - share), added * share], dim=1)])
-    field = contenders(scores @ torch.tensor([scale, 0.5, 0.5]), columns)
+    field_ = contenders(scores @ torch.tensor([scale, 0.5, 0.5]), columns)
     logits = (
-        torch.einsum("nkv,gv->gnk", scores[torch.arange(len(field))[:, None], field], grid) + memory.log_prior[field]
+        torch.einsum("nkv,gv->gnk", scores[torch.arange(len(field_))[:, None], field_], grid) + memory.log_prior[field_]
     )
     weights = traffic_weights(columns, memory.log_prior)
     losses = robust_loss(logits, weights, len(memory.log_prior))
@@ -144,7 +154,11 @@ def fit_mix(memory: Memory, scores: Tensor, columns: Tensor) -> Weighting:
     right_alone, right_mixed = (logits[[alone, best]].argmax(-1) == 0).float()
     lowers_loss = _is_clearly_positive(losses[alone] - losses[best], weights)
     lowers_accuracy = _is_clearly_positive(right_alone - right_mixed, weights)
-    return Weighting(*grid[best].tolist()) if lowers_loss and not lowers_accuracy else Weighting(scale)
+    return (
+        dict(zip(by_view, grid[best].tolist(), strict=True))
+        if lowers_loss and not lowers_accuracy
+        else {"memory": scale}
+    )
 
 
 def _is_clearly_positive(values: Tensor, weights: Tensor) -> bool:

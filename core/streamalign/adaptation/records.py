@@ -35,15 +35,6 @@ class Adaptation:
 
 
 @dataclass(frozen=True)
-class Weighting:
-    """The weight of each score in an answer."""
-
-    memory: float
-    adapted: float = 0.0
-    neighbours: float = 0.0
-
-
-@dataclass(frozen=True)
 class Audit:
     """The guard's last look at the held-out samples, and the adapter that it looked at."""
 
@@ -53,7 +44,7 @@ class Audit:
     adapted_accuracy: float
     mix_accuracy: float
     recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
-    weights: Weighting
+    weights: dict[str, float]  # by view
     adapter: dict[str, Tensor]  # empty while the adapted view has no weight
     carry: Carry | None
     time: float | None = None  # of the latest sample before it

@@ -26,7 +26,7 @@ class WholeModel(nn.Module):
         self.trunk, self.taps, self.scorer = trunk, taps, scorer
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        hidden, *stages = self.trunk.stages(pixels, () if self.scorer.inspector is None else self.taps.depths)
+        hidden, *stages = self.trunk.stages(pixels, self.taps.depths if self.scorer.needs_patches else ())
         # Both pass through fp16, as they do in the server.
         patches = self.taps(stages).half() if stages else None
         scores = self.scorer(hidden.clamp(-_FP16_MAX, _FP16_MAX).half(), None, patches)

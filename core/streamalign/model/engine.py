@@ -17,9 +17,8 @@ from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.statistics import Statistics
 from streamalign.model.changes import Change
-from streamalign.model.inspecting import Inspecting
 from streamalign.model.learn import Learn
-from streamalign.model.methods import METHODS
+from streamalign.model.methods import Method
 from streamalign.model.predictor import Predictor
 from streamalign.model.report import Report
 from streamalign.model.solution import Solution
@@ -51,7 +50,7 @@ class Engine:
         )
         self.framing = framing_of(self.backbone, config)
         self.trainer = Trainer(self.backbone, bundle.prior, config)
-        self.method = (Inspecting if config.good else METHODS[config.method])(self.trainer)
+        self.method = Method(self.trainer)
 
     def encode(self, images: Tensor | Sequence[Tensor] | Encoded) -> Encoded:
         """Pixels as `framing` gives them: uint8 [N, H, W, 3], or a list of [H, W, 3]."""
@@ -72,10 +71,7 @@ class Engine:
         )
 
     def solve(self, state: State) -> Solution:
-        memory = self.method.memory(state)
-        mix = self.method.mix(state, memory) if len(memory.seen) else None
-        inspection = self.method.inspection(state, memory)
-        return Solution(state.version, state.classes, memory, mix, state.settings, state.ledger.pages, inspection)
+        return self.method.solve(state)
 
     def predictor(self, solution: Solution) -> Predictor:
-        return Predictor(solution, self.backbone, self.trainer.adapter, self.config.changed(solution.settings))
+        return Predictor(solution, self.backbone, [*self.method.views.values()], self.config.changed(solution.settings))

@@ -1,12 +1,11 @@
 """Runs a solution's scorer, and puts labels to its scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 
-from streamalign import storage
-from streamalign.adaptation.adapters import Adapter
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
@@ -14,6 +13,7 @@ from streamalign.errors import NoClassesError
 from streamalign.memory.catalogue import Example
 from streamalign.model.scorer import Scorer, Scores
 from streamalign.model.solution import Solution
+from streamalign.views.view import View
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,15 @@ class Prediction:
 class Predictor:
     """Any number of threads may use one."""
 
-    def __init__(self, solution: Solution, backbone: Backbone, adapter: Adapter, config: LearningConfig) -> None:
-        self.solution, self.backbone, self._adapter, self.config = solution, backbone, adapter, config
+    def __init__(self, solution: Solution, backbone: Backbone, views: Sequence[View], config: LearningConfig) -> None:
+        self.solution, self.backbone, self.views, self.config = solution, backbone, views, config
 
     @cached_property
     def scorer(self) -> Scorer:
-        backbone, mix = self.backbone, self.solution.mix
         if not self.solution.labels:
             raise NoClassesError("the model has no classes yet; teach it labeled images first")
-        view = self._adapter.freeze(storage.to_device(mix.adapter, backbone.device)) if mix and mix.head else None
-        roomy = backbone.device.type == "cuda"
-        return Scorer(self.solution, backbone, view, self.config.region, roomy).to(backbone.device)
+        device = self.backbone.device
+        return Scorer(self.solution, self.backbone, self.views, self.config, device.type == "cuda").to(device)
 
     @property
     def needs_patches(self) -> bool:
@@ -59,14 +57,14 @@ class Predictor:
     @cached_property
     def memory_alone(self) -> "Predictor":
         """It needs only the frozen features, which saves a pass through the adapter."""
-        return Predictor(replace(self.solution, mix=None), self.backbone, self._adapter, self.config)
+        return Predictor(self.solution.memory_alone(), self.backbone, self.views, self.config)
 
     def scores(self, encoded: Encoded) -> Scores:
         """On the model's device."""
-        if self.scorer.inspector is not None:
+        if self.scorer.needs_patches:
             assert encoded.patches is not None
             parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features, encoded.patches)
-        elif self.scorer.view is None:
+        elif not self.scorer.runs_tail:
             parts = [self.scorer(encoded.hidden, encoded.features.to(self.backbone.device))]
         else:
             parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features)

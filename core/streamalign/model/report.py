@@ -37,16 +37,16 @@ class Report:
 
 def judge(
     predictor: Predictor, encoded: Encoded, labels: Sequence[str], indexes: Sequence[int]
-) -> tuple[float, float, tuple[Dispute, ...]]:
-    """Accuracy, log loss on the known classes, and the labels that the model disputes."""
+) -> tuple[float | None, float | None, tuple[Dispute, ...]]:
+    """Accuracy and log loss on the classes that the model knew, and the labels that it disputes."""
     solution = predictor.solution
     known = [row for row, label in enumerate(labels) if label in solution.classes.ids]
     if not known:
-        return 0.0, 0.0, ()
+        return None, None, ()
     columns = torch.searchsorted(
         solution.memory.class_ids, torch.tensor([solution.classes.ids[labels[row]] for row in known])
     )
-    judging = predictor.memory_alone if solution.weights.memory > 0 else predictor
+    judging = predictor.memory_alone if solution.weights["memory"] else predictor
     probabilities = judging.scores(encoded[known])["probabilities"].cpu()
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
@@ -61,4 +61,4 @@ def judge(
         Dispute(indexes[known[at]], labels[known[at]], solution.labels[best.indices[at]], float(best.values[at]))
         for at in doubted.nonzero()[:, 0].tolist()
     )
-    return int(right.sum()) / len(labels), float(-given.clamp_min(1e-12).log().mean()), disputes
+    return int(right.sum()) / len(known), float(-given.clamp_min(1e-12).log().mean()), disputes

@@ -1,30 +1,18 @@
 """What answers at one version: solved from the state, and immutable."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from torch import Tensor
 
-from streamalign.adaptation.adapters import Weights
-from streamalign.adaptation.carry import Head
-from streamalign.adaptation.records import Weighting
 from streamalign.config import Settings
 from streamalign.inspection.inspection import Inspection
 from streamalign.memory.catalogue import Catalogue
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
-from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
 
-
-@dataclass(frozen=True)
-class Mix:
-    """What is added to the memory's score. A part with no weight is absent."""
-
-    weights: Weighting
-    adapter: Weights
-    head: Head | None
-    neighbours: Neighbours | None = None
+Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -32,7 +20,8 @@ class Solution:
     version: int
     classes: Classes
     memory: Memory
-    mix: Mix | None  # None: the memory answers alone
+    weights: dict[str, float]  # by view
+    views: dict[str, Tensors]  # of those that have a weight
     settings: Settings = field(default_factory=dict)
     pages: tuple[Page, ...] = ()  # the ledger's
     inspection: Inspection | None = None  # None without `good`
@@ -51,6 +40,6 @@ class Solution:
         """By column: recent samples, each judged by a model that leaves it out, and those that got their label."""
         return (self.inspection and self.inspection.recalls()) or (self.memory.tested, self.memory.recalled)
 
-    @property
-    def weights(self) -> Weighting:
-        return self.mix.weights if self.mix else Weighting(self.memory.calibration.scale)
+    def memory_alone(self) -> "Solution":
+        """With no other view weighed in, so that the frozen features are enough."""
+        return replace(self, weights={"memory": self.memory.calibration.scale}, views={})

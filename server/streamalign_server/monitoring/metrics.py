@@ -126,7 +126,7 @@ def _learning(published: Published) -> Iterator[Metric]:
     yield _gauge("accuracy_before_ratio", "Recent accuracy on batches before learning them.", health.recent_accuracy)
     yield _gauges("loss", "Losses of the last gradient step.", "term", health.losses)
     yield _gauges("held_out_accuracy_ratio", "Accuracy at the last audit.", "view", health.held_out_accuracy)
-    yield _gauges("mix_weight", "Weight of each view in the answer.", "view", vars(solution.weights))
+    yield _gauges("mix_weight", "Weight of each view in the answer.", "view", solution.weights)
     yield _gauges("class_recall_ratio", "Held-out recall of the ten worst classes.", "label", health.worst_classes)
     yield _gauges("geometry_distance", "Feature covariance against the prior's.", "alignment", health.geometry)
     yield _gauge("feature_shift", "1 minus the cosine of adapted and frozen features.", health.feature_shift)

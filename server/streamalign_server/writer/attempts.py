@@ -116,7 +116,11 @@ def _with_report(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint
     if (accuracy := record.get("accuracy_before")) is None:
         return new
     share = min(1.0, (new.state.serial - old.state.serial) / min(new.state.serial, ACCURACY_SAMPLES))
-    return replace(new, recent_accuracy=share * accuracy + (1 - share) * (old.recent_accuracy or 0))
+    return replace(
+        new,
+        recent_accuracy=share * accuracy
+        + (1 - share) * (accuracy if old.recent_accuracy is None else old.recent_accuracy),
+    )
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -68,7 +68,7 @@ def review(model: Teacher, limit: Annotated[int, Query(ge=1, le=1000, descriptio
     if not held or not solution.labels:
         return Review(held=len(held), groups=[])
     features = torch.stack([each.features for each in held if each.features is not None])
-    memory = model.engine.predictor(replace(solution, mix=None, inspection=None))  # only the features are held
+    memory = model.engine.predictor(replace(solution.memory_alone(), inspection=None))  # only the features are held
     scores = memory.scores(Encoded(torch.empty(0), features))
     (confidence, columns), novelty = scores["probabilities"].cpu().max(1), scores["novelty"].cpu()
     rate = current.predictor.config.unknown_rate

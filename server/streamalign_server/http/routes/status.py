@@ -78,7 +78,7 @@ def describe(model: Reader, request: Request) -> schemas.Model:
         samples=int(solution.memory.seen.sum()),
         class_count=len(solution.labels),
         method=engine.config.method,
-        mix=schemas.Mix(**vars(solution.weights)),
+        mix=schemas.Mix(**solution.weights),
         device=str(engine.backbone.device),
         bundle={
             "id": manifest.id,

@@ -1,0 +1,48 @@
+"""The memory's view: a Gaussian for each class in the frozen features. It also says how novel an image is."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from streamalign.adaptation.guard import Trial
+from streamalign.config import LearningConfig
+from streamalign.memory.novelty import rank, strangeness
+from streamalign.memory.plda import log_densities
+from streamalign.memory.solved import Memory
+from streamalign.model.solution import Solution
+from streamalign.model.state import State
+from streamalign.tensors import NEVER, grown, keep
+from streamalign.views.view import Inputs, Part, Room, Scores, View
+
+
+class MemoryView(View):
+    name = "memory"
+
+    def left_out(self, state: State, trial: Trial) -> Tensor:
+        plda = trial.memory.plda
+        return plda.scores_left_out(plda.project(trial.features), trial.columns)[:, :-1]
+
+    def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part:
+        return _Densities(solution.memory, room)
+
+
+class _Densities(Part):
+    def __init__(self, memory: Memory, room: Room) -> None:
+        super().__init__()
+        terms, calibration, classes = memory.plda.terms, memory.calibration, room(len(memory.seen))
+
+        def by_class(values: Tensor, fill: float = 0) -> Tensor:
+            return torch.cat([grown(values[:-1], classes, fill), values[-1:]])  # the class never seen stays last
+
+        self.means, self.precision = grown(memory.plda.means, classes), grown(terms.precision, room(len(terms.counts)))
+        self.rows, self.weighted = by_class(terms.rows), by_class(terms.weighted)
+        self.offset = by_class(terms.offset, NEVER)
+        self.known = grown(calibration.strangeness, room(len(calibration.strangeness)), math.inf)
+        self.shares = grown(calibration.shares, len(self.known) + 1)
+        keep(self)
+
+    def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
+        densities = log_densities(inputs.points, self.rows, self.precision, self.weighted, self.offset)
+        strange = strangeness(densities, inputs.points, self.means[densities[:, :-1].argmax(1)])
+        return {"logits": densities[:, :-1], "novelty": rank(strange, self.known, self.shares)}

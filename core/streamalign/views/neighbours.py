@@ -1,0 +1,45 @@
+"""The neighbours' view: recent samples vote, which helps where a class is not one Gaussian blob."""
+
+import torch
+from torch import Tensor
+
+from streamalign.adaptation.guard import Fold, Trial
+from streamalign.config import LearningConfig
+from streamalign.memory.neighbours import Neighbours, votes
+from streamalign.memory.solved import Memory
+from streamalign.model.solution import Solution, Tensors
+from streamalign.model.state import State
+from streamalign.tensors import grown, keep
+from streamalign.views.view import Inputs, Part, Room, Scores, View
+
+
+class NeighboursView(View):
+    name = "neighbours"
+
+    def left_out(self, state: State, trial: Trial) -> Tensor:
+        def scores(fold: Fold) -> Tensor:
+            neighbours = Neighbours.of(state.ledger, fold.plda, trial.memory.class_ids, fold.serials)
+            return neighbours.scores(fold.plda.project(trial.features[fold.rows].to(fold.plda.basis.device))).cpu()
+
+        return trial.by_fold(scores)
+
+    def solve(self, state: State, memory: Memory) -> Tensors:
+        neighbours = self.solver.neighbours(state.ledger, self.config.changed(state.settings))
+        return {name: value for name, value in vars(neighbours).items() if value is not None}
+
+    def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part | None:
+        if not (solved := solution.views.get(self.name)):
+            return None
+        return _Votes(Neighbours(**solved), room(len(solution.labels)), room, self.backbone.device)
+
+
+class _Votes(Part):
+    def __init__(self, neighbours: Neighbours, classes: int, room: Room, device: torch.device) -> None:
+        super().__init__()
+        self.voters = grown(neighbours.voters().to(device).float(), room(len(neighbours.columns)))
+        self.columns = grown(neighbours.columns, len(self.voters), classes - 1)
+        self.counts = self.columns.bincount(minlength=classes).clamp_min(1)
+        keep(self)
+
+    def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
+        return {"logits": votes(inputs.points, self.voters, self.columns, self.counts)}

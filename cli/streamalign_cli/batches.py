@@ -32,19 +32,19 @@ def answered(
 def load(items: Iterable[Item], limits: dict[str, int], skip: Skip) -> Iterator[Loaded]:
     most = limits["max_body_bytes"] - _PART_OVERHEAD
 
-    def read(item: Item) -> tuple[Item, bytes | str]:
+    def read(item: Item) -> tuple[Item, Loaded | str]:
         try:
-            if item.size() <= most and len(content := item.read()) <= most:
-                return item, content
+            if item.size() <= most and _bytes([image := item.load()]) <= limits["max_body_bytes"]:
+                return item, image
         except ReadError as error:
             return item, str(error).removeprefix(f"cannot read {item.location}: ")
         return item, f"it is over the server's limit of {limits['max_body_bytes']:,} bytes"
 
-    for item, content in in_flight(read, items):
-        if isinstance(content, str):
-            skip(item, content)
+    for item, image in in_flight(read, items):
+        if isinstance(image, str):
+            skip(item, image)
         else:
-            yield Loaded(item, content)
+            yield image
 
 
 def group(images: Iterable[Loaded], size: int, limits: dict[str, int], room: int = _BATCH_BYTES) -> Iterator[Batch]:
@@ -114,4 +114,4 @@ def _collecting(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _bytes(batch: Batch) -> int:
-    return sum(len(each.content) + _PART_OVERHEAD for each in batch)
+    return sum(len(each.content) + len(str(each.marks or "")) + _PART_OVERHEAD for each in batch)

@@ -129,6 +129,12 @@ class _File:
         except ReadError as error:
             raise OSError(str(error).removeprefix(f"cannot read {self}: ")) from error
 
+    def crop(self, content: bytes) -> tuple[float, float, float, float] | None:
+        try:
+            return self.item.box.shares(content) if self.item.box else None
+        except ValueError as error:
+            raise OSError(str(error)) from error
+
 
 def encode(
     splits: list[Part], cache: EncodingCache, bars: terminal.Bars, inspects: bool = False

@@ -1,6 +1,7 @@
 """Commands that need no server: `prep` and `eval`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,7 +74,7 @@ def evaluate(
     from streamalign_data import DataSet
 
     if dry_run:
-        found = DataSet(data, reading)
+        found = DataSet(data, replace(reading, good=good or ()))
         show_understood(found, found.to_teach(), json, found.held_out())
         return
 
@@ -81,7 +82,7 @@ def evaluate(
     from streamalign_cli.config import ConfigFile
 
     learning, numbers = ConfigFile(config).learning(method=method, good=good or None), evaluation.parse_seeds(seeds)
-    splits = evaluation.read_splits(data, reading)
+    splits = evaluation.read_splits(data, replace(reading, good=learning.get("good", ())))
     result = evaluation.Job(splits, bundle, order, numbers, batch_size, plot, cache_dir, device).run(learning)
     if json:
         terminal.say_json(result)

@@ -1,5 +1,6 @@
 """Images as the model's decoder sees them, in their own proportions, with heat maps laid over them."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,9 +16,13 @@ _WARM, _HOT, _OPACITY = np.array([255, 214, 0]), np.array([230, 20, 20]), 0.55
 _LONGEST_STEM = 60  # characters, which fit in a file name's 255 bytes
 
 
-def picture(content: bytes, longest: int, white_level: images.WhiteLevel) -> Image.Image:
+def picture(
+    content: bytes, longest: int, white_level: images.WhiteLevel, crop: images.Region | None = None
+) -> Image.Image:
     """Shrunk or enlarged to `longest`."""
-    return ImageOps.contain(images.picture(content, white_level=white_level, longest=longest), (longest, longest))
+    return ImageOps.contain(
+        images.picture(content, white_level=white_level, crop=crop, longest=longest), (longest, longest)
+    )
 
 
 def overlaid(image: Image.Image, heatmap: Heatmap, threshold: float | None, passed: bool) -> Image.Image:
@@ -33,21 +38,21 @@ def overlaid(image: Image.Image, heatmap: Heatmap, threshold: float | None, pass
 
 
 class Overlays:
-    """Writes NAME-heatmap.png for each image, numbered where two images have one name."""
+    """Writes NAME-heatmap.png for each image, numbered where that name is taken."""
 
     def __init__(self, folder: Path, threshold: float | None, white_level: images.WhiteLevel) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._threshold, self._white_level = folder, threshold, white_level
-        self._taken: dict[str, int] = {}
-
-    @property
-    def count(self) -> int:
-        return sum(self._taken.values())
+        self._numbers: dict[str, int] = {}
+        self.count = 0
 
     def write(self, name: str, content: bytes, heatmap: Heatmap, passed: bool) -> Path:
+        image = overlaid(picture(content, _OVERLAY_SIDE, self._white_level), heatmap, self._threshold, passed)
         stem = Path(name).stem[-_LONGEST_STEM:]
-        number = self._taken[stem.casefold()] = self._taken.get(stem.casefold(), 0) + 1
-        path = self._folder / f"{stem}-heatmap{f'-{number}' if number > 1 else ''}.png"
-        image = picture(content, _OVERLAY_SIDE, self._white_level)
-        overlaid(image, heatmap, self._threshold, passed).save(path, compress_level=1)
-        return path
+        while True:
+            number = self._numbers[stem.casefold()] = self._numbers.get(stem.casefold(), 0) + 1
+            path = self._folder / f"{stem}-heatmap{f'-{number}' if number > 1 else ''}.png"
+            with contextlib.suppress(FileExistsError), path.open("xb") as file:
+                image.save(file, "PNG", compress_level=1)
+                self.count += 1
+                return path

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 logger = logging.getLogger(__name__)
+_REJECTED = 3  # the exit status; 1 is an error, and 2 a wrong flag
 
 
 @commands.command()
@@ -29,11 +30,14 @@ def predict(
     ] = None,
     include: Annotated[list[str] | None, typer.Option(help="Only files or folders like this, as in '*.jpg'.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="No files or folders like this.")] = None,
+    fail_on_reject: Annotated[
+        bool, typer.Option("--fail-on-reject", help="Exit with 3 unless an inspection model passes every image.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Classify images."""
     from streamalign_cli import batches
-    from streamalign_client import Predictions, ReadError
+    from streamalign_client import ClientError, Predictions, ReadError
     from streamalign_data import Reading, read_unlabeled
 
     reading = Reading(include=include or (), exclude=exclude or ())
@@ -43,6 +47,8 @@ def predict(
     rows: list[dict[str, Any]] = []
     with connect(url, key, retry_seconds=30, model=model) as client, terminal.Bars() as bars:
         advance, facts, overlays = bars.counter("Predicting", len(items)), client.model(), None
+        if fail_on_reject and not facts.inspection:
+            raise ClientError("--fail-on-reject needs an inspection model, since only that gives verdicts")
         if explain and facts.inspection:
             from streamalign_cli.pictures import Overlays
 
@@ -59,7 +65,7 @@ def predict(
             advance(1)
 
         for batch, answer in batches.answered(items, ask, facts.limits, skip):
-            for (item, content), each in zip(batch, answer.predictions, strict=True):
+            for (item, content, *_), each in zip(batch, answer.predictions, strict=True):
                 row = {"path": item.location, **each.model_dump(exclude_none=True)}
                 if facts.inspection:
                     row["verdict"] = each.verdict
@@ -79,6 +85,8 @@ def predict(
         logger.warning("There is no verdict until the model has enough good images; `streamalign status` says how many")
     if len(rows) < len(items):
         raise typer.Exit(1)
+    if fail_on_reject and any(row["verdict"] != "pass" for row in rows):
+        raise typer.Exit(_REJECTED)
 
 
 def _show(rows: list[dict[str, Any]], good: list[str]) -> None:

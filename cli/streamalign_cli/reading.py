@@ -5,6 +5,8 @@ import inspect
 import logging
 import signal
 import sys
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,13 +21,20 @@ logger = logging.getLogger(__name__)
 
 Data = Annotated[str, typer.Argument(help="Class folders, a zip or tar file, a manifest, or a URL of one.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show how the data is read.")]
+GoodOnDryRun = Annotated[
+    list[str] | None, typer.Option(help="With --dry-run: read as for an inspection model with this good class.")
+]
 
 _COLUMN = "A manifest's column of {}, by name or, with no header, by number."
 _FLAGS: dict[str, Any] = {
     "split": Annotated[str | None, typer.Option(help="train, validation, test or all.")],
     "include": Annotated[list[str] | None, typer.Option(help="Only files or folders like this, as in '*.jpg'.")],
     "exclude": Annotated[list[str] | None, typer.Option(help="No files or folders like this.")],
-    "label_level": Annotated[int | None, typer.Option(min=1, help="The classes are the folders this far down.")],
+    "label_level": Annotated[
+        int | None, typer.Option(min=-1, help="The classes are the folders this far down; -1 takes the innermost.")
+    ],
+    "nested": Annotated[bool | None, typer.Option("--nested", help="Make labels such as 'Apple > Gala' of folders.")],
+    "keep_folder": Annotated[list[str] | None, typer.Option(help="A class with a name such as no_label.")],
     "keep_masks": Annotated[bool | None, typer.Option("--keep-masks", help="Take what looks like masks as images.")],
     "path_column": Annotated[str | None, typer.Option(help=_COLUMN.format("paths"))],
     "label_column": Annotated[str | None, typer.Option(help=_COLUMN.format("labels"))],
@@ -62,26 +71,37 @@ def show_understood(found: "DataSet", part: "Part", json: bool, test: "Part | No
     from streamalign_client import ReadError
 
     examples: dict[str, str] = {}
-    missing, first_error = 0, None
+    present, missing, marked, first_error = Counter[str](), 0, 0, None
     for item in part:
-        if item.label not in examples:
-            examples[item.label] = item.location
         try:
             item.size()
         except ReadError as error:
             missing, first_error = missing + 1, first_error or error
+        else:
+            label = unicodedata.normalize("NFC", item.label.strip())
+            examples.setdefault(label, item.location)
+            present[label] += 1
+            marked += bool(item.marks)
+    classes = dict(sorted(present.items()))
     if missing == len(part):
         raise ReadError(f"none of the images of {found.location} is there ({first_error}); see --images")
     if missing:
         logger.warning("%d images are missing: %s", missing, first_error)
     tested = test.classes if test else {}
     if json:
-        facts = {"layout": found.layout, "split": part.split, "images": len(part), "classes": part.classes}
-        more = {"splits": found.splits, "missing": missing, "examples": examples, "notes": found.notes}
+        facts = {"layout": found.layout, "split": part.split, "images": present.total(), "classes": classes}
+        more = {
+            "splits": found.splits,
+            "missing": missing,
+            "marked": marked,
+            "examples": examples,
+            "notes": found.notes,
+        }
         return terminal.say_json(facts | ({"test_classes": tested} if test else {}) | more)
     split = f", the {part.split} split" if part.split else ""
-    terminal.say(f"{found.location} ({found.layout}{split}): {len(part)} images in {len(part.classes)} classes")
-    counts = dict.fromkeys(tested, 0) | part.classes
+    marks = f", {marked} with marks" if marked else ""
+    terminal.say(f"{found.location} ({found.layout}{split}): {present.total()} images in {len(classes)} classes{marks}")
+    counts = dict.fromkeys([*tested, *part.classes], 0) | classes
     return terminal.table(
         ["label", "images", *([test.split or ""] if test else []), "such as"],
         (

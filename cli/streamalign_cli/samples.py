@@ -76,7 +76,9 @@ def relabel(label: str, sample_ids: list[str], url: Url = LOCAL, key: Key = None
 def image(sample_id: str, file: Path, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
     """Write a sample's thumbnail as a JPEG file."""
     with connect(url, key, model=model) as client:
-        file.write_bytes(client.sample_image(sample_id))
+        content = client.sample_image(sample_id)
+    file.touch(0o600)
+    file.write_bytes(content)
     terminal.say(f"Wrote {file}")
 
 

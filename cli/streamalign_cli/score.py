@@ -1,6 +1,7 @@
 """`score`."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 from streamalign_cli import terminal
 from streamalign_cli.options import LOCAL, Device, Json, Key, ModelName, Url, connect
-from streamalign_cli.reading import Data, DryRun, show_understood, with_reading
+from streamalign_cli.reading import Data, DryRun, GoodOnDryRun, show_understood, with_reading
 
 if TYPE_CHECKING:
     from streamalign_data import Reading
@@ -33,8 +34,10 @@ def score(
     ] = None,
     ceiling: Annotated[list[str] | None, typer.Option(help="Exit with 3 above it, as in false_rejects=8.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML page, with the worst mistakes.")] = None,
+    keep_taught: Annotated[bool, typer.Option("--keep-taught", help="Also score images that it learned.")] = False,
     device: Device = "auto",
     dry_run: DryRun = False,
+    good: GoodOnDryRun = None,
     json: Json = False,
 ) -> None:
     """Score a model as it stands on labeled images. It learns nothing, and its drift is left alone."""
@@ -50,10 +53,9 @@ def score(
         raise ClientError("give --export or --snapshot, not both; to compare them, give one as --against")
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise ClientError(f"--report is {report}; give a file in a folder that exists")
-    found = DataSet(data, reading)
-    part = found.to_score()
     if dry_run:
-        return show_understood(found, part, json)
+        found = DataSet(data, replace(reading, good=good or ()))
+        return show_understood(found, found.to_score(), json)
     with contextlib.ExitStack() as stack:
 
         def saved(name: str) -> subjects.Subject:
@@ -69,12 +71,17 @@ def score(
         rival = None
         if against:
             rival = subjects.of_export(Path(against), device) if Path(against).is_file() else saved(against)
+        found = DataSet(data, replace(reading, good=subject.good_names))
+        part, models = found.to_score(), [subject, *filter(None, [rival])]
+        for scored in models:
+            scored.check(part)
+        items = list(part) if keep_taught else subjects.untaught(part, models)
         with terminal.Bars() as bars:
-            outcomes = subject.take(part, bars)
-            result = {"data": found.location} | figures.summarize(subject, outcomes, len(part))
+            outcomes, taught = subject.take(items, bars), len(part) - len(items)
+            result = {"data": found.location} | figures.summarize(subject, outcomes, len(items), taught)
             if rival:
-                theirs = rival.take(part, bars)
-                result["against"] = figures.summarize(rival, theirs, len(part))
+                theirs = rival.take(items, bars)
+                result["against"] = figures.summarize(rival, theirs, len(items), taught)
                 result["changes"] = figures.compare(outcomes, theirs, bool(subject.good and rival.good))
         result["missed"] = [miss for bound in bounds if (miss := bound.miss(result))]
         if json:

@@ -4,12 +4,13 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from streamalign_cli import terminal
-from streamalign_cli.journal import open_journal
-from streamalign_cli.teaching import Plan, Tally, Teaching
+from streamalign_cli.journal import LearnedWithoutIds
+from streamalign_cli.teaching import Plan, Tally, Teaching, good_classes
 from streamalign_client import Client, ReadError, ServerError, UnreachableError
 from streamalign_data import Arrivals, Copies, DataSet, NoLabelsError, Part, Reading
 
@@ -46,26 +47,27 @@ class Watch:
 
     def _follow(self, client: Client) -> None:
         """Returns when the server turns out to have another model or log, so that every file is offered anew."""
-        first, arrivals, ids, version = client.model(), Arrivals(), Copies(), 0
+        first, arrivals, copies, version = client.model(), Arrivals(), Copies(), 0
         self._told.discard("server")
-        with open_journal(client, first) as journal:
-            while (model := client.model()).model_id == first.model_id:
-                if model.accepted_version is not None:
-                    if model.accepted_version < version:
-                        return
-                    version = model.accepted_version
-                now = time.monotonic()
-                if (part := self._read()) is not None:
-                    for left in arrivals.look(part, now):
-                        for location in ids.release(*left):
-                            arrivals.offer_again(location)
-                listing_seconds = time.monotonic() - now
-                if part and arrivals.are_waiting(now):
-                    items = arrivals.take(self._plan.order(part, model), now)
-                    if (tally := Teaching(client, journal, ids).run(items, self._plan, model)) != Tally():
-                        terminal.say(tally)
-                        version = max(version, tally.version)
-                time.sleep(max(_PAUSE_SECONDS, _IDLE_FACTOR * listing_seconds))
+        self._reading = replace(self._reading, good=good_classes(client, first))
+        earlier = LearnedWithoutIds(client, first)
+        while (model := client.model()).model_id == first.model_id:
+            if model.accepted_version is not None:
+                if model.accepted_version < version:
+                    return
+                version = model.accepted_version
+            now = time.monotonic()
+            if (part := self._read()) is not None:
+                for left in arrivals.look(part, now):
+                    for location in copies.release(*left):
+                        arrivals.offer_again(location)
+            listing_seconds = time.monotonic() - now
+            if part and arrivals.are_waiting(now):
+                items = arrivals.take(self._plan.order(part, model), now)
+                if (tally := Teaching(client, earlier, copies).run(items, self._plan, model)) != Tally():
+                    terminal.say(tally)
+                    version = max(version, tally.version)
+            time.sleep(max(_PAUSE_SECONDS, _IDLE_FACTOR * listing_seconds))
 
     def _read(self) -> Part | None:
         try:

@@ -28,6 +28,7 @@ class Update(Answer):
     new_classes: list[str] = []
     disputed: list[Dispute] = []
     skipped: list[int] = []
+    withheld: list[int] = []
     corrected: list[int] = []
     removed: int = 0
     error: str | None = None

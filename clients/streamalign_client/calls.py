@@ -1,5 +1,6 @@
 """One method for each route."""
 
+import json
 import os
 import tempfile
 import time
@@ -28,6 +29,8 @@ from streamalign_data import ClientError, ReadError
 
 Image = bytes | str | os.PathLike[str]
 Label = str | int
+Crop = Sequence[float]  # left, top, right and bottom, in shares of the upright image
+Mark = Mapping[str, Any]  # a box, polygon or mask, with an optional label
 _KNOWN_AT_ONCE = 10_000
 
 
@@ -57,14 +60,21 @@ class Calls:
         sample_ids: Sequence[Label] | None = None,
         *,
         names: Sequence[str] | None = None,
+        crops: Sequence[Crop | None] = (),
+        marks: Sequence[Sequence[Mark] | None] = (),
+        again: bool = False,
         **options: Unpack[ChangeOptions],
     ) -> Update:
-        """One update. When this returns, the batch is durable. `names` stand in for the file names."""
+        """One update. When this returns, the batch is durable. `names` stand in for the file names.
+
+        `again` also teaches a file that was erased, retracted or relabeled, and a known one once more.
+        """
         fields = {"labels": _texts(labels)} | ({} if sample_ids is None else {"sample_ids": _texts(sample_ids)})
         files = await self._transport.on_disk(lambda: _files(images, names))
         if names is not None:  # a part's header cannot carry every name whole
             fields["names"] = [*map(printable, _texts(names))]
-        return await self._change("POST", "/learn", options, files=files, data=fields)
+        fields |= _json_fields(crops=crops, marks=marks)
+        return await self._change("POST", "/learn", options, {"again": True} if again else {}, files=files, data=fields)
 
     async def predict(
         self,
@@ -76,11 +86,12 @@ class Calls:
         explain: bool = False,
         record: bool = True,
         names: Sequence[str] | None = None,
+        crops: Sequence[Crop | None] = (),
     ) -> Predictions:
         """`explain` adds examples and heat maps. With `record=False`, drift and the traffic metrics see nothing."""
         query = {"top_k": top_k, "min_version": min_version, "keep": keep, "explain": explain, "record": record}
         files = await self._transport.on_disk(lambda: _files(images, names))
-        response = await self._send("POST", "/predict", params=query, files=files)
+        response = await self._send("POST", "/predict", params=query, files=files, data=_json_fields(crops=crops))
         return Predictions.model_validate_json(response.content)
 
     async def feedback(
@@ -149,6 +160,13 @@ class Calls:
     ) -> Update:
         body = {"sample_ids": _texts(sample_ids), "labels": _texts(labels)}
         return await self._change("POST", "/samples/relabel", options, json=body)
+
+    async def mark(
+        self, sample_ids: Sequence[Label], marks: Sequence[Sequence[Mark]], **options: Unpack[ChangeOptions]
+    ) -> Update:
+        """Replace each sample's marks."""
+        body = {"sample_ids": _texts(sample_ids), "marks": marks}
+        return await self._change("POST", "/samples/mark", options, json=body)
 
     async def erase(self, sample_ids: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
         return await self._change("POST", "/samples/erase", options, json={"sample_ids": _texts(sample_ids)})
@@ -234,12 +252,14 @@ class Calls:
     async def _get(self, path: str, **query: object) -> Any:
         return (await self._send("GET", path, params=_given(query))).json()
 
-    async def _change(self, method: str, path: str, options: ChangeOptions, **body: Any) -> Update:
+    async def _change(
+        self, method: str, path: str, options: ChangeOptions, query: Mapping[str, Any] = {}, **body: Any
+    ) -> Update:
         if unknown := options.keys() - ChangeOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         key, wait = options.get("idempotency_key") or uuid.uuid4().hex, options.get("wait", False)
         headers = {"Idempotency-Key": key.encode()}
-        response = await self._send(method, path, params={"wait": wait}, headers=headers, **body)
+        response = await self._send(method, path, params={"wait": wait, **query}, headers=headers, **body)
         update = Update.model_validate_json(response.content)
         if wait and update.status == "queued":
             update = (await self.wait(update.version)).model_copy(update={"duplicate": update.duplicate})
@@ -261,6 +281,13 @@ def _write_privately(path: Path, content: bytes) -> None:
 
 def _given(values: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _json_fields(**fields: Sequence[object]) -> dict[str, list[str]]:
+    """Those in which any image has a value."""
+    return {
+        name: [json.dumps(list(values))] for name, values in fields.items() if any(each is not None for each in values)
+    }
 
 
 def _model_path(name: str) -> str:

@@ -82,6 +82,7 @@ class Client:
     feedback = _blocking(Calls.feedback)
     known = _blocking(Calls.known)
     learn = _blocking(Calls.learn)
+    mark = _blocking(Calls.mark)
     merge = _blocking(Calls.merge)
     model = _blocking(Calls.model)
     models = _blocking(Calls.models)

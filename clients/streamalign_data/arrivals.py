@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from streamalign_data import names, scratch
-from streamalign_data.items import Item, file_of
+from streamalign_data.items import Item
 
 QUIET_SECONDS = 2
-UNFINISHED_SECONDS = 60  # some cameras put data of their own after a JPEG's end, so such a file is not held for ever
+UNFINISHED_SECONDS = 60  # a whole file may end in black pixels or a camera's own data, so it is not held for ever
+_TAIL_BYTES = 32
 _ENDINGS = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}
 _SCHEMA = """CREATE TABLE files (location BLOB, label TEXT, stamp TEXT, since REAL, seen REAL, taken INTEGER,
                                  PRIMARY KEY (location, label, stamp))"""
@@ -41,26 +42,28 @@ class Arrivals:
             key, condition = _key(item), "location = ? AND label = ? AND stamp = ?"
             row = self._db.execute(f"SELECT since FROM files WHERE {condition} AND NOT taken", key).fetchone()
             quiet = now - row[0] if row else 0
-            if quiet >= UNFINISHED_SECONDS or (quiet >= QUIET_SECONDS and _has_its_ending(file_of(item))):
+            if quiet >= UNFINISHED_SECONDS or (quiet >= QUIET_SECONDS and _is_whole(item.path)):
                 self._db.execute(f"UPDATE files SET taken = 1 WHERE {condition}", key)
                 yield item
 
 
 def _key(item: Item) -> tuple[bytes, str, str]:
     try:
-        status = file_of(item).stat()
-        stamp = f"{item.sample_id} {status.st_size} {status.st_mtime_ns}"
+        status = item.path.stat()
+        stamp = f"{item.sample_id} {status.st_size} {status.st_ctime_ns}"  # a copy may keep its source's mtime
     except (OSError, ValueError):  # not there yet, or a URL
         stamp = f"{item.sample_id}"
-    return names.to_blob(item.location), item.label, stamp
+    return names.to_blob(item.location), item.label, f"{stamp} {hash(str(item.marks))}"
 
 
-def _has_its_ending(path: Path) -> bool:
-    """A writer may stall, or reserve the whole size first. Other formats that are cut short, the server refuses."""
+def _is_whole(path: Path) -> bool:
+    """A writer may stall, and may have reserved the whole size first, which reads as zeros."""
     try:
         with path.open("rb") as file:
-            start = file.read(2)
-            file.seek(max(file.seek(0, os.SEEK_END) - 8, 0))
-            return any(start) and file.read().endswith(_ENDINGS.get(start, b""))
+            start, size = file.read(12), file.seek(0, os.SEEK_END)
+            file.seek(max(size - _TAIL_BYTES, 0))
+            tail = file.read()
     except (OSError, ValueError):
         return True  # for the reader to name
+    stated = {b"BM": int.from_bytes(start[2:6], "little"), b"RI": int.from_bytes(start[4:8], "little") + 8}
+    return any(tail) and tail.endswith(_ENDINGS.get(start[:2], b"")) and size >= stated.get(start[:2], 0)

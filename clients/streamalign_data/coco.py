@@ -1,14 +1,15 @@
-"""COCO's annotations for object detection. Each box is a sample."""
+"""COCO's annotations. One with no box labels its whole image, as in camera-trap surveys."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, field_validator
 
-from streamalign_data.boxes import Box
+from streamalign_data.annotations import Annotated
 from streamalign_data.errors import ReadError
-from streamalign_data.items import Row
 from streamalign_data.notes import Notes
+from streamalign_data.shapes import Box, Point, Shape
+
+_POLYGONS = TypeAdapter(list[list[FiniteFloat]])
 
 
 class _Image(BaseModel):
@@ -26,8 +27,19 @@ class _Category(BaseModel):
 class _Annotation(BaseModel):
     image_id: int | str
     category_id: int | str
-    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = None
+    segmentation: Any = None
     iscrowd: bool | None = False
+
+    @field_validator("bbox", mode="before")
+    @classmethod
+    def _empty_is_none(cls, bbox: object) -> object:
+        return bbox or None
+
+    def polygons(self) -> list[list[Point]]:
+        """Run lengths are left to the box."""
+        lists = _POLYGONS.validate_python(self.segmentation) if isinstance(self.segmentation, list) else []
+        return [list(zip(each[::2], each[1::2], strict=False)) for each in lists if len(each) >= 6]
 
 
 class _Document(BaseModel):
@@ -40,24 +52,30 @@ def is_coco(document: Any) -> bool:
     return isinstance(document, dict) and {"images", "annotations"} <= document.keys()
 
 
-def rows(document: dict[str, Any], notes: Notes) -> Iterator[Row]:
-    parsed = _Document.model_validate(document)
+def annotated(document: dict[str, Any], inspects: bool, notes: Notes) -> list[Annotated]:
+    parsed, info = _Document.model_validate(document), document.get("info")
+    # Label Studio states the size of a photo as it is stored, and draws on it upright.
+    is_upright = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     images = {str(image.id): image for image in parsed.images}
     labels = {str(category.id): str(category.name).strip() for category in parsed.categories}
     if len(images) < len(parsed.images) or len(labels) < len(parsed.categories):
         raise ReadError("two of its images or categories have the same id; give each its own")
-    bare = dict(images)
+    found = {image.file_name: Annotated(image.file_name, [], []) for image in parsed.images}
+    unusable = set()
     for at, each in enumerate(parsed.annotations):
         image, label = images.get(str(each.image_id)), labels.get(str(each.category_id))
         if not image or not label:
             lacking = f"category {each.category_id!r}" if image else f"image {each.image_id!r}"
             raise ReadError(f"annotations.{at} names the {lacking}, which the file does not have")
-        bare.pop(str(image.id), None)
-        if each.iscrowd:
-            notes.pass_over("boxes around crowds", f"one in {image.file_name}")
-        elif min(each.bbox[2:]) <= 0:
-            notes.pass_over("empty boxes", f"one in {image.file_name}")
+        polygons = each.polygons() if inspects or not each.bbox else []
+        points = [point for polygon in polygons for point in polygon]
+        bbox = each.bbox or (Box.around(points, 0)[:4] if points else None)
+        if not bbox:
+            found[image.file_name].labels.append(label)
+        elif min(bbox[2:]) <= 0 or (each.iscrowd and not inspects):
+            notes.pass_over("boxes around crowds" if each.iscrowd else "empty boxes", f"one in {image.file_name}")
+            unusable.add(image.file_name)
         else:
-            yield Row(image.file_name, label, box=Box(*each.bbox, image.width or 0, image.height or 0))
-    for image in bare.values():
-        notes.pass_over("images with no box", image.file_name)
+            box = Box(*bbox, image.width or 0, image.height or 0, is_upright)
+            found[image.file_name].shapes.extend(Shape(label, box, polygon) for polygon in polygons or [[]])
+    return [each for each in found.values() if each.labels or each.shapes or each.name not in unusable]

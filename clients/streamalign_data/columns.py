@@ -16,6 +16,7 @@ _SPELLINGS = {
     ),
     "label": (("label",), ("class", "classname", "category"), ("labels", "labelname", "cls", "target", "choice")),
     "sample_id": (("sampleid",),),
+    "mask": (("mask", "maskpath", "maskfile"),),
     "split": (("split",), ("subset", "dataset", "set")),
 }
 FLAGS = {"path": "--path-column", "label": "--label-column", "sample_id": "--id-column"}

@@ -10,19 +10,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from streamalign_data import names, scratch, splits
-from streamalign_data.boxes import Box
 from streamalign_data.errors import NoLabelsError, ReadError
 from streamalign_data.items import Item, Row, item_of
 from streamalign_data.layouts import Layout
 from streamalign_data.manifests import Manifest
 from streamalign_data.notes import Notes
 from streamalign_data.options import Reading
+from streamalign_data.shapes import Box, Shape
 from streamalign_data.sources import list_files, open_source
 from streamalign_data.trees import Folder
 
 logger = logging.getLogger("streamalign_data")
 
-_SCHEMA = "CREATE TABLE samples (name BLOB, label TEXT, sample_id TEXT, word TEXT, box TEXT)"
+_SCHEMA = "CREATE TABLE samples (name BLOB, label TEXT, sample_id TEXT, word TEXT, box TEXT, marks TEXT)"
 _IN_PART = "word IN (SELECT value FROM json_each(?))"
 
 
@@ -45,14 +45,14 @@ class DataSet:
             images = open_source(self._reading.images, self._reading)[0] if self._reading.images else None
             manifest = Manifest(self.tree, manifest_name, self._reading, notes, images)
             self.tree = images or self.tree
-            self._add(manifest.rows())
+            self._add(manifest.rows(), notes)
             self.layout = manifest.layout
         elif self._reading.images:
             raise ReadError(f"--images goes with a manifest, and {self.location} is not one")
         else:
             listing = list_files(self.tree, self._reading)
             self.tree, layout = listing.tree, Layout(listing, self._reading, notes)
-            self._add(layout.rows())
+            self._add(layout.rows(), notes)
             self.layout = layout.name
         for key, note in notes.lines().items():
             self._note(note, key)
@@ -103,6 +103,8 @@ class DataSet:
     def _asked(self) -> "Part | None":
         if not (word := (self._reading.split or "").lower()):
             return None
+        if word not in splits.SPLITS and self._splits.get(word):  # one of several, such as test_public
+            return Part(self, self._splits[word], [word])
         part = self.everything() if word == "all" else self._part(splits.SPLITS.get(word, word))
         if part is None:
             has = f"it has {names.some(self.splits)}" if self.splits else "it is not divided into splits"
@@ -117,11 +119,17 @@ class DataSet:
         self.notes.append(note)
         self._tell(key or note, note)
 
-    def _add(self, rows: Iterable[Row]) -> None:
+    def _add(self, rows: Iterable[Row], notes: Notes) -> None:
         for row in rows:
-            values = names.to_blob(row.name), row.label, row.sample_id, row.split or "", row.box and json.dumps(row.box)
+            if row.marks and self._reading.is_good(row.label):
+                if any(not shape.mask for shape in row.marks):
+                    notes.pass_over("good images with outlined defects", row.name)
+                    continue
+                row = row._replace(marks=())
+            outlines = row.box and json.dumps(row.box), json.dumps(row.marks)
+            values = names.to_blob(row.name), row.label, row.sample_id, row.split or "", *outlines
             try:
-                self._db.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", values)
+                self._db.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?)", values)
             except UnicodeEncodeError as error:
                 raise ReadError(
                     f"{error.object.encode(errors='backslashreplace').decode().replace('udc', 'x')} in {self.location} "
@@ -141,9 +149,11 @@ class DataSet:
 
     def _items(self, words: Collection[str], order: str, seed: int = 0) -> Iterator[Item]:
         self._db.create_function("lot", 1, lambda name: hashlib.sha256(b"%d %b" % (seed, name)).digest()[:8])
-        query = f"SELECT name, label, sample_id, box FROM samples WHERE {_IN_PART} ORDER BY {order}"
-        for name, label, sample_id, box in self._db.execute(query, (json.dumps(words),)):
-            yield item_of(Row(names.from_blob(name), label, sample_id, box=box and Box(*json.loads(box))), self.tree)
+        query = f"SELECT name, label, sample_id, box, marks FROM samples WHERE {_IN_PART} ORDER BY {order}"
+        for name, label, sample_id, box, marks in self._db.execute(query, (json.dumps(words),)):
+            shapes = tuple(Shape(kind, at and Box(*at), *rest) for kind, at, *rest in json.loads(marks))
+            row = Row(names.from_blob(name), label, sample_id, None, box and Box(*json.loads(box)), shapes)
+            yield item_of(row, self.tree)
 
 
 @dataclass(frozen=True)

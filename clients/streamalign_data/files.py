@@ -51,20 +51,30 @@ def read_labeled(
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
     label_level: int | None = None,
+    nested: bool = False,
+    keep_folder: Sequence[str] = (),
     keep_masks: bool = False,
     path_column: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
     images: str | os.PathLike[str] | None = None,
     max_unpacked_gb: float | None = None,
+    good: Sequence[str] = (),
+    boxes: bool = False,
 ) -> list[Item]:
-    """Class folders, an archive, a manifest or a URL of one. The keywords are the flags of `streamalign learn`."""
+    """Class folders, an archive, a manifest or a URL of one. The keywords are the flags of `streamalign learn`.
+
+    `boxes` says that the caller sends each item's crop with its file. Without it, a box would label the whole image.
+    """
     reading = Reading(
         split=split,
         include=include,
         exclude=exclude,
         label_level=label_level,
+        nested=nested,
+        keep_folder=keep_folder,
         keep_masks=keep_masks,
+        good=good,
         path_column=path_column,
         label_column=label_column,
         id_column=id_column,
@@ -74,4 +84,7 @@ def read_labeled(
     found = DataSet(path, reading)
     if found.splits and not split and not found.is_manifest:
         raise ReadError(f"{found.location} holds splits, not classes; give split= one of {names.some(found.splits)}")
-    return list(found.to_score() if split else found.everything())
+    items = list(found.to_score() if split else found.everything())
+    if not boxes and any(item.box for item in items):
+        raise ReadError(f"{found.location} labels boxes; give boxes=True, and send each item.load().crop in crops=")
+    return items

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamalign_data import names
-from streamalign_data.boxes import Box
 from streamalign_data.errors import ReadError
+from streamalign_data.shapes import Box, Crop, Shape
 from streamalign_data.trees import Bucket, Folder, Tree, reading
 
 
@@ -20,6 +20,7 @@ class Row(NamedTuple):
     sample_id: str | None = None
     split: str | None = None
     box: Box | None = None
+    marks: tuple[Shape, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -29,69 +30,63 @@ class Item:
     path: Path
     label: str
     sample_id: str | None = None
+    _: KW_ONLY
+    box: Box | None = None  # the sample is this part of the image
+    marks: tuple[Shape, ...] = field(default=(), compare=False, repr=False)
+    tree: Tree | None = field(default=None, compare=False, repr=False)
+    member: str = field(default="", compare=False, repr=False)
 
     @property
     def name(self) -> str:
         """The file's name, as valid text."""
-        return os.fsencode(self.path.name).decode(errors="replace")
+        return os.fsencode(self.path.name).decode(errors="replace") + self._suffix
 
     @property
     def location(self) -> str:
-        return str(self.path)
+        return self._file + self._suffix
 
     def size(self) -> int:
         """Of the file, in bytes, or 0 if that is not known without reading it."""
-        with reading(self.location):
-            return self.path.stat().st_size
+        with reading(self._file):
+            return self.tree.size(self.member) if self.tree else self.path.stat().st_size
 
     def read(self) -> bytes:
-        with reading(self.location):
-            return self.path.read_bytes()
+        """The whole file."""
+        with reading(self._file):
+            return self.tree.read(self.member) if self.tree else self.path.read_bytes()
 
-
-@dataclass(frozen=True, kw_only=True)
-class _InTree(Item):
-    tree: Tree = field(compare=False, repr=False)
-    member: str = field(repr=False)
-
-    @property
-    def location(self) -> str:
-        return self.tree.location(self.member)
-
-    def size(self) -> int:
-        return self.tree.size(self.member)
-
-    def read(self) -> bytes:
-        return self.tree.read(self.member)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Crop(Item):
-    whole: Item = field(repr=False)
-    box: Box
-
-    @property
-    def name(self) -> str:
-        return f"{self.whole.name}#{self.box}"
-
-    @property
-    def location(self) -> str:
-        return f"{self.whole.location}#{self.box}"
-
-    def size(self) -> int:
-        return self.whole.size()
-
-    def read(self) -> bytes:
-        content = self.whole.read()
+    def load(self) -> "Loaded":
+        content, tree = self.read(), self.tree or Folder(self.path.parent)
         try:
-            return self.box.cut(content)
-        except Exception as error:  # Pillow's decoders raise many types on damaged files
-            raise ReadError(f"cannot cut out {self.location}: {error}") from error
+            marks = [mark for shape in self.marks if (mark := shape.as_mark(content, tree.read))]
+            return Loaded(self, content, self.box and self.box.shares(content), marks or None)
+        except ReadError:
+            raise
+        except Exception as error:  # Pillow's decoders raise many types on damaged masks
+            what = "cut out" if self.box else "read the marks of"
+            raise ReadError(f"cannot {what} {self.location}: {error}") from error
+
+    @property
+    def _file(self) -> str:
+        return self.tree.location(self.member) if self.tree else str(self.path)
+
+    @property
+    def _suffix(self) -> str:
+        return f"#{self.box}" if self.box else ""
 
 
 class Loaded(NamedTuple):
+    """An item as a server takes it."""
+
     item: Item
     content: bytes
+    crop: Crop | None = None
+    marks: list[dict[str, Any]] | None = None
+
+    @property
+    def digest(self) -> str:
+        """The same for the same image, whatever its name. Models keep it as a sample id, so it must never change."""
+        return hashlib.sha256(self.content + str(self.item.box or "").encode()).hexdigest()[:32]
 
 
 def item_of(row: Row, tree: Tree) -> Item:
@@ -99,19 +94,4 @@ def item_of(row: Row, tree: Tree) -> Item:
     if names.is_url(name):
         tree, name = Bucket(name), ""
     path = Path(tree.location(name))
-    if isinstance(tree, Folder):
-        item = Item(path, row.label, row.sample_id)
-    else:
-        item = _InTree(path, row.label, row.sample_id, tree=tree, member=name)
-    return item if row.box is None else _Crop(Path(f"{path}#{row.box}"), row.label, whole=item, box=row.box)
-
-
-def digest(item: Item, content: bytes) -> str:
-    """The same for the same image, whatever its name. A crop's own bytes would change with Pillow's version."""
-    if isinstance(item, _Crop):
-        content = item.whole.read() + str(item.box).encode()
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
-def file_of(item: Item) -> Path:
-    return item.whole.path if isinstance(item, _Crop) else item.path
+    return Item(path, row.label, row.sample_id, box=row.box, marks=row.marks, tree=tree, member=name)

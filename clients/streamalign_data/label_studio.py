@@ -2,49 +2,63 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Sequence
 from typing import Any
 from urllib.parse import unquote
 
 from pydantic import BaseModel, FiniteFloat
 
 from streamalign_data import columns, names
-from streamalign_data.boxes import Box
+from streamalign_data.annotations import Annotated
 from streamalign_data.errors import ReadError
-from streamalign_data.items import Row
 from streamalign_data.notes import Notes
 from streamalign_data.options import Reading
+from streamalign_data.shapes import Box, Shape
 
 _BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "history"}
 
 
 class _Value(BaseModel):
-    """What one control says. A rectangle is in percent of the image, and turns clockwise about its first corner."""
+    """What one control says. Places are in percent of the image, and turn clockwise about `x`, `y`."""
 
     choices: list[str] = []
     taxonomy: list[list[str]] = []
+    labels: list[str] = []
     rectanglelabels: list[str] = []
-    x: FiniteFloat | None = None
+    polygonlabels: list[str] = []
+    ellipselabels: list[str] = []
+    brushlabels: list[str] = []
+    x: FiniteFloat = 0
     y: FiniteFloat = 0
     width: FiniteFloat = 0
     height: FiniteFloat = 0
+    radiusX: FiniteFloat = 0
+    radiusY: FiniteFloat = 0
     rotation: FiniteFloat = 0
+    points: list[tuple[FiniteFloat, FiniteFloat]] = []
+    rle: list[int] = []
     original_width: FiniteFloat = 1
     original_height: FiniteFloat = 1
 
-    def labels(self) -> list[str]:
-        return [*self.choices, *(leaf for path in self.taxonomy for leaf in path[-1:]), *self.rectanglelabels]
+    def said(self) -> list[str]:
+        drawn = [*self.labels, *self.rectanglelabels, *self.polygonlabels, *self.ellipselabels, *self.brushlabels]
+        return [each.strip() for each in (*self.choices, *map(names.nested, self.taxonomy), *drawn)]
 
-    def box(self) -> Box | None:
-        """The upright box around the rectangle."""
-        if self.x is None:
+    def shape(self) -> Shape | None:
+        if self.rle:
+            return Shape(brush=(int(self.original_width), int(self.original_height), self.rle))
+        if len(self.points) > 2:
+            return Shape(box=Box.around(self.points, 100), polygon=self.points)
+        if not (self.width and self.height) and not self.radiusX:
             return None
         cos, sin = math.cos(math.radians(self.rotation)), math.sin(math.radians(self.rotation))
         aspect = (self.original_width or 1) / (self.original_height or 1)
-        corners = [(across, down) for across in (0, self.width) for down in (0, self.height)]
-        xs = [self.x + across * cos - down * sin / aspect for across, down in corners]
-        ys = [self.y + across * sin * aspect + down * cos for across, down in corners]
-        return Box(min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys), 100, 100)
+        corners = [
+            (self.x + across * cos - down * sin / aspect, self.y + across * sin * aspect + down * cos)
+            for across in (-self.radiusX, self.radiusX or self.width)
+            for down in (-self.radiusY, self.radiusY or self.height)
+        ]
+        return Shape(box=Box.around(corners, 100))
 
 
 class _Result(BaseModel):
@@ -65,6 +79,9 @@ class _Task(BaseModel):
     annotations: list[_Annotation] = []
 
 
+Opinion = dict[str, list[_Value]]  # one annotation, by control
+
+
 def is_task(record: Collection[str]) -> bool:
     return "data" in record and "annotations" in record
 
@@ -73,57 +90,98 @@ def is_flat(header: Collection[str]) -> bool:
     return {"annotationid", "annotator"} <= set(map(columns.plain, header))
 
 
-def rows(records: Iterable[dict[str, Any]], reading: Reading, notes: Notes) -> Iterator[Row]:
-    opinions: dict[str, list[list[_Value]]] = {}  # for each image, what each annotation says
-    controls: set[str] = set()
+def opinions(records: Sequence[dict[str, Any]], reading: Reading) -> dict[str, list[Opinion]]:
+    """Each task's image, with its annotations."""
+    found: dict[str, list[Opinion]] = {}
+    controls = _flat_controls([record for record in records if not is_task(record)], reading)
     for record in records:
-        image, annotations = _task(record, reading) if is_task(record) else _flat(record, reading)
-        said = opinions.setdefault(image.strip(), [])
-        for annotation in annotations:
-            used = {
-                control: labeled
-                for control, values in annotation.items()
-                if reading.label_column in (None, control) and (labeled := [each for each in values if each.labels()])
-            }
-            controls |= used.keys()
-            said += used.values()
-    if len(controls) > 1:
-        raise ReadError(f"it has labels for {names.some(controls)}; choose with --label-column")
-    for image, said in opinions.items():
-        if not said:
-            notes.pass_over("tasks with no choice or labeled rectangle", image)
-        elif len({frozenset(label for value in values for label in value.labels()) for values in said}) > 1:
+        image, said = _task(record, reading) if is_task(record) else _flat(record, controls, reading)
+        found.setdefault(image.strip(), []).extend(said)
+    return found
+
+
+def annotated(tasks: dict[str, list[Opinion]], reading: Reading, notes: Notes) -> list[Annotated]:
+    labeling = {
+        (control, bool(value.shape()))
+        for said in tasks.values()
+        for opinion in said
+        for control, values in opinion.items()
+        for value in values
+        if value.said()
+    }
+    # An inspection model can use one control for the whole image and others for its defects.
+    rivals = {control for control, is_drawn in labeling if not (reading.good and is_drawn)}
+    if len(rivals) > 1 and not reading.label_column:
+        raise ReadError(f"it has labels for {names.some(rivals)}; choose with --label-column")
+    is_outlined, found = any(is_drawn for _, is_drawn in labeling), []
+    for image, said in tasks.items():
+        views = [_view(image, opinion, reading) for opinion in said]
+        if not (reading.good and is_outlined):  # there an annotation with nothing in it says that the part is sound
+            views = [view for view in views if view.labels or view.shapes]
+        if not views:
+            notes.pass_over("tasks with no choice or labeled outline", image)
+        elif len({frozenset([*view.labels, *(shape.label for shape in view.shapes)]) for view in views}) > 1:
             notes.pass_over("tasks whose annotations disagree", image)
         else:
-            for value in said[-1]:
-                if len(value.labels()) > 1 or (value.x is None and len(said[-1]) > 1):
-                    notes.pass_over("images with several labels", image)
-                else:
-                    yield Row(image, value.labels()[0].strip(), box=value.box())
+            found.append(views[-1])
+    return found
 
 
-def _task(record: dict[str, Any], reading: Reading) -> tuple[str, list[dict[str, list[_Value]]]]:
+def _view(image: str, opinion: Opinion, reading: Reading) -> Annotated:
+    """A control that only draws, and one that only labels, give the same outline twice."""
+    labels: list[str] = []
+    outlines: dict[str, tuple[Shape, list[str]]] = {}
+    for control, values in opinion.items():
+        for value in values:
+            is_chosen = columns.plain(reading.label_column or control) == columns.plain(control)
+            if (shape := value.shape()) is None:
+                labels += value.said() if is_chosen else []
+            elif is_chosen or reading.good:
+                outlines.setdefault(repr((shape, value.rotation)), (shape, []))[1].extend(value.said())
+    if any(len(set(said)) > 1 for _, said in outlines.values()) and not reading.good:
+        return Annotated(image, [label for _, said in outlines.values() for label in said], [])
+    shapes = [shape._replace(label=said[0]) if said else shape for shape, said in outlines.values()]
+    return Annotated(image, labels, shapes)
+
+
+def _task(record: dict[str, Any], reading: Reading) -> tuple[str, list[Opinion]]:
     task = _Task.model_validate(record)
     done = [each for each in task.annotations if not each.was_cancelled]
-    annotations = []
+    said = []
     for annotation in [each for each in done if each.ground_truth] or done:
-        values: dict[str, list[_Value]] = {}
+        values: Opinion = {}
         for result in annotation.result:
             size = result.model_dump(include={"original_width", "original_height"}, exclude_none=True)
             values.setdefault(result.from_name, []).append(_Value.model_validate(result.value | size))
-        annotations.append(values)
-    return str(task.data[_image_field(task.data, reading)]), annotations
+        said.append(values)
+    return str(task.data[image_field(task.data, reading)]), said
 
 
-def _flat(record: dict[str, Any], reading: Reading) -> tuple[str, list[dict[str, list[_Value]]]]:
-    """A row does not say which columns are labels, and which came with the task."""
-    image = _image_field(record, reading)
-    header = [name for name in record if name != image and columns.plain(name) not in _BOOKKEEPING]
-    at = columns.find("label", header, reading.label_column)
-    controls = header if at is None else [header[at]]
-    if at is None and reading.label_column:
-        controls = []  # JSON-MIN leaves the column out of a task that lacks it
-    return str(record[image]), [{reading.label_column or name: _values(record[name])} for name in controls]
+def _flat(record: dict[str, Any], controls: list[str], reading: Reading) -> tuple[str, list[Opinion]]:
+    said = [{name: _values(record.get(name)) for name in controls}] if _is_annotated(record) else []
+    return str(record[image_field(record, reading)]), said
+
+
+def _flat_controls(records: Sequence[dict[str, Any]], reading: Reading) -> list[str]:
+    """A row has its task's imported data beside the annotator's answers, and does not say which is which."""
+    header: dict[str, None] = {}
+    imported: set[str] = set()
+    for record in records:
+        image, keys = image_field(record, reading), list(record)
+        header |= {name: None for name in keys if name != image and columns.plain(name) not in _BOOKKEEPING}
+        if not _is_annotated(record):
+            imported |= {name for name, cell in record.items() if cell not in (None, "")}
+        if "id" in keys and "annotator" in keys[keys.index("id") + 2 :]:  # JSON-MIN has data, id, answers, annotator
+            imported |= set(keys[: keys.index("id")])
+    if records and reading.label_column:
+        if (at := columns.find("label", list(header), reading.label_column)) is None:
+            raise ReadError(f"it has no column {reading.label_column!r}, only {names.some(header)}")
+        return [list(header)[at]]
+    return [name for name in header if name not in imported] or list(header)
+
+
+def _is_annotated(record: dict[str, Any]) -> bool:
+    return any(cell not in (None, "") for name, cell in record.items() if columns.plain(name) == "annotationid")
 
 
 def _values(cell: Any) -> list[_Value]:
@@ -136,7 +194,7 @@ def _values(cell: Any) -> list[_Value]:
     ]
 
 
-def _image_field(data: dict[str, Any], reading: Reading) -> str:
+def image_field(data: dict[str, Any], reading: Reading) -> str:
     fields = list(data)
     if (at := columns.find("path", fields, reading.path_column)) is not None:
         return fields[at]

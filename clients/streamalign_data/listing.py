@@ -30,16 +30,16 @@ class Listing:
             keys = name, posixpath.basename(name), posixpath.splitext(name)[0]
             self._db.execute("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)", (*map(names.to_blob, keys), kind))
 
-    def of_kind(self, kind: str) -> Iterator[str]:
-        return self._names("kind = ?", kind)
+    def of_kind(self, *kinds: str) -> Iterator[str]:
+        return self._names("instr(?, kind)", " ".join(kinds))
 
     def called(self, base: str) -> list[str]:
         """Files of this name in any folder."""
         return list(self._names("base = ?", names.to_blob(base)))
 
-    def with_stem(self, stem: str, kind: str) -> list[str]:
+    def with_stem(self, stem: str, *kinds: str) -> list[str]:
         """Files whose name is `stem` and an extension."""
-        return list(self._names("stem = ? AND kind = ?", names.to_blob(stem), kind))
+        return list(self._names("stem = ? AND instr(?, kind)", names.to_blob(stem), " ".join(kinds)))
 
     def has(self, name: str) -> bool:
         return any(self._names("name = ?", names.to_blob(name)))

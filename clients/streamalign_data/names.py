@@ -11,9 +11,25 @@ IMAGES = (
 )
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 JSON = (".json", ".jsonl", ".ndjson")
-MANIFESTS = (".csv", ".tsv", *JSON)
+MANIFESTS = (".csv", ".tsv", ".parquet", *JSON)
 
-_SYSTEM = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"})
+_SYSTEM = re.compile(
+    r"thumbs\.db|desktop\.ini|__macosx|@eadir|\$recycle\.bin|recycler|[#@](recycle|snapshot|recently-snapshot)"
+    r"|system volume information|lost\+found",
+    re.IGNORECASE,
+)
+_CONTAINER = re.compile(
+    r"((all|my|raw|rgb|jpeg|labell?ed)[ _-]?)?(images?|imgs?|photos|pictures|pics|frames|files|data|data[ _-]?sets?)"
+    r"|rgb",
+    re.IGNORECASE,
+)
+_MASKS = re.compile(r"ground[ _-]?truths?|masks?|gt|labels|annotations|segmentations?", re.IGNORECASE)
+# `trash` and `recycle` are classes of waste.
+_UNLABELED = re.compile(
+    r"[\W_]*((no|not|un)[ _-]?(label(s|l?ed)?|annotated|sorted|classified)|to[ _-]?(label|annotate|sort|delete)"
+    r"|deleted|discarded|recycle[ _-]bin)([ _-](items|files|images|photos))?[\W_]*|_trash",
+    re.IGNORECASE,
+)
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _SHOWN = 3
@@ -28,12 +44,34 @@ def without_query(name: str) -> str:
     return name.partition("?")[0] if name.startswith(("http://", "https://")) else name
 
 
+def without_password(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
 def ends(name: str, suffixes: tuple[str, ...]) -> bool:
     return without_query(name).lower().endswith(suffixes)
 
 
 def is_hidden(part: str) -> bool:
-    return part.startswith(".") or part.lower() in _SYSTEM
+    return part.startswith(".") or bool(_SYSTEM.fullmatch(part))
+
+
+def is_container(folder: str) -> bool:
+    """A name such as `images`, which says nothing of what they show."""
+    return bool(_CONTAINER.fullmatch(folder))
+
+
+def is_masks(folder: str) -> bool:
+    return bool(_MASKS.fullmatch(folder))
+
+
+def is_unlabeled(folder: str) -> bool:
+    return bool(_UNLABELED.fullmatch(folder))
+
+
+def nested(parts: Iterable[str]) -> str:
+    """A label with its parents."""
+    return " > ".join(part.strip() for part in parts)
 
 
 def stem(name: str) -> str:

@@ -3,18 +3,18 @@
 
 class Notes:
     def __init__(self) -> None:
-        self._said: list[str] = []
+        self._said: dict[str, None] = {}
         self._passed: dict[str, tuple[int, str]] = {}
 
     def say(self, text: str) -> None:
-        self._said.append(text)
+        self._said[text] = None
 
     def pass_over(self, what: str, example: str, count: int = 1) -> None:
         before, first = self._passed.get(what, (0, example))
         self._passed[what] = before + count, first
 
     def extend(self, other: "Notes") -> None:
-        self._said += other._said
+        self._said |= other._said
         for what, (count, example) in other._passed.items():
             self.pass_over(what, example, count)
 

@@ -1,5 +1,6 @@
 """What a user can say about a data set, where its layout leaves a doubt."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,16 +11,26 @@ class Reading:
     split: str | None = None  # or "all"
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
-    label_level: int | None = None  # 1 for the folders just below the one given
+    label_level: int | None = None  # 1 for the folders just below the one given, and -1 for the innermost
+    nested: bool = False  # a label is the path of its folders, as in `Apple > Gala`
+    keep_folder: Sequence[str] = ()  # classes with names such as `no_label`
     keep_masks: bool = False
     path_column: str | None = None  # a name, or a number from 1
     label_column: str | None = None
     id_column: str | None = None
     images: str | None = None  # where a manifest's images are, if not beside it
     max_unpacked_gb: float | None = None
+    good: Sequence[str] = ()  # an inspection model's classes of sound parts; outlines and masks then mark defects
+
+    def is_good(self, label: str) -> bool:
+        return _folded(label) in map(_folded, self.good)
 
     def admits(self, name: str) -> bool:
         return (not self.include or _matches(name, self.include)) and not _matches(name, self.exclude)
+
+
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFC", label.strip()).casefold()
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -21,8 +21,11 @@ class Sidecars:
         self._listing, self._reading = listing, reading
 
     def are_there(self) -> bool:
+        return any(self.first_rows())
+
+    def first_rows(self) -> Iterator[Row]:
         first = itertools.islice(self._listing.of_kind("image"), _LOOKED_AT)
-        return any(self._label(_key(image)) for image in first)
+        return (Row(image, label) for image in first if (label := self._label(_key(image))))
 
     def rows(self, images: Iterable[str], notes: Notes) -> Iterator[Row]:
         tree = self._listing.tree

@@ -15,7 +15,7 @@ from streamalign_data.trees import Bucket, Folder, Tree
 
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 _MOST_SHARDS = 100_000
-_UNREAD = (".7z", ".rar", ".gz", ".bz2", ".xz", ".zst", ".parquet", ".tfrecord", ".xlsx", ".xls", ".ods")
+_UNREAD = (".7z", ".rar", ".gz", ".bz2", ".xz", ".zst", ".tfrecord", ".xlsx", ".xls", ".ods")
 
 
 def open_source(source: str | os.PathLike[str], reading: Reading) -> tuple[Tree, str | None]:

@@ -20,6 +20,14 @@ def word_of(folder: str) -> str | None:
     return words[0] if len(words) == 1 and words[0] in SPLITS else None
 
 
+def split_of(name: str) -> str | None:
+    """Also with a qualifier, as in `train_small` and `test_public`. That needs other evidence, given `test_tube`."""
+    words = names.words(name)
+    if any(map(names.is_masks, words)) or any(map(names.is_unlabeled, words)):
+        return None
+    return SPLITS.get(word_of(name) or next((word for word in (*words[:1], *words[-1:]) if word in SPLITS), ""))
+
+
 def word_in(file: str) -> str | None:
     """The name of a manifest or a shard is never a class, so any word of it may name a split."""
     return next((word for word in reversed(names.words(file)) if word in SPLITS), None)
@@ -28,7 +36,8 @@ def word_in(file: str) -> str | None:
 def word_above(image: str, label: str) -> str | None:
     """The nearest folder that names a split, a sure one first."""
     folders = [folder for folder in reversed(image.split("/")[:-1]) if folder.lower() != label.lower()]
-    return min(filter(None, map(word_of, folders)), key=ALSO_CLASSES.__contains__, default=None)
+    qualified = next((folder.lower() for folder in folders if split_of(folder)), None)
+    return min(filter(None, map(word_of, folders)), key=ALSO_CLASSES.__contains__, default=qualified)
 
 
 def among(siblings: Collection[str]) -> dict[str, str]:
@@ -46,7 +55,9 @@ def among(siblings: Collection[str]) -> dict[str, str]:
 
 def settle(words: Collection[str], asked: bool) -> dict[str, str | None]:
     """The split that each word stands for, now that all are known. `asked` is for a manifest that the user named."""
-    has_train = any(SPLITS.get(word) == TRAIN for word in words)
+    has_train = any(split_of(word) == TRAIN for word in words)
     sure = {word for word in words if word and (has_train or word in SPLITS.keys() - ALSO_CLASSES)}
-    splits = {word: SPLITS.get(word, word) if word in sure else None for word in words}
+    if all(split_of(word) in (None, TRAIN) for word in words) and not any(word in SPLITS for word in words):
+        sure = set()  # a lone `train_station`
+    splits = {word: split_of(word) or word if word in sure else None for word in words}
     return dict.fromkeys(words) if asked and len(set(splits.values())) == 1 else splits

@@ -15,6 +15,7 @@ from streamalign_data import names
 from streamalign_data.errors import ReadError
 
 _QUERY = r"\?[^\s']+"
+_SILENT_SECONDS = 120
 
 
 class Tree(ABC):
@@ -100,12 +101,7 @@ class Bucket(Tree):
         return (name for name in relative if name and not any(map(names.is_hidden, name.split("/"))))
 
     def location(self, name: str = "") -> str:
-        if not name:
-            return self._url
-        url, name = self._url.removesuffix("/"), posixpath.normpath(name)
-        while name.startswith("../") and "/" in url.partition("://")[2]:
-            url, name = url.rpartition("/")[0], name.removeprefix("../")
-        return f"{url}/{name}"
+        return names.without_password(self._address(name))
 
     def exists(self, name: str) -> bool:
         with self._connected(name) as (store, path):
@@ -124,19 +120,36 @@ class Bucket(Tree):
             store.get_file(path, str(scratch))
         return scratch
 
+    def _address(self, name: str) -> str:
+        if not name:
+            return self._url
+        url, name = self._url.removesuffix("/"), posixpath.normpath(name)
+        while name.startswith("../") and "/" in url.partition("://")[2]:
+            url, name = url.rpartition("/")[0], name.removeprefix("../")
+        return f"{url}/{name}"
+
     @contextlib.contextmanager
     def _connected(self, name: str) -> Iterator[tuple[Any, str]]:
         import fsspec
 
-        location = self.location(name)
-        if "::" in location + self._query:  # fsspec would go on to another protocol
+        location, url = self.location(name), self._address(name) + self._query
+        if "::" in url:  # fsspec would go on to another protocol
             raise ReadError(f"cannot read {location}: a URL may not hold '::'")
         try:
-            yield fsspec.url_to_fs(location + self._query)
+            yield fsspec.url_to_fs(url, **_http_options() if url.startswith(("http://", "https://")) else {})
         except FileNotFoundError as error:
             raise ReadError(f"cannot read {location}: it does not exist, or cannot be reached") from error
         except Exception as error:  # each store's package has errors of its own
-            raise ReadError(f"cannot read {location}: {re.sub(_QUERY, '', str(error))}") from error
+            reason = names.without_password(re.sub(_QUERY, "", str(error))) or type(error).__name__
+            raise ReadError(f"cannot read {location}: {reason}") from error
+
+
+def _http_options() -> dict[str, Any]:
+    """aiohttp would give a whole download five minutes, and ignore HTTPS_PROXY."""
+    import aiohttp
+
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
+    return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
 
 
 @contextlib.contextmanager

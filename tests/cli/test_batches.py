@@ -50,8 +50,11 @@ def test_batches_fit_the_limits_and_leave_out_what_cannot(tmp_path):
         (photo()[:-100] + bytes(100), UNFINISHED_SECONDS),
         (photo(form="PNG")[:-4], UNFINISHED_SECONDS),
         (bytes(500), UNFINISHED_SECONDS),
+        *((photo(form=form), QUIET_SECONDS) for form in ("TIFF", "WEBP")),
+        *((photo(form=form)[:-200] + bytes(200), UNFINISHED_SECONDS) for form in ("BMP", "TIFF", "WEBP")),
+        *((photo(form=form)[:-2], UNFINISHED_SECONDS) for form in ("BMP", "WEBP")),
     ],
-    ids=["jpeg", "bmp", "reserved jpeg", "cut png", "reserved"],
+    ids=lambda value: f"{value[:2].hex()} {len(value)}" if isinstance(value, bytes) else None,
 )
 def test_a_watched_file_is_taken_once_it_is_whole(tmp_path, content, wait):
     arrivals, items = Arrivals(), [Item(write(tmp_path, {"a": content[:50]}) / "a", "cat")]

@@ -62,6 +62,7 @@ def test_eval_holds_out_a_test_split_and_draws_a_plot(bundle_dir, tmp_path):
     assert (figures["train"], figures["test"], len(figures["runs"][1]["curve"])) == (80, 20, 10)
     assert figures["a_last"] == pytest.approx(sum(figures["recall"].values()) / 4)
     assert figures["a_last"] >= 90
+    assert {path.stat().st_mode & 0o077 for path in (tmp_path / "cache", *(tmp_path / "cache").iterdir())} == {0}
     assert (tmp_path / "curve.png").read_bytes()[:4] == b"\x89PNG"
 
 
@@ -79,7 +80,8 @@ def test_bad_settings_get_one_line(arguments, config, words, tmp_path):
 
 
 def test_no_server_gets_one_line():
-    result = command("status", "--url", f"http://127.0.0.1:{free_port()}")
+    result = command("status", "--url", f"http://me:SECRET@127.0.0.1:{free_port()}")
+    assert "SECRET" not in result.stderr
     assert (result.returncode, result.stderr.count("\n"), "streamalign serve" in result.stderr) == (1, 1, True)
 
 

@@ -79,19 +79,19 @@ def test_a_dry_run_names_missing_files(tmp_path):
 def test_moving_a_file_corrects_its_label(pupil, tmp_path):
     photos = tiny.write_classes(tmp_path / "photos", range(2), 4)
     write(photos, {"k0/astray.png": tiny.png(1, 50), "k0/copy.png": tiny.png(0, 0)})
-    assert pupil.learn(photos) == {"learned": 10}
+    assert pupil.learn(photos) == {"learned": 9, "copies": 1}
     assert "astray.png" in {each["name"] for each in pupil.samples()}
 
     shutil.copy(photos / "k0/astray.png", photos / "k1/renamed.png")
-    assert pupil.learn(photos, "--no-shuffle") == {"known": 10, "doubled": 1}
+    assert pupil.learn(photos, "--no-shuffle") == {"known": 9, "copies": 1, "doubled": 1}
     assert all(words in pupil.warnings for words in ("two labels", "k0/astray.png", "k1/renamed.png"))
 
     (photos / "k0/astray.png").unlink()
-    assert pupil.learn(photos) == {"learned": 1, "corrected": 1, "known": 9}
-    assert pupil.classes() == {"k0": 5, "k1": 5}
-    assert pupil.learn(shutil.make_archive(tmp_path / "packed", "gztar", photos)) == {"known": 10}
-    assert pupil.learn(photos, "--again") == {"learned": 10}
-    assert pupil.classes() == {"k0": 10, "k1": 10}
+    assert pupil.learn(photos) == {"learned": 1, "corrected": 1, "known": 8, "copies": 1}
+    assert pupil.classes() == {"k0": 4, "k1": 5}
+    assert pupil.learn(shutil.make_archive(tmp_path / "packed", "gztar", photos)) == {"known": 9, "copies": 1}
+    assert pupil.learn(photos, "--again") == {"learned": 9, "copies": 1}
+    assert pupil.classes() == {"k0": 8, "k1": 10}
 
 
 def test_a_rerun_sends_what_a_retract_a_delete_or_a_restore_took(pupil, tmp_path):
@@ -168,25 +168,28 @@ def learn_as_released(client, folder, arrives=True, confirms=True):
     return version
 
 
-def test_files_in_an_old_journal_count_as_learned_while_the_server_has_them(pupil, tmp_path):
-    client, states = pupil.client, [{}, {}, {"confirms": False}, {"arrives": False, "confirms": False}]
-    versions = [
-        learn_as_released(client, tiny.write_classes(tmp_path / f"photos/lot{n}", range(2), 2, 10 * n), **state)
-        for n, state in enumerate(states)
-    ]
+def test_an_old_journal_is_checked_against_the_server_once(pupil, tmp_path):
+    client = pupil.client
+
+    def lot(number, **state):
+        folder = tiny.write_classes(tmp_path / f"photos/lot{number}", range(2), 2, 10 * number)
+        return learn_as_released(client, folder, **state)
 
     def rerun():
-        counts = pupil.learn(tmp_path / "photos", "--label-level", 2)
-        assert pupil.classes() == {"k0": 8, "k1": 8}
-        return counts.get("learned", 0)
+        return pupil.learn(tmp_path / "photos", "--label-level", 2).get("learned", 0), pupil.classes()
 
-    assert rerun() == 0
-    client.retract(versions[1], wait=True)
-    assert rerun() == 4
+    lot(0)
+    client.snapshot("first", wait=True)
+    lot(1)
+    client.restore("first", wait=True)
+    client.retract(lot(2), wait=True)
+    lot(3, confirms=False)
+    lot(4, arrives=False, confirms=False)
+    assert rerun() == (4, {"k0": 8, "k1": 8})  # what the restore took, and not what was retracted
+    assert sorted(path.suffix for path in (tmp_path / "state/streamalign").iterdir()) == [".learned", ".migrated"]
+    assert rerun() == (0, {"k0": 8, "k1": 8})
     client.delete("k1", wait=True)
-    client.learn([tiny.png(1, 99)], ["k1"], ["other"], wait=True)  # so that the class is there again
-    client.erase(["other"], wait=True)
-    assert (rerun(), rerun()) == (8, 0)
+    assert rerun()[0] == 10
 
 
 def test_memory_does_not_grow_with_the_upload(pupil, tmp_path):

@@ -191,6 +191,20 @@ def test_score_gives_the_same_figures_live_and_from_an_export(run, make_model, t
     assert exported == live | {"model": exported["model"], "version": exported["version"]}
 
 
+def test_score_leaves_out_what_was_taught(run, make_model, tmp_path):
+    client, photos = make_model(), tiny.write_classes(tmp_path / "photos", range(2), 4)
+    run("learn", photos)
+    client.snapshot("now", wait=True)
+    for flags in ([], ["--snapshot", "now"]):
+        with pytest.raises(ReadError, match="was taught all 8 images"):
+            run("score", photos, *flags)
+    assert run("score", photos, "--keep-taught", "--json")["images"] == 8
+    (photos / "k0/misfiled.png").write_bytes(tiny.png(1, 900))
+    result = run("score", photos, "--json")
+    assert (result["accuracy"], result["images"], result["taught"], result["skipped"]) == (0, 1, 8, 0)
+    assert "8 images were taught" in result["warnings"][0]
+
+
 def test_score_compares_snapshots_and_a_floor_sets_the_status(run, make_model, tmp_path):
     client, golden = make_model(), tiny.write_classes(tmp_path / "golden", range(4), 3, first=900)
     with pytest.raises(ClientError, match="no classes yet"):
@@ -219,6 +233,7 @@ def test_an_inspection_model_from_too_few_parts_to_a_report(run, make_model, tmp
     client.learn(*tiny.batch(0, [0], 8), wait=True)
     assert "none yet, so no verdicts (8 good images)" in run("status")
     assert run("predict", golden / "k5/0.png", "--json")[0]["verdict"] is None
+    run("predict", golden / "k5/0.png", "--fail-on-reject", status=3)
     assert run("score", golden, "--json", "--floor", "caught=50", status=3)["caught"] is None
 
     client.learn(*tiny.batch(1, [0], 64), wait=True)
@@ -227,6 +242,9 @@ def test_an_inspection_model_from_too_few_parts_to_a_report(run, make_model, tmp
     answers = run("predict", golden / "k0", golden / "k5", "--explain", tmp_path / "maps", "--json")
     assert sorted(map(str, (tmp_path / "maps").iterdir())) == sorted(each["overlay"] for each in answers)
     rejected = [each["verdict"] == "reject" for each in answers]
+    for verdict, status in (("pass", 0), ("reject", 3)):
+        path = next(each["path"] for each in answers if each["verdict"] == verdict)
+        run("predict", path, "--fail-on-reject", status=status)
     live = run("score", golden, "--json", "--ceiling", 1, "--report", tmp_path / "report.html", status=3)
     assert (live["caught"], live["false_rejects"]) == pytest.approx((100, 100 * sum(rejected[:21]) / 21))
     assert (live["auroc"] > 95, live["recall"]["k0"]) == (True, pytest.approx(100 - live["false_rejects"]))
@@ -249,6 +267,8 @@ def test_an_overlay_is_upright_and_hot_where_the_map_is(tmp_path):
     overlays = pictures.Overlays(tmp_path, 2.0, None)
     first, second = (overlays.write(name, content, heatmap, name == "A.png") for name in ("a.jpg", "A.png"))
     assert (first.name, second.name) == ("a-heatmap.png", "A-heatmap-2.png")
+    later_run = pictures.Overlays(tmp_path, 2.0, None)
+    assert later_run.write("a.jpg", content, heatmap, True) not in (first, second)
     with Image.open(first) as picture:
         (red, green, _), cold = picture.getpixel((48, 672)), picture.getpixel((336, 96))
         assert (picture.size, red > 2 * green, cold) == ((384, 768), True, (128, 128, 128))

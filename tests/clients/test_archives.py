@@ -4,9 +4,11 @@ import http.server
 import json
 import tarfile
 import threading
+import time
 import uuid
 import zipfile
 
+import aiohttp
 import fsspec
 import pytest
 
@@ -172,6 +174,29 @@ def test_a_web_server_and_signed_urls(tmp_path):
             assert "secret" not in str(refusal.value)
             with pytest.raises(ReadError, match="cannot be listed"):
                 taught(f"{url}/pets")
+        finally:
+            server.shutdown()
+
+
+def test_a_download_may_take_longer_than_aiohttps_limit_and_its_password_stays_hidden(tmp_path, monkeypatch):
+    monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.1))
+    monkeypatch.setattr(fsspec.get_filesystem_class("http"), "cachable", False)
+
+    class Slow(http.server.SimpleHTTPRequestHandler):
+        def copyfile(self, source, target):
+            time.sleep(0.4)
+            super().copyfile(source, target)
+
+    pack(tmp_path / "a.zip", FILES)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Slow, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://me:SECRET@127.0.0.1:{server.server_port}"
+        try:
+            assert read(f"{url}/a.zip") == READ
+            assert "SECRET" not in read_labeled(f"{url}/a.zip")[0].location
+            with pytest.raises(ReadError, match=r"absent\.zip") as refusal:
+                taught(f"{url}/absent.zip")
+            assert "SECRET" not in str(refusal.value)
         finally:
             server.shutdown()
 

@@ -32,6 +32,17 @@ def mask():
         ("valid/a.jpg invalid/b.jpg", {"valid": 1, "invalid": 1}),
         ("mask/a.jpg no_mask/b.jpg", {"mask": 1, "no_mask": 1}),
         ("2023/a.jpg 2024/b.jpg", {"2023": 1, "2024": 1}),
+        ("cat/a.jpg cat/masks/a.png dog/b.jpg dog/depth/b.png", PETS),
+        ("cat/rgb/a.png cat/gt/a.png cat/xyz/a.tiff dog/rgb/b.png dog/gt/b.png dog/xyz/b.tiff", PETS),
+        ("cat/a.jpg cat/a_depth.png dog/b_rgb.png dog/b_depth.png dog/b_mask.png", PETS),
+        ("photos/cover.jpg photos/mask/a.jpg photos/no_mask/b.jpg", {"mask": 1, "no_mask": 1}),
+        (
+            "cat/a.jpg dog/b.jpg no_label/c.jpg _unlabeled/d.jpg To-Sort/e.jpg cat/deleted/f.jpg #recycle/cat/g.jpg",
+            PETS,
+        ),
+        ("trash/a.jpg recycle/b.jpg color/c.jpg", {"trash": 1, "recycle": 1, "color": 1}),
+        ("cat/siamese/a.jpg dog/b.jpg", PETS),
+        ("Fruit/Apple/Gala/a.jpg Fruit/Kiwi/b.jpg Greens/Leek/day1/c.jpg", {"Gala": 1, "Kiwi": 1, "Leek": 1}),
         ("cat/images/a.jpg cat/masks/a.png dog/images/b.jpg dog/masks/b.png", PETS),
     ],
 )
@@ -54,12 +65,37 @@ def test_the_classes_are_found_at_their_level(tmp_path, files, classes):
         ("cat/train/a.jpg cat/test/b.jpg dog/train/c.jpg", PETS, {"cat": 1}),
         ("cat/a.jpg dog/b.jpg test/cat/c.jpg", PETS, {"cat": 1}),
         ("train/train/a.jpg train/test/b.jpg test/train/c.jpg", {"test": 1, "train": 1}, {"train": 1}),
+        ("train_small/cat/a.jpg Test-v2/dog/b.jpg train_masks/cat/a.png", {"cat": 1}, {"dog": 1}),
+        ("train/cat/a.jpg train_extra/dog/b.jpg test_public/cat/c.jpg test_private/d.jpg", PETS, {"cat": 1}),
         ("images/train/cat/a.jpg images/valid/cat/b.jpg labels/train/a.txt", {"cat": 1}, {"cat": 1}),
     ],
 )
 def test_only_the_training_split_is_taught(tmp_path, files, train, test):
     found = opened(write(tmp_path, files))
     assert (found.to_teach().classes, found.held_out().classes, found.to_score().classes) == (train, test, test)
+
+
+def test_a_qualified_split_can_be_asked_for_and_named_in_a_manifest(tmp_path):
+    write(tmp_path, "set/train/cat/a.jpg set/test_seen/cat/b.jpg set/test_unseen/dog/c.jpg")
+    assert (taught(tmp_path / "set", split="test"), taught(tmp_path / "set", split="test_unseen")) == (PETS, {"dog": 1})
+    for rows in ("a.jpg,cat,train_v2\nb.jpg,dog,test_v2", "train_v2/a.jpg,cat\ntest_v2/b.jpg,dog"):
+        assert taught(write(tmp_path, {"m.csv": f"path,label,split\n{rows}"}) / "m.csv") == {"cat": 1}
+    assert taught(write(tmp_path, {"m.csv": "path,label\ntest_rig/a.jpg,cat\nb.jpg,dog"}) / "m.csv") == PETS
+
+
+def test_a_folder_of_unlabeled_files_is_named_and_can_be_a_class(tmp_path):
+    assert "2 unlabeled" in opened(write(tmp_path, "dent/a.png no_label/b.png no_label/c.png")).notes[0]
+    assert taught(tmp_path, keep_folder=["no_label"]) == {"dent": 1, "no_label": 2}
+
+
+def test_nested_folders_give_labels_with_their_parents(tmp_path):
+    write(tmp_path, "train/Fruit/Apple/Gala/a.jpg train/Fruit/Kiwi/b.jpg train/Greens/Leek/c.jpg test/Fruit/Gala/d.jpg")
+    assert (taught(tmp_path), opened(tmp_path).held_out().classes) == ({"Gala": 1, "Kiwi": 1, "Leek": 1}, {"Gala": 1})
+    assert list(taught(tmp_path, nested=True)) == ["Fruit > Apple > Gala", "Fruit > Kiwi", "Greens > Leek"]
+    assert list(opened(tmp_path, nested=True).held_out().classes) == ["Fruit > Apple > Gala"]
+    assert list(taught(tmp_path, nested=True, label_level=3)) == ["Apple > Gala", "Kiwi", "Leek"]
+    assert list(taught(tmp_path / "train/Fruit", label_level=-1)) == ["Gala", "Kiwi"]
+    assert taught(tmp_path, label_level=2) == {"Fruit": 2, "Greens": 1}
 
 
 def test_a_test_split_is_taught_only_when_asked_for(tmp_path):

@@ -6,11 +6,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from streamalign.images import picture
 from streamalign_client import Item, ReadError, read_labeled
 from tests.support.datasets import opened, pack, photo, pixels_of, taught, write
 
 PETS = {"cat": 1, "dog": 1}
 SCENE = photo(form="PNG", size=(200, 100))
+
+
+def cut(item):
+    """What the decoder makes of it."""
+    image = item.load()
+    return np.asarray(picture(image.content, crop=image.crop))
 
 
 def labeled(source, **options):
@@ -160,8 +167,8 @@ def test_each_coco_box_is_cropped(tmp_path):
     for found in (opened(tmp_path), opened(manifest), opened(manifest, images=str(packed))):
         cat, dog = found.to_teach()
         assert (cat.label, cat.name, dog.label, found.layout) == ("cat", "scene.png#10,20,30,40", "dog", "COCO")
-        assert np.array_equal(pixels_of(cat.read()), pixels_of(SCENE)[20:60, 10:40])
-        assert np.array_equal(pixels_of(dog.read()), pixels_of(SCENE)[:10, 180:])
+        assert np.array_equal(cut(cat), pixels_of(SCENE)[20:60, 10:40])
+        assert np.array_equal(cut(dog), pixels_of(SCENE)[:10, 180:])
         assert all(words in " ".join(found.notes) for words in ("crowds", "empty boxes", "no box"))
 
 
@@ -171,8 +178,8 @@ def test_a_box_follows_the_frame_that_it_was_drawn_in(tmp_path):
     write(tmp_path, {"scene.png": photo(form="PNG", size=(200, 100), exif=exif)})
     upright = np.rot90(pixels_of(SCENE), -1)
     for size, bbox in (((100, 200), [40, 10, 40, 30]), ((50, 100), [20, 5, 20, 15]), ((200, 100), [10, 20, 30, 40])):
-        (item,) = read_labeled(write(tmp_path, {"m.json": coco({"bbox": bbox}, size=size)}) / "m.json")
-        assert np.array_equal(pixels_of(item.read()), upright[10:40, 40:80])
+        (item,) = read_labeled(write(tmp_path, {"m.json": coco({"bbox": bbox}, size=size)}) / "m.json", boxes=True)
+        assert np.array_equal(cut(item), upright[10:40, 40:80])
 
 
 @pytest.mark.parametrize(
@@ -187,7 +194,7 @@ def test_a_box_follows_the_frame_that_it_was_drawn_in(tmp_path):
 )
 def test_a_bad_coco_box(tmp_path, box, words):
     with pytest.raises(ReadError, match=words):
-        read_labeled(write(tmp_path, {"m.json": coco(box), "scene.png": SCENE}) / "m.json")[0].read()
+        read_labeled(write(tmp_path, {"m.json": coco(box), "scene.png": SCENE}) / "m.json", boxes=True)[0].load()
 
 
 def choice(*labels, control="animal", **more):
@@ -256,6 +263,8 @@ def test_label_studio_rectangles_are_cropped(tmp_path):
     result = [{"from_name": "label", "value": value} | size for value in (level, turned)]
     flat = {"image": "scene.png", "label": [level | size, turned | size], "annotator": 1, "annotation_id": 1}
     for record in ({"data": {"image": "scene.png"}, "annotations": [{"result": result}]}, flat):
-        items = read_labeled(write(tmp_path, {"m.json": json.dumps([record]), "scene.png": SCENE}) / "m.json")
+        items = read_labeled(
+            write(tmp_path, {"m.json": json.dumps([record]), "scene.png": SCENE}) / "m.json", boxes=True
+        )
         assert [item.label for item in items] == ["cat", "dog"]
-        assert all(np.array_equal(pixels_of(item.read()), pixels_of(SCENE)[20:60, 10:40]) for item in items)
+        assert all(np.array_equal(cut(item), pixels_of(SCENE)[20:60, 10:40]) for item in items)

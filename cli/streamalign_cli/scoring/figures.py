@@ -20,7 +20,7 @@ TITLES = {
 _Z = 1.96
 
 
-def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int) -> dict[str, Any]:
+def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int, taught: int) -> dict[str, Any]:
     """docs/scoring.md explains each field."""
     members: dict[str, list[Outcome]] = {}
     for each in sorted(outcomes, key=lambda each: each.truth):
@@ -33,6 +33,7 @@ def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int) -> di
         "version": max(subject.versions),
         "images": len(outcomes),
         "skipped": offered - len(outcomes),
+        "taught": taught,
         "balanced_accuracy": statistics.fmean(recall.values()),
         "unknown": _share(each.answer.unknown for each in outcomes),
     }
@@ -56,7 +57,7 @@ def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int) -> di
             for label, row in counts.items()
         },
         "confusion_counts": {label: dict(row.most_common()) for label, row in counts.items()},
-        "warnings": [*_warnings(subject, list(members), offered - len(outcomes))],
+        "warnings": [*_warnings(subject, list(members), offered - len(outcomes), taught)],
     }
 
 
@@ -109,7 +110,9 @@ def _basis(count: int, total: int) -> dict[str, float]:
     return {"count": count, "of": total, "low": low, "high": high}
 
 
-def _warnings(subject: Subject, labels: list[str], skipped: int) -> Iterator[str]:
+def _warnings(subject: Subject, labels: list[str], skipped: int, taught: int) -> Iterator[str]:
+    if taught:
+        yield f"{taught} images were taught, and are in no figure (--keep-taught scores them)"
     if skipped:
         yield f"{skipped} images could not be read, and are in no figure"
     if len(subject.versions) > 1:

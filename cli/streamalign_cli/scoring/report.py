@@ -80,7 +80,10 @@ def _cards(subject: Subject, shown: Sequence[Outcome], broken: set[str]) -> Iter
 
 
 def _data_url(image: batches.Loaded, answer: Prediction, subject: Subject) -> str:
-    picture, file = pictures.picture(image.content, _PICTURE_SIDE, subject.learning.get("white_level")), io.BytesIO()
+    picture, file = (
+        pictures.picture(image.content, _PICTURE_SIDE, subject.learning.get("white_level"), image.crop),
+        io.BytesIO(),
+    )
     if answer.heatmap and answer.verdict == "reject":
         picture = pictures.overlaid(picture, answer.heatmap, subject.threshold, passed=False)
     picture.save(file, "JPEG", quality=85)

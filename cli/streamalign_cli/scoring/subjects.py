@@ -1,19 +1,20 @@
 """What is scored: a live model, a snapshot or an export, behind one way of asking."""
 
+import functools
 import logging
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from streamalign_cli import batches, terminal
-from streamalign_client import Client, ClientError, Item, Prediction, Predictions, ReadError
+from streamalign_client import Client, ClientError, Item, Prediction, Predictions, ReadError, ServerError
 from streamalign_data import Part
 
 logger = logging.getLogger(__name__)
-_EXPORT_LIMITS = {"max_body_bytes": 768 << 20, "max_images": 32}
+_LOCAL_LIMITS = {"max_body_bytes": 768 << 20, "max_images": 256}
 
 Answers = Iterator[tuple[batches.Loaded, Prediction]]
 
@@ -44,8 +45,13 @@ class Subject:
     threshold: float | None
     learning: dict[str, Any]
     ask: Callable[[Iterable[Item], batches.Skip, bool], Answers]  # the last argument is `explain`
+    knows: Callable[[list[str], list[str]], list[bool]]  # whether it was taught each sample id under that label
 
-    def take(self, part: Part, bars: terminal.Bars) -> list[Outcome]:
+    @property
+    def good_names(self) -> list[str]:
+        return [*self.good, *(name for name, label in self.classes.items() if label in self.good)]
+
+    def check(self, part: Part) -> None:
         if not self.classes:
             raise ClientError(f"{self.title} has no classes yet; teach it first")
         if not self.good and not self.classes.keys() & part.classes.keys():
@@ -53,14 +59,16 @@ class Subject:
                 f"{self.title} knows none of the labels {terminal.some([*map(repr, part.classes)])}; "
                 f"it has {terminal.some([*map(repr, self.classes)])}"
             )
-        advance, outcomes = bars.counter(f"Scoring {terminal.plain(self.title)}", len(part)), []
+
+    def take(self, items: Sequence[Item], bars: terminal.Bars) -> list[Outcome]:
+        advance, outcomes = bars.counter(f"Scoring {terminal.plain(self.title)}", len(items)), []
 
         def skip(item: Item, reason: str) -> None:
             logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
             advance(1)
 
-        for (item, _), answer in self.ask(part, skip, False):
-            label = unicodedata.normalize("NFC", item.label.strip())
+        for (item, *_), answer in self.ask(items, skip, False):
+            label = _spelled(item.label)
             truth = self.classes.get(label, label)
             taken_for = (
                 terminal.UNNAMED_DEFECT if answer.verdict == "reject" and answer.label in self.good else answer.label
@@ -68,19 +76,33 @@ class Subject:
             outcomes.append(Outcome(item, truth, answer, taken_for, truth in self.good))
             advance(1)
         if not outcomes:
-            raise ReadError(f"none of the {len(part)} images could be read")
+            raise ReadError(f"none of the {len(items)} images could be read")
         return outcomes
+
+
+def untaught(part: Part, subjects: Sequence[Subject]) -> list[Item]:
+    """The images that none of the models has learned. Any that cannot be read stay, to be named when scored."""
+    taught: set[Item] = set()
+    for batch in batches.group(batches.load(part, _LOCAL_LIMITS, lambda *_: None), 256, _LOCAL_LIMITS):
+        asked = [(image.item, id_) for image in batch for id_ in (image.digest, image.item.sample_id) if id_]
+        for subject in subjects:
+            known = subject.knows([id_ for _, id_ in asked], [item.label for item, _ in asked])
+            taught |= {item for (item, _), is_known in zip(asked, known, strict=True) if is_known}
+    if not (items := [item for item in part if item not in taught]):
+        raise ReadError(f"the model was taught all {len(part)} images; score others, or pass --keep-taught")
+    return items
 
 
 def live(client: Client) -> Subject:
     facts = client.model()
     classes = {name: each.label for each in client.classes() for name in (each.label, *each.aliases)}
-    versions = {facts.version}
+    versions, warn_once = {facts.version}, functools.cache(logger.warning)
 
     def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
         def send(batch: batches.Batch) -> Predictions:
             contents, names = [each.content for each in batch], [each.item.name for each in batch]
-            return client.predict(contents, top_k=1, explain=explain, record=False, names=names)
+            crops = [each.crop for each in batch]
+            return client.predict(contents, top_k=1, explain=explain, record=False, names=names, crops=crops)
 
         for batch, answer in batches.answered(items, send, facts.limits, skip):
             versions.add(answer.version)
@@ -88,9 +110,21 @@ def live(client: Client) -> Subject:
                 logger.warning("In the batch from %s: %s", terminal.plain(batch[0].item.location), warning)
             yield from zip(batch, answer.predictions, strict=True)
 
+    def knows(ids: list[str], labels: list[str]) -> list[bool]:
+        asked = [at for at, label in enumerate(labels) if _spelled(label) in classes]  # others may not even be valid
+        try:
+            known = client.known([ids[at] for at in asked], [labels[at] for at in asked])
+        except ServerError as error:
+            if error.status != 403:
+                raise
+            warn_once("This key may not ask which images were taught, so any such are scored too")
+            known = [False] * len(asked)
+        found = {at for at, is_known in zip(asked, known, strict=True) if is_known}
+        return [at in found for at in range(len(ids))]
+
     good = [classes.get(label, label) for label in facts.inspection["good"]] if facts.inspection else []
     title = f"model {facts.name}"
-    return Subject(title, versions, classes, good, facts.defect_threshold, facts.learning, ask)
+    return Subject(title, versions, classes, good, facts.defect_threshold, facts.learning, ask, knows)
 
 
 def of_snapshot(client: Client, name: str, device: str) -> Subject:
@@ -108,6 +142,7 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
     from streamalign.encoder.hardware import pick_device, tune_process
     from streamalign.export import Export
     from streamalign.images import Decoded, read_image
+    from streamalign.memory.sample_ids import key_of
     from streamalign.model.engine import Engine
 
     tune_process()
@@ -118,12 +153,12 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
 
     def decode(image: batches.Loaded) -> Decoded | InputError:
         try:
-            return read_image(image.content, engine.framing)
+            return read_image(image.content, engine.framing, crop=image.crop)
         except InputError as error:
             return error
 
     def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
-        for batch in batches.group(batches.load(items, _EXPORT_LIMITS, skip), 32, _EXPORT_LIMITS):
+        for batch in batches.group(batches.load(items, _LOCAL_LIMITS, skip), 32, _LOCAL_LIMITS):
             readable = []
             for image, decoded in zip(batch, batches.in_flight(decode, batch), strict=True):
                 if isinstance(decoded, InputError):
@@ -138,8 +173,18 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
                 for (image, _), answer in zip(readable, answers, strict=True):
                     yield image, Prediction.model_validate(asdict(answer))
 
+    def knows(sample_ids: list[str], _labels: list[str]) -> list[bool]:
+        found = export.state.find(sample_ids)
+        return [key_of(each) in found for each in sample_ids]
+
     ids, known = solution.classes.ids, set(solution.labels)
     classes = {name: label for name, id_ in ids.items() if (label := solution.classes.label(id_)) in known}
     good = [classes.get(label, label) for label in config.good]
     threshold = solution.inspection.threshold if solution.inspection else None
-    return Subject(title or f"export {path}", {solution.version}, classes, good, threshold, config.model_dump(), ask)
+    return Subject(
+        title or f"export {path}", {solution.version}, classes, good, threshold, config.model_dump(), ask, knows
+    )
+
+
+def _spelled(label: str) -> str:
+    return unicodedata.normalize("NFC", label.strip())

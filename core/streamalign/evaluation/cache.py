@@ -5,7 +5,7 @@ import logging
 import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError, StorageError
-from streamalign.images import read_image
+from streamalign.images import Region, read_image
 from streamalign.model.engine import framing_of
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,13 @@ class File(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
+@runtime_checkable
+class Cropped(File, Protocol):
+    """A file of which only a box may count."""
+
+    def crop(self, content: bytes) -> Region | None: ...
+
+
 class EncodingCache:
     """Keyed by a file's content, how it is decoded and the weights. Bundles that share a trunk share its output."""
 
@@ -42,8 +49,10 @@ class EncodingCache:
         self._patches = _fingerprint(backbone.taps, self._trunk) if config.good else None
         self._tail = _fingerprint(backbone.tail, self._trunk)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(folder / "encodings.sqlite", timeout=60)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            (file := folder / "encodings.sqlite").touch(0o600)
+            file.chmod(0o600)  # pictures can be recovered from it
+            self._db = sqlite3.connect(file, timeout=60)
             self._db.execute("CREATE TABLE IF NOT EXISTS tensors (key BLOB PRIMARY KEY, data BLOB)")
         except (OSError, sqlite3.Error) as error:
             raise StorageError(f"cannot use the cache in {folder} ({error}); remove it or choose another") from error
@@ -73,9 +82,10 @@ class EncodingCache:
         for path in paths:
             try:
                 content = path.read_bytes()
-                key = hashlib.sha256(content).digest()
+                crop = path.crop(content) if isinstance(path, Cropped) else None
+                key = hashlib.sha256(content + (repr(crop).encode() if crop else b"")).digest()
                 if not self._has((self._patches or self._trunk) + key):
-                    decoded = read_image(content, self._framing)
+                    decoded = read_image(content, self._framing, crop=crop)
                     fresh[key] = decoded.learnable()
                     warnings += [f"{path} {decoded.warning}"] if decoded.warning else []
                 results.append(key)

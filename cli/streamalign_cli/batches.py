@@ -1,6 +1,7 @@
 """Images in batches that fit the server's limits, several at a time, going on past those that cannot be read."""
 
 import gc
+import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.pool import AsyncResult, ThreadPool
@@ -115,3 +116,13 @@ def _collecting(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 def _bytes(batch: Batch) -> int:
     return sum(len(each.content) + len(str(each.marks or "")) + _PART_OVERHEAD for each in batch)
+
+
+def cut(image: Loaded) -> bytes:
+    """The file, or its crop as the core's decoder cuts it."""
+    if not image.crop:
+        return image.content
+    from streamalign import images
+
+    images.picture(image.content, crop=image.crop).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()

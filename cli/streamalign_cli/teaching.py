@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -131,12 +132,10 @@ class Teaching:
     def _send(self, batch: Batch, again: bool) -> Update:
         items = [image.item for image in batch]
         return self._client.learn(
-            [image.content for image in batch],
+            [batches.cut(image) for image in batch],
             [item.label for item in items],
-            [item.sample_id or "" for item in items],
+            [f"{item.sample_id}-{uuid.uuid4().hex[:8]}" if again else item.sample_id or "" for item in items],
             names=[item.name for item in items],
-            crops=[image.crop for image in batch],
-            marks=[image.marks for image in batch],
             again=again,
         )
 

@@ -100,9 +100,8 @@ def live(client: Client) -> Subject:
 
     def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
         def send(batch: batches.Batch) -> Predictions:
-            contents, names = [each.content for each in batch], [each.item.name for each in batch]
-            crops = [each.crop for each in batch]
-            return client.predict(contents, top_k=1, explain=explain, record=False, names=names, crops=crops)
+            contents, names = [batches.cut(each) for each in batch], [each.item.name for each in batch]
+            return client.predict(contents, top_k=1, explain=explain, record=False, names=names)
 
         for batch, answer in batches.answered(items, send, facts.limits, skip):
             versions.add(answer.version)

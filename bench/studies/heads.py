@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamalign import LearningConfig
-from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss
+from streamalign.adaptation.alignment import Geometry, Reference, Transport, contrastive_loss, running_share
 from streamalign.bundle import Prior
 
 
@@ -48,20 +48,21 @@ class StreamAlign(Masked):
 
     def __init__(self, classes: int, prior: Prior, config: LearningConfig) -> None:
         super().__init__(classes, prior, config)
-        self.geometry, self.steps = Geometry.start(prior), 0
+        self.geometry, self.reference, self.steps = Geometry.start(prior), Reference.of(prior, config), 0
 
     def loss(self, features: Tensor, frozen: Tensor, targets: Tensor) -> Tensor:
         config = self.config
-        share = min(1.0, max(config.step_size / config.geometry_samples, 1 / (self.steps + 5)))
+        share = running_share(features.new_tensor(self.steps), config)
         self.geometry, self.steps = self.geometry.toward(features, share), self.steps + 1
         used = self.geometry.toward(features, 1.0) if self.by_batch else self.geometry
-        aligned = Transport.between(used, self.prior)(features)
+        aligned = Transport.between(used, self.reference)(features)
         contrastive = contrastive_loss(features, aligned, targets, config.temperature)
         classification = super().loss(torch.lerp(features, aligned, config.alpha), frozen, targets)
         return classification + config.contrastive_weight * contrastive
 
     def answer(self, features: Tensor, frozen: Tensor) -> Tensor:
-        return self.logits(Transport.between(self.geometry, self.prior).blend(features, self.config.alpha))
+        matrix, offset = Transport.between(self.geometry, self.reference).blend(self.config.alpha)
+        return self.logits(features @ matrix + offset)
 
 
 class RunningStreamAlign(StreamAlign):

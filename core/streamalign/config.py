@@ -39,7 +39,9 @@ class LearningConfig(BaseModel):
     rehearsals: int = Field(0, ge=0, le=100)
     rehearsed: int = Field(512, ge=2)
 
-    alpha: float = Field(0.5, ge=0, le=1)
+    alpha: float = Field(0.9, ge=0, le=1)
+    prior_shrinkage: float = Field(1.0, ge=0.1, le=1)
+    add_prior_mean: bool = False
     contrastive_weight: float = Field(0.1, ge=0)
     temperature: float = Field(0.1, gt=0)
     geometry: Literal["running", "batch"] = "running"
@@ -83,6 +85,12 @@ class LearningConfig(BaseModel):
     def _keep_the_square_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
         is_older = info.context and isinstance(stored, dict) and "image_size" not in stored
         return stored | {"image_size": "bundle"} if is_older and stored.get("good") else stored
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_alignment_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
+        older = {"prior_shrinkage": 0.1, "add_prior_mean": True}
+        return older | stored if info.context and isinstance(stored, dict) else stored
 
     @model_validator(mode="after")
     def _is_seen_whole(self) -> Self:

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
-from streamalign.adaptation.alignment import Geometry, Transport, contrastive_loss, distances_from_prior
+from streamalign import LearningConfig
+from streamalign.adaptation.alignment import Geometry, Reference, Transport, contrastive_loss
 from streamalign.adaptation.carry import Carry
 from streamalign.bundle import Prior
 from streamalign.memory.ledger import Ledger, Page
@@ -52,23 +53,44 @@ def assert_same(left, right):
         assert torch.allclose(value, getattr(right, name), atol=1e-8), name
 
 
-@given(st.integers(0, 999), st.integers(1, WIDTH))
-def test_the_transported_covariance_is_the_reference(seed, rank):
+@given(st.integers(0, 999), st.integers(1, WIDTH), st.sampled_from([0.1, 0.8]), st.booleans())
+def test_the_transported_covariance_is_the_reference(seed, rank, shrinkage, adds_mean):
     random = np.random.default_rng(seed)
     prior, mean, current = make_prior(random), random.normal(size=WIDTH), covariance(random, rank)
-    geometry = Geometry(torch.tensor(mean), torch.tensor(current))
-    transport = Transport.between(geometry, prior)
-    matrix = transport.matrix.double().numpy()
-    assert np.allclose(matrix.T @ shrunk(current, 0.1) @ matrix, shrunk(prior.between.numpy(), 0.1), atol=1e-3)
-    assert np.allclose(transport(torch.tensor(mean).float()), prior.mean, atol=1e-5)
-    assert distances_from_prior(geometry, prior, alpha=1.0)[1] < 1e-4
+    reference = Reference.of(prior, LearningConfig(prior_shrinkage=shrinkage, add_prior_mean=adds_mean))
+    transport = Transport.between(Geometry(torch.tensor(mean), torch.tensor(current)), reference)
+    source, target = shrunk(current, 0.1), shrunk(prior.between.numpy(), shrinkage)
+    matrix = transport.blend(1.0)[0].numpy()
+    assert np.allclose(matrix.T @ source @ matrix, target, atol=1e-3)
+    assert np.allclose(transport(torch.tensor(mean).float()[None]), adds_mean * prior.mean, atol=1e-5)
+
+    features, (matrix, offset) = torch.tensor(random.normal(size=(3, WIDTH))).float(), transport.blend(0.3)
+    assert np.allclose(features @ matrix + offset, 0.7 * features + 0.3 * transport(features), atol=1e-4)
+    blended = matrix.numpy().T @ source @ matrix.numpy()
+    distances = [np.linalg.norm(each - target) / np.linalg.norm(target) for each in (source, blended)]
+    assert transport.distances(0.3) == pytest.approx(distances, rel=1e-3)
+
+
+def test_float32_is_enough_for_the_worst_covariance_at_vit_bs_width():
+    """One direction has nearly all the variance, and the mean is far from zero."""
+    random = torch.Generator().manual_seed(0)
+    features = 50 + torch.randn(40, 32, 768, generator=random) * torch.tensor([300.0] + [1.0] * 767)
+    features = features @ torch.linalg.qr(torch.randn(768, 768, generator=random)).Q
+    prior = Prior(torch.zeros(768), torch.eye(768), torch.eye(768))
+    found, exact = Geometry.start(prior), Geometry(prior.mean.double(), 2 * prior.within.double())
+    for batch in features:
+        found, exact = found.toward(batch, 0.1), exact.toward(batch.double(), 0.1)
+    factor = np.linalg.cholesky(shrunk(exact.covariance.numpy(), 0.1))
+    expected = np.linalg.solve(factor, (batch - exact.mean).numpy().T).T
+    aligned = Transport.between(found, Reference.of(prior, LearningConfig()))(batch).numpy()
+    assert np.linalg.norm(aligned - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 def test_running_geometry_is_that_of_the_mixture():
-    features = torch.tensor(labeled(np.random.default_rng(0), 40)[0])
+    features = torch.tensor(labeled(np.random.default_rng(0), 40)[0]).float()
     geometry = Geometry.start(make_prior(np.random.default_rng(1))).toward(features[:30], 1).toward(features[30:], 0.25)
-    assert np.allclose(geometry.mean, features.mean(0))
-    assert np.allclose(geometry.covariance, np.cov(features.numpy().T, bias=True))
+    assert np.allclose(geometry.mean, features.mean(0), atol=1e-6)
+    assert np.allclose(geometry.covariance, np.cov(features.numpy().T, bias=True), atol=1e-5)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=8), st.sampled_from([0.07, 0.1, 1.0]))

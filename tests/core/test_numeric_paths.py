@@ -18,7 +18,7 @@ ADAPTERS = ["lora", "full", "dualprompt"]
 def taught(bundle, adapter, device="cpu", frugal=False, **config):
     settings = LearningConfig(**tiny.LEARNING | {"method": "streamalign", "adapter": adapter} | config)
     engine, (images, labels) = Engine(bundle, settings, torch.device(device)), tiny.batch(0, size=24)
-    pixels = Learner(bundle, settings, device="cpu")._pixels(images)
+    pixels = torch.stack(Learner(bundle, settings, device="cpu")._pixels(images))
     with frugally(frugal):
         state, _ = engine.apply(engine.start(), Learn(pixels, labels))
     runner = runner_for(engine.backbone)
@@ -51,5 +51,5 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(bundle, adapter, monk
     engine = Engine(bundle, LearningConfig(**tiny.LEARNING, adapter=adapter), torch.device("meta"))
     hidden = engine.backbone.hidden(engine.backbone.blank(8))
     samples = [Sample(row, row % 3, 0, hidden[row], torch.zeros(engine.backbone.width)) for row in range(8)]
-    stepped = engine.trainer.step(engine.trainer.fresh(), samples)
+    stepped = engine.trainer.steps(engine.trainer.fresh(), [samples])
     assert all(value.is_meta for value in (*stepped.weights.values(), *vars(stepped.geometry).values()))

@@ -6,17 +6,19 @@ from torch.nn import functional
 
 from streamalign import LearningConfig
 from streamalign.adaptation.records import Sample
-from streamalign.adaptation.trainer import HEAD
+from streamalign.adaptation.step import HEAD
 from streamalign.model.engine import Engine
 from tests.support import tiny
 
 
-def shrunk(covariance):
-    return 0.9 * covariance + 0.1 * covariance.trace() / len(covariance) * torch.eye(len(covariance))
+def shrunk(covariance, ratio):
+    return (1 - ratio) * covariance + ratio * covariance.trace() / len(covariance) * torch.eye(len(covariance))
 
 
 def test_two_steps_equal_the_whole_model_trained_by_torchs_adam(bundle, make_learner):
-    config = LearningConfig(**tiny.LEARNING, method="streamalign", adapter="full", adapter_rate=1e-3)
+    config = LearningConfig(
+        **tiny.LEARNING, method="streamalign", adapter="full", adapter_rate=1e-3, prior_shrinkage=0.8
+    )
     engine, prior = Engine(bundle, config, torch.device("cpu")), bundle.prior
     model = bundle.encoder.build().double()
     blocks, start = model.blocks[-2:].requires_grad_(), [each.clone() for each in model.blocks[-2:].parameters()]
@@ -26,8 +28,8 @@ def test_two_steps_equal_the_whole_model_trained_by_torchs_adam(bundle, make_lea
 
     for step in range(2):
         encoded = make_learner().encode(tiny.batch(step, size=8, noise=120)[0])
-        ours = engine.trainer.step(
-            ours, [Sample(0, row % 4, 0, encoded.hidden[row], encoded.features[row]) for row in range(8)]
+        ours = engine.trainer.steps(
+            ours, [[Sample(0, row % 4, 0, encoded.hidden[row], encoded.features[row]) for row in range(8)]]
         )
 
         features, share = model.forward_head(model.norm(blocks(encoded.hidden.double()))), 1 / (step + 5)
@@ -35,9 +37,9 @@ def test_two_steps_equal_the_whole_model_trained_by_torchs_adam(bundle, make_lea
         moment = (1 - share) * (covariance + mean.outer(mean)) + share * seen.T @ seen / 8
         mean = (1 - share) * mean + share * seen.mean(0)
         covariance = moment - mean.outer(mean)
-        current, target = (torch.linalg.cholesky(shrunk(each)) for each in (covariance, prior.between.double()))
-        aligned = (features - mean) @ current.inverse().T @ target.T + prior.mean
-        blended = (features + aligned) / 2
+        current, target = map(torch.linalg.cholesky, (shrunk(covariance, 0.1), shrunk(prior.between.double(), 0.8)))
+        aligned = (features - mean) @ current.inverse().T @ target.T
+        blended = 0.1 * features + 0.9 * aligned
         if not step:
             head.data = functional.normalize(blended.detach().view(2, 4, -1).sum(0))
         classification = functional.cross_entropy(
@@ -67,7 +69,7 @@ def test_classes_of_scattered_colours_are_learned_only_by_the_steps(make_learner
     """No mean and no linear head on the frozen features tells them apart, so a rate of next to zero fails."""
 
     def accuracy(rate):
-        learner = make_learner(method="streamalign", adapter="full", adapter_rate=rate, step_size=26)
+        learner = make_learner(method="streamalign", adapter="full", adapter_rate=rate, step_size=26, alpha=0)
         encoded, labels = learner.encode(tiny.batch(0, range(26), 52)[0]), [str(row % 26 % 3) for row in range(52)]
         for _ in range(15):
             learner.learn(encoded, labels)

@@ -9,6 +9,7 @@ import threading
 import weakref
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
@@ -16,6 +17,7 @@ from streamalign.encoder import graphs, hardware
 from streamalign.model import runner
 from streamalign.model.scorer import Scorer
 
+DEVICE = torch.device("cpu", 0)
 _WAITS_FOR_THE_DEVICE = ("_local_scalar_dense", "nonzero", "bincount", "unique", "masked_select", "lift_fresh")
 
 
@@ -47,7 +49,7 @@ class Graph(TorchDispatchMode):
             self.is_spoiled = True
             raise RuntimeError(f"{operator} is not permitted when a stream is capturing")
         call = functools.partial(operator, *arguments, **options or {})
-        self.calls.append((call, result := call()))
+        self.calls.append((call, result := _placed(call())))
         return result
 
     def replay(self):
@@ -132,3 +134,70 @@ def installed(monkeypatch):
     graphs.await_captures()
     assert not log.faults
     assert not log.open_pools
+
+
+class Meter(TorchFunctionMode):
+    """Counts the operators that this thread runs outside graphs, and the times that it would wait for a GPU.
+
+    `DEVICE` stands for the GPU. A tensor is on it if it was sent there, or comes from a graph or from one that is.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.operators, self.views, self.waits, self._dispatch = [], [], [], _Dispatch(self)
+
+    def __enter__(self):
+        self._dispatch.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *details):
+        super().__exit__(*details)
+        self._dispatch.__exit__(*details)
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        options, name = options or {}, function.__name__
+        is_there = bool(arguments) and _is_on_device(arguments[0])
+        if is_there and function == torch.Tensor.device.__get__:
+            return DEVICE
+        devices = [torch.device(each) for each in (*arguments, *options.values()) if _is_a_device(each)]
+        goes_there = DEVICE in devices if devices else is_there and name != "cpu"
+        if name in ("to", "cpu") and goes_there != is_there:
+            self.waits += [] if options.get("non_blocking") else [name]
+            self.operators.append("copy")
+            with _disable_current_modes():
+                return _placed(function(*arguments, **options).clone(), goes_there)
+        if name == "to" and devices:  # it is there already
+            return arguments[0].to(*[each for each in arguments[1:] if isinstance(each, torch.dtype)] or [arguments[0]])
+        if (is_there and name in ("tolist", "numpy")) or (goes_there and name == "tensor"):
+            self.waits.append(name)
+        return _placed(function(*arguments, **options), DEVICE in devices)
+
+
+class _Dispatch(TorchDispatchMode):
+    def __init__(self, meter):
+        super().__init__()
+        self.meter = meter
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        is_there = any(map(_is_on_device, tree_leaves((arguments, options))))
+        (self.meter.views if operator.is_view else self.meter.operators).append(str(operator))
+        if is_there and any(name in str(operator) for name in (*_WAITS_FOR_THE_DEVICE, "check_errors", "eigh")):
+            self.meter.waits.append(str(operator))
+        return _placed(operator(*arguments, **options or {}), is_there)
+
+
+def _is_a_device(value):
+    return isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu")
+
+
+def _is_on_device(value):
+    with torch._C.DisableTorchFunction():
+        return isinstance(value, torch.Tensor) and hasattr(value.untyped_storage(), "is_on_device")
+
+
+def _placed(result, on_device=True):
+    with torch._C.DisableTorchFunction():
+        for each in tree_leaves(result) if on_device else ():
+            if isinstance(each, torch.Tensor):
+                each.untyped_storage().is_on_device = True
+    return result

@@ -157,7 +157,7 @@ class DualPrompt(Adapter):
 
     def penalty(self, weights: Weights, frozen: Tensor) -> Tensor:
         """Pulls each chosen key toward the images that chose it."""
-        return (1 - _match(weights["keys"], frozen).amax(1)).mean().float()
+        return (1 - _match(weights["keys"], frozen).amax(1)).mean()
 
 
 class _Prompted(View):
@@ -174,8 +174,8 @@ class _Prompted(View):
 
 
 def _match(keys: Tensor, frozen: Tensor) -> Tensor:
-    # float64, which autocast leaves alone: in bf16 rounding would pick the expert.
-    return functional.normalize(frozen.double()) @ functional.normalize(keys.double()).T
+    # Not a matrix product, which autocast would take to bf16, where rounding would pick the expert.
+    return (functional.normalize(frozen)[:, None] * functional.normalize(keys)).sum(-1)
 
 
 ADAPTERS: dict[str, type[Adapter]] = {"lora": Lora, "full": Full, "dualprompt": DualPrompt}

@@ -79,6 +79,11 @@ def has_graphs(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """The host goes on at once, which it may not do while a GPU reads memory that is not pinned."""
+    return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(device, non_blocking=True)
+
+
 def leave_capture(pool: tuple[int, int]) -> None:
     """Before pytorch/pytorch#180395, a failed capture left the allocator in it, never to free memory again."""
     with contextlib.suppress(RuntimeError):  # a later PyTorch has left it already

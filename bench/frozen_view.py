@@ -18,7 +18,7 @@ from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.state import State
 from streamalign_client import read_labeled
-from streamalign_server.monitoring.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
+from streamalign_server.models.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
 
 app = typer.Typer()
 WINDOW = 256

@@ -24,12 +24,18 @@ def create(
     good: Annotated[
         list[str] | None, typer.Option(help="A class of sound parts, which makes this an inspection model.")
     ] = None,
+    bundle: Annotated[
+        str | None, typer.Option(help="A name that `status --json` lists. [default: the server's]")
+    ] = None,
+    image_size: Annotated[
+        int | None, typer.Option(help="The side of a square with as many pixels as it sees. [default: the bundle's]")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file, for its [learning] table.")] = None,
 ) -> None:
     """Make an empty model, with its own settings, versions and snapshots."""
     from streamalign_cli.config import ConfigFile
 
-    learning = ConfigFile(config).learning(method=method, good=good or None)
+    learning = ConfigFile(config).learning(method=method, good=good or None, bundle=bundle, image_size=image_size)
     with connect(url, key) as client:
         client.create_model(name, learning)
     terminal.say(f"Created the model {name}. Teach it with: streamalign learn FOLDER --model {name}")

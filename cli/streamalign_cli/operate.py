@@ -1,7 +1,7 @@
 """Commands that correct a model: classes, batches, samples and snapshots. Each waits until its change is applied."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -129,8 +129,17 @@ def delete_snapshot(name: str, url: Url = LOCAL, key: Key = None, model: ModelNa
 
 
 @snapshots.command()
-def export(name: str, file: Path, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
+def export(
+    name: str,
+    file: Path,
+    url: Url = LOCAL,
+    key: Key = None,
+    model: ModelName = None,
+    backup: Annotated[
+        bool, typer.Option("--backup", help="Add the guard's held-out samples, from which pictures can be recovered.")
+    ] = False,
+) -> None:
     """Write a snapshot as one file, for `serve --from-export` or Python."""
     with connect(url, key, model=model) as client:
-        client.export(name, file)
+        client.export(name, file, backup=backup)
     terminal.say(f"Wrote {file}")

@@ -33,16 +33,30 @@ def status(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Jso
         ("name", facts.name),
         (
             "model",
-            f"{'inspection' if facts.inspection else facts.method} on {facts.bundle['backbone']}, {facts.device}",
+            f"{'inspection' if facts.inspection else facts.method} on {facts.bundle['backbone']} "
+            f"at {facts.bundle['image_size']} px, {facts.device}",
         ),
         ("version", f"{facts.version} ({queued} queued)"),
         ("learned", f"{facts.samples} samples in {facts.class_count} classes"),
+        *_images(facts),
         *(_inspection(facts, facts.inspection) if facts.inspection else _accuracies(facts)),
         ("traffic", traffic),
         *(("problem", text) for text in facts.problems),
         *(("warning", text) for text in facts.warnings),
     ]
     return terminal.table([], rows)
+
+
+def _images(facts: "Model") -> Iterator[tuple[str, str]]:
+    images = facts.images
+    kept = f"{images.count} kept, {images.bytes / 1e6:,.1f} MB" + (
+        f" of {images.budget / 1e6:,.0f}" if images.budget else ""
+    )
+    lacking = f"; {images.lacking} samples have none" if images.lacking else ""
+    new = "" if images.keep == "files" else f"; of new ones it keeps {images.keep}"
+    yield "images", kept + lacking + new
+    if facts.relearning:
+        yield "relearning", f"{facts.relearning.done} of {facts.relearning.total} samples"
 
 
 def _inspection(facts: "Model", inspection: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -73,10 +73,17 @@ def relabel(label: str, sample_ids: list[str], url: Url = LOCAL, key: Key = None
 
 
 @samples.command()
-def image(sample_id: str, file: Path, url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
+def image(
+    sample_id: str,
+    file: Path,
+    url: Url = LOCAL,
+    key: Key = None,
+    model: ModelName = None,
+    full: Annotated[bool, typer.Option("--full", help="At its own resolution; PNG unless it came as JPEG.")] = False,
+) -> None:
     """Write a sample's thumbnail as a JPEG file."""
     with connect(url, key, model=model) as client:
-        content = client.sample_image(sample_id)
+        content = client.sample_image(sample_id, full=full)
     file.touch(0o600)
     file.write_bytes(content)
     terminal.say(f"Wrote {file}")

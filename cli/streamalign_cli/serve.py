@@ -28,13 +28,22 @@ def serve(
     good: Annotated[
         list[str] | None, typer.Option(help="A class of sound parts, which makes this an inspection model.")
     ] = None,
+    image_size: Annotated[
+        int | None,
+        typer.Option(help="The side of a square with as many pixels as the model sees. [default: the bundle's]"),
+    ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N. [default: auto]")] = None,
     workers: Annotated[
         int | None, typer.Option(help="Processes for HTTP and decoding. [default: by cores and device]")
     ] = None,
-    archive: Annotated[bool, typer.Option("--archive", help="Keep learned images, for rebuild.")] = False,
+    archive: Annotated[
+        bool | None, typer.Option(help="Keep each learned file, to show and to relearn. [default: on for new models]")
+    ] = None,
+    image_store: Annotated[
+        str | None, typer.Option(help="A folder or URL for images, which all roles share. [default: none]")
+    ] = None,
     thumbnails: Annotated[
-        bool | None, typer.Option(help="Keep small pictures of samples. [default: on for new models]")
+        bool | None, typer.Option(help="With --no-archive, still keep a small picture of each sample.")
     ] = None,
     from_export: Annotated[Path | None, typer.Option(help="Start a new data directory from this export.")] = None,
     new_log: Annotated[
@@ -45,7 +54,7 @@ def serve(
 ) -> None:
     """Run the service. Each flag is also a STREAMALIGN_* variable."""
     from streamalign_cli.config import ConfigFile
-    from streamalign_server.listening import listen
+    from streamalign_server.main import serve as run
 
     file = ConfigFile(config)
     settings = file.server(
@@ -58,20 +67,15 @@ def serve(
         role=role,
         device=device,
         workers=workers,
-        archive=archive or None,
+        archive=archive,
+        image_store=image_store,
         thumbnails=thumbnails,
         from_export=from_export,
         new_log=new_log or None,
         allow_no_keys=allow_no_keys or None,
     )
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    learning = file.learning(method=method, good=good or None)
-    with listen(settings) as listener:
-        from streamalign.encoder.hardware import tune_process
-        from streamalign_server.serve import serve as run
-
-        tune_process()
-        run(settings, learning, listener)
+    run(settings, file.learning(method=method, good=good or None, image_size=image_size))
 
 
 @commands.command()

@@ -67,6 +67,32 @@ class Predictions(Answer):
     warnings: list[str] = []
 
 
+class KeptImages(Answer):
+    keep: str
+    count: int
+    bytes: int
+    budget: int | None
+    lacking: int
+
+
+class Relearning(Answer):
+    learning: dict[str, Any]
+    done: int
+    total: int
+
+
+class Lacking(Answer):
+    label: str
+    samples: int
+    images: int
+
+
+class RelearnPlan(Answer):
+    learning: dict[str, Any]
+    samples: int
+    lacking: list[Lacking]
+
+
 class Model(Answer):
     model_id: str
     version: int
@@ -90,6 +116,9 @@ class Model(Answer):
     recent: dict[str, Any] | None = None
     inspection: dict[str, Any] | None = None
     defect_threshold: float | None = None
+    bundles: list[str]
+    images: KeptImages
+    relearning: Relearning | None = None
 
 
 class ModelInfo(Answer):

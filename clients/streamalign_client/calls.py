@@ -18,6 +18,7 @@ from streamalign_client.answers import (
     Model,
     ModelInfo,
     Predictions,
+    RelearnPlan,
     ReviewGroup,
     Samples,
     Snapshot,
@@ -142,9 +143,10 @@ class Calls:
             await self._get("/samples", label=label, version=version, suspect=suspect, offset=offset, limit=limit)
         )
 
-    async def sample_image(self, sample_id: Label) -> bytes:
-        """Its thumbnail, as JPEG."""
-        return (await self._send("GET", "/samples/image", params={"id": printable(str(sample_id))})).content
+    async def sample_image(self, sample_id: Label, *, full: bool = False) -> bytes:
+        """Its thumbnail as JPEG, or the `full` picture, which is a PNG unless it came as a JPEG."""
+        query = {"id": printable(str(sample_id)), "size": "full" if full else "small"}
+        return (await self._send("GET", "/samples/image", params=query)).content
 
     async def known(self, sample_ids: Sequence[Label], labels: Sequence[Label]) -> list[bool]:
         """Whether the model has each id under that label."""
@@ -195,6 +197,21 @@ class Calls:
         settings = {"class_prior": class_prior, "unknown_rate": unknown_rate, "false_reject_rate": false_reject_rate}
         return await self._change("PATCH", "/settings", options, json=_given(settings))
 
+    async def relearn(
+        self, learning: Mapping[str, Any], *, allow_gaps: bool = False, **options: Unpack[ChangeOptions]
+    ) -> Update:
+        """Start to learn the kept images again under these settings. `model().relearning` has the progress."""
+        body = {"learning": dict(learning), "allow_gaps": allow_gaps}
+        return await self._change("POST", "/relearn", options, json=body)
+
+    async def plan_relearn(self, learning: Mapping[str, Any]) -> RelearnPlan:
+        """What `relearn` would lead to, and which classes lack images."""
+        response = await self._send("POST", "/relearn/plan", json={"learning": dict(learning)})
+        return RelearnPlan.model_validate_json(response.content)
+
+    async def cancel_relearn(self, **options: Unpack[ChangeOptions]) -> Update:
+        return await self._change("DELETE", "/relearn", options)
+
     async def reset_adapter(self, **options: Unpack[ChangeOptions]) -> Update:
         return await self._change("POST", "/adapter/reset", options)
 
@@ -210,9 +227,9 @@ class Calls:
     async def delete_snapshot(self, name: str, **options: Unpack[ChangeOptions]) -> Update:
         return await self._change("DELETE", _snapshot_path(name), options)
 
-    async def export(self, name: str, path: str | os.PathLike[str]) -> None:
-        """Write a snapshot as one portable file, which only its owner can read."""
-        content = (await self._send("GET", f"{_snapshot_path(name)}/export")).content
+    async def export(self, name: str, path: str | os.PathLike[str], *, backup: bool = False) -> None:
+        """Write a snapshot as one file that only its owner can read. Pictures can be recovered from a `backup`."""
+        content = (await self._send("GET", f"{_snapshot_path(name)}/export", params={"backup": backup})).content
         await self._transport.on_disk(lambda: _write_privately(Path(path), content))
 
     async def model(self) -> Model:

@@ -19,6 +19,7 @@ from streamalign.errors import ConfigError, InputError
 from streamalign.export import Export
 from streamalign.images import Decoded, ImageSource, read_image
 from streamalign.labels import check_labels, check_sample_ids, normalize, tidy_name
+from streamalign.memory.sources import KeptImage
 from streamalign.model import changes
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
@@ -57,9 +58,8 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with everything, the encoder included."""
-        storage.write_atomically(
-            Path(path), storage.dumps(Export(self._engine.bundle, self._engine.config, self._state))
-        )
+        export = Export(self._engine.bundle, self._engine.config, self._state)
+        storage.write_atomically(Path(path), storage.dumps(export), mode=0o600)
 
     @property
     def config(self) -> LearningConfig:
@@ -95,13 +95,17 @@ class Learner:
         """
         return self._engine.encode(self._pixels(images))
 
-    def learn(self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None) -> Report:
+    def learn(
+        self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None, *, again: bool = False
+    ) -> Report:
+        """A file that is known, or that lost this label in a correction, is skipped unless it comes `again`."""
         pixels = self._pixels(images, to_learn=True)
         texts = check_labels(labels, len(pixels))
         ids = None if sample_ids is None else check_sample_ids(sample_ids, len(pixels))
-        paths = () if isinstance(images, Encoded) else images
-        names = [tidy_name(Path(each).name) if isinstance(each, str | os.PathLike) else "" for each in paths]
-        return self._apply(Learn(pixels, texts, ids, names=names, time=time.time()), self._predictor())
+        sources = () if isinstance(images, Encoded) else images
+        names = [tidy_name(Path(each).name) if isinstance(each, str | os.PathLike) else "" for each in sources]
+        change = Learn(pixels, texts, ids, names=names, time=time.time(), files=[*map(_file, sources)], again=again)
+        return self._apply(change, self._predictor())
 
     def predict(self, images: Images, top_k: int = 5, *, explain: bool = False) -> list[Prediction]:
         if top_k < 1:
@@ -171,6 +175,11 @@ class Learner:
             return Decoded(decoded.learnable(), decoded.warning) if to_learn else decoded
         except InputError as error:
             raise InputError(f"image {index}: {error}", error.code) from error
+
+
+def _file(image: ImageSource) -> str:
+    content = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
+    return KeptImage.of(content).file if isinstance(content, bytes) else ""
 
 
 def _checked(images: Images) -> Images:

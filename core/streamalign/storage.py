@@ -23,7 +23,7 @@ from torch import Tensor
 
 from streamalign.errors import StorageError
 
-FORMAT = 2
+FORMAT = 3
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
@@ -108,11 +108,11 @@ def read_bytes(path: Path) -> bytes:
         raise StorageError(f"cannot read {path}: {error.strerror}") from error
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """After a crash at any moment, `path` holds either its old content or all of `data`."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=functools.partial(os.open, mode=mode)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

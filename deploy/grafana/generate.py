@@ -12,7 +12,6 @@ from grafana_foundation_sdk.models.common import DataSourceRef, GraphThresholdsS
 from grafana_foundation_sdk.models.dashboard import (
     Threshold,
     ThresholdsMode,
-    VariableHide,
     VariableRefresh,
     VariableSort,
 )
@@ -234,18 +233,9 @@ def selector(name: str) -> str:
 
 
 def variables() -> list[dashboard.QueryVariable]:
-    """The default model's series have no `model` label, and a list cannot offer an empty value.
-
-    So people pick a `choice`, and the hidden `model` is the label of that name, or empty if no series has it.
-    """
-    named = 'label_replace(streamalign_log_up{job="$job"}, "model", "(default)", "model", "")'
     job = dashboard.QueryVariable("job").label("Server").query("label_values(streamalign_log_up, job)")
-    choice = dashboard.QueryVariable("choice").label("Model").query(f"query_result(count by (model) ({named}))")
-    model = dashboard.QueryVariable("model").query(
-        'label_values(streamalign_log_up{job="$job", model="$choice"}, model)'
-    )
-    choice.regex('/model="([^"]+)"/').sort(VariableSort.ALPHABETICAL_ASC)
-    return [job, choice, model.hide(VariableHide.HIDE_VARIABLE)]
+    model = dashboard.QueryVariable("model").label("Model").query('label_values(streamalign_log_up{job="$job"}, model)')
+    return [job, model.sort(VariableSort.ALPHABETICAL_ASC)]
 
 
 def build_panel(panel: Panel, width: int) -> stat.Panel | timeseries.Panel:

@@ -1,4 +1,4 @@
-# An alert about a named model has the label `model`. The default model's series, and so its alerts, have none.
+# An alert about a model has the label `model`.
 groups:
   - name: streamalign
     rules:

@@ -1,6 +1,6 @@
 """Faults of the service."""
 
-from streamalign.errors import StreamAlignError
+from streamalign.errors import RefusedError, StreamAlignError
 
 
 class LogError(StreamAlignError):
@@ -17,6 +17,18 @@ class LeaseLostError(StreamAlignError):
 
 class OverloadedError(StreamAlignError):
     """A queue is full; the request may be sent again later."""
+
+
+class UnavailableError(StreamAlignError):
+    """Something that the work needs is not there yet, and nothing is at fault."""
+
+
+class ConflictError(RefusedError):
+    """A change that rests on what its sender saw, which no longer holds."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class NoSuchModelError(StreamAlignError):

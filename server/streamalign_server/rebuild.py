@@ -1,75 +1,107 @@
-"""Learns an archived stream again, into a new data directory."""
+"""Relearns a model with no server, into a new data directory. The old directory stays as it is, and may be serving."""
 
 import contextlib
-import itertools
+import functools
 import logging
 import shutil
-import sqlite3
 import tempfile
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-import numpy as np
-import torch
-
-from streamalign.bundle import Bundle, check_free
-from streamalign.config import LearningConfig
+from streamalign.bundle import check_free
 from streamalign.encoder.hardware import pick_device
-from streamalign.errors import ConfigError, InputError, StorageError
-from streamalign.images import Pixels, decode
-from streamalign.model.changes import Configure
+from streamalign.errors import ConfigError, RefusedError
 from streamalign.model.engine import Engine
-from streamalign.model.learn import Learn
 from streamalign.model.state import State
-from streamalign_server.store import checkpoints
-from streamalign_server.store.archive.reading import Archived, Contents
-from streamalign_server.store.archive.writing import Archive
+from streamalign_server.models.engines import Engines
+from streamalign_server.settings import ServerSettings
+from streamalign_server.store import checkpoints, entries, migration
+from streamalign_server.store.bundles import Bundles
+from streamalign_server.store.checkpoints import Checkpoint
+from streamalign_server.store.connection import connect
 from streamalign_server.store.datadir import DataDir
-from streamalign_server.store.identity import Identity
+from streamalign_server.store.embedded import embedded_redis
+from streamalign_server.store.identity import Identity, Setup
+from streamalign_server.store.images import Images
+from streamalign_server.store.images.places import Folder
+from streamalign_server.store.log import Keyspace, Log
+from streamalign_server.store.saves import RedisSaves, Saves, catch_up, unfenced
+from streamalign_server.writer import keeping
+from streamalign_server.writer.apply import Applier
+from streamalign_server.writer.reading import ImageReader
+from streamalign_server.writer.writer import adopted
 
 logger = logging.getLogger(__name__)
-_CLASSES_SHOWN = 20
-_ALLOW_GAPS = "pass --allow-gaps to rebuild without them"
+_STEP = 32  # samples
 
 
 def rebuild(
-    source: Path,
+    source: ServerSettings,
     target: Path,
-    bundle: Bundle | None,
     asked: dict[str, Any],
     *,
-    device: str,
     allow_gaps: bool,
     on_progress: Callable[[int, int], None],
     model: str | None = None,
 ) -> State:
-    """Whatever `bundle` and `asked` leave open stays as it was in `source`. `target` appears whole or not at all."""
-    old, identity = _find(DataDir(source), model)
+    """`source` has the old directory, its Redis, and any new bundle. `target` appears whole or not at all."""
+    root = DataDir(source.data_dir)
+    old, identity = _find(root, model)
     check_free(target)
-    with contextlib.ExitStack() as stack:
-        try:
-            archive = stack.enter_context(contextlib.closing(Contents(old.archive)))
-        except sqlite3.Error as error:
-            raise StorageError(f"{old.archive} cannot be read ({error}); see docs/durability.md") from error
-        if not allow_gaps:
-            _check(archive, old, identity)
-        logger.info("The archive reaches to version %d of the old model", archive.summary.version)
-        bundle = bundle or old.bundle()
-        new_identity = Identity.new(bundle, _config(identity.config.changed(archive.summary.settings), asked), True)
-        engine = Engine(bundle, new_identity.config, pick_device(device))
+    target.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix=".rebuild-", dir=target.resolve().parent) as name,
+        contextlib.ExitStack() as stack,
+    ):
+        work, new = DataDir(Path(name)), DataDir(Path(name, "new"))
+        new.path.mkdir(0o700)
+        server = Keyspace(stack.enter_context(_redis(source, root, work, stack)), source.name)
+        keyspace = Keyspace(server.client, _name(server, root), identity.model_id if identity.name else None)
+        log, bundles = Log(keyspace, identity.model_id), Bundles(source, server, root, keeps=False)
+        make = functools.cache(Engines(bundles, pick_device(source.device)).make)
 
-        target.resolve().parent.mkdir(parents=True, exist_ok=True)
-        new = DataDir(Path(tempfile.mkdtemp(prefix=".rebuild-", dir=target.resolve().parent)))
-        stack.callback(shutil.rmtree, new.path, ignore_errors=True)
-        with contextlib.closing(Archive(new.archive)) as copy:
-            state = _relearn(archive, copy, engine, allow_gaps, on_progress)
-        if differences := _differences(archive, Counter(dict(enumerate(state.ledger.total.seen.tolist())))):
-            logger.warning("The new model has other samples than the old one: %s", _listed(differences))
-        checkpoints.seed(new.saves, new_identity, state)
-        new.keep(new_identity, bundle, has_log=False)
+        def engines(setup: Setup | None) -> Engine:
+            return make(setup or identity.first)
+
+        images = Images(log, old.images, source)
+        images.places["made"] = made = Folder(work.images)
+        reader = ImageReader(images, source)
+        applier = Applier(engines, work.saves, reader)
+
+        current = _newest(identity, old, work, keyspace) or Checkpoint(identity.model_id, engines(None).start())
+        current = adopted(current, engines)
+        if old.archive.exists():
+            current = migration.with_images(
+                current, work.saves, old.archive, lambda _: None, migration.Files(made), identity.first
+            )
+        current = _caught_up(current, log, applier, reader, made)
+        if (behind := max(old.accepted.read(), *old.saves.versions("checkpoints"), 0) - current.version) > 0:
+            message = f"the last {behind} versions of {old.path} are in no checkpoint, and their log was not found"
+            if not allow_gaps:
+                raise ConfigError(f"{message}; give its --redis-url, or go on without them with --allow-gaps")
+            logger.warning(message.capitalize())
+        logger.info("The old model is at version %d", current.version)
+
+        bundle_id = bundles.id_of(asked["bundle"]) if asked.get("bundle") else bundles.asked
+        asked = current.state.settings | ({"bundle": None} if bundle_id else {}) | asked
+        setup = (current.setup or identity.first).changed(asked, bundle_id)
+        try:
+            state = _relearned(
+                replace(current, relearning=None), entries.Relearn(setup, allow_gaps), applier, on_progress
+            )
+        except RefusedError as error:
+            raise ConfigError(f"{old.path} cannot be rebuilt: {error}") from error
+        files = migration.Files(Folder(new.images))
+        for page in state.sources.pages:
+            for each in page.sources():
+                files.add(each.image, images.read(each.image.digest))
+        files.flush()
+        checkpoints.seed(new.saves, new_identity := Identity.new(setup, seeded=True), state)
+        engines(setup).bundle.save(new.new_bundle(setup.bundle_id))
+        new.keep(new_identity, has_log=False)
         new.path.replace(target)
     return state
 
@@ -81,92 +113,64 @@ def _find(root: DataDir, name: str | None) -> tuple[DataDir, Identity]:
     if name is None and named:
         logger.warning("Only the default model is rebuilt; --model picks one of %s", [*named])
     folder = root if name is None else root.of(named[name])
-    if not (identity := folder.identity()[0]) or not folder.archive.exists():
-        raise ConfigError(f"{folder.path} has no archive; only a server that ran with --archive can be rebuilt")
+    if not (identity := folder.identity()[0]):
+        raise ConfigError(f"{folder.path} is no data directory: it has no model.json")
     return folder, identity
 
 
-def _config(old: LearningConfig, asked: dict[str, Any]) -> LearningConfig:
-    new = LearningConfig(**old.model_dump(exclude={"adapter_rate"} if "adapter" in asked else None) | asked)
-    if new.region != old.region:
-        raise ConfigError("a rebuild cannot change `region`: the archived images are cut already. Teach a new model")
-    return new
+def _redis(source: ServerSettings, root: DataDir, work: DataDir, stack: contextlib.ExitStack) -> Any:
+    """The embedded one runs on a copy of its files."""
+    if source.redis_url:
+        return connect(source.redis_url, source.redis_sentinels)
+    if root.redis.exists():
+        shutil.copytree(root.redis, work.redis, ignore=shutil.ignore_patterns("*.sock", "lock"))
+    return connect(f"unix://{quote(str(stack.enter_context(embedded_redis(work.redis, new_log=True)).socket_path))}")
 
 
-def _check(archive: Contents, folder: DataDir, identity: Identity) -> None:
-    first, last = int(not identity.seeded), max([archive.summary.version, *folder.saves.versions("checkpoints")])
-    if (missing := last + 1 - first - archive.versions(first)) > 0:
-        raise ConfigError(
-            f"the archive in {folder.path} lacks {missing} versions, learned before --archive was set or by "
-            f"another server; {_ALLOW_GAPS}"
-        )
-    counts = Counter(sample.class_id for sample in archive.samples)
-    lost = {
-        id_: text
-        for id_, text in _differences(archive, counts).items()
-        if archive.lacking[id_] or not counts[id_] + archive.dropped[id_]
-    }
-    if lost:
-        raise ConfigError(
-            f"the archive in {folder.path} lacks images that a delete removed and a restore brought back: "
-            f"{_listed(lost)}. Teach them again under their sample ids, or {_ALLOW_GAPS}"
-        )
+def _name(server: Keyspace, root: DataDir) -> str:
+    """The server's name is not stored, so its log is sought by the model's id."""
+    own = root.identity()[0]
+    for key in map(bytes.decode, server.client.scan_iter("streamalign:*:meta", count=1000)):
+        if key.count(":") == 2 and own and server.client.hget(key, "model_id").startswith(own.model_id.encode()):
+            return str(key.split(":")[1])
+    return f"{server.name}.absent"
 
 
-def _differences(archive: Contents, counts: Counter[int]) -> dict[int, str]:
-    """Where `counts` are not the old model's, by class id."""
-    old, found = archive.summary.counts, {}
-    for id_, label in enumerate(archive.classes.labels):
-        if label is not None and (not counts[id_] if old is None else counts[id_] != old[id_]):
-            why = f" ({archive.dropped[id_]} were erased or corrected)" if archive.dropped[id_] else ""
-            found[id_] = f"{label!r} has {counts[id_]} of {'its' if old is None else int(old[id_])} samples{why}"
-    return found
+def _newest(identity: Identity, old: DataDir, work: DataDir, keyspace: Keyspace) -> Checkpoint | None:
+    """From a copy, since a replay writes snapshots and sets damaged files aside."""
+    places: list[Saves] = [old.saves, RedisSaves(keyspace.client, keyspace.key, unfenced(keyspace.client))]
+    for saves in places:
+        catch_up(work.saves, saves)
+    return next(checkpoints.readable(work.saves, identity, float("inf")), None)
 
 
-def _listed(texts: dict[int, str]) -> str:
-    more = f"; and {len(texts) - _CLASSES_SHOWN} more classes" if len(texts) > _CLASSES_SHOWN else ""
-    return "; ".join([*texts.values()][:_CLASSES_SHOWN]) + more
+def _caught_up(current: Checkpoint, log: Log, applier: Applier, reader: ImageReader, made: Folder) -> Checkpoint:
+    """With the entries that follow it, applied or still queued."""
+    while stored := log.entry(version := current.version + 1):
+        engine, record = applier.engines(current.setup), log.report(version) or {}
+        new = replace(current, state=replace(current.state, version=version))
+        try:
+            if record.get("status") != "failed":
+                if isinstance(change := entries.read(stored.kind, stored.data, version), entries.Learn):
+                    pixels = change.decoded(functools.partial(reader.pixels, framing=engine.framing))
+                    change, files = keeping.with_kept(change, pixels, "files", bool(engine.config.region))
+                    made.write(files)
+                    change = replace(change, pixels=pixels)
+                new = applier.apply(current, change, is_old=stored.is_old)[0]
+        except RefusedError:
+            pass  # as its own server would have refused it
+        current = new
+    return current
 
 
-def _relearn(
-    archive: Contents, copy: Archive, engine: Engine, allow_gaps: bool, on_progress: Callable[[int, int], None]
+def _relearned(
+    current: Checkpoint, start: entries.Relearn, applier: Applier, on_progress: Callable[[int, int], None]
 ) -> State:
-    """The batches get negative versions, so that the new model begins at 0."""
-    batches = [list(batch) for _, batch in itertools.groupby(archive.samples, lambda sample: sample.version)]
-    state = replace(engine.start(), classes=archive.classes, version=-len(batches) - 1)
-    for batch in batches:
-        images = {each: _read(archive, each, engine.backbone.image_size, allow_gaps) for each in batch}
-        if not (found := {each: image for each, image in images.items() if image}):
-            state = replace(state, version=state.version + 1)
-            continue
-        pngs, pixels = zip(*found.values(), strict=True)
-        ids = [each.sample_id for each in found if each.sample_id is not None]
-        change = Learn(
-            torch.from_numpy(np.stack(pixels)),
-            [archive.classes.label(each.class_id) for each in found],
-            ids if len(ids) == len(found) else None,
-            names=[each.name for each in found],
-            time=batch[0].time,
-        )
-        old, (state, _) = state, engine.apply(state, change)
-        copy.record(change, old, state, 0, pngs)
-        on_progress(state.serial, len(archive.samples))
-    if not state.samples:
-        raise ConfigError("the archive holds no samples")
-    classes, seen = state.classes, state.ledger.total.padded(len(state.classes.labels)).seen
-    for id_ in (seen == 0).nonzero()[:, 0].tolist():
-        classes = classes.deleted(id_)
-    # The ids that a model gives come from its serial, so that must not go back.
-    last = replace(state, classes=classes, serial=max(state.serial, archive.summary.serial))
-    copy.record(Configure({}), state, replace(last, version=0), 0)
-    return last
-
-
-def _read(archive: Contents, sample: Archived, size: int, allow_gaps: bool) -> tuple[bytes, Pixels] | None:
-    try:
-        png = archive.png(sample)
-        return png, decode(png, size)
-    except (sqlite3.DatabaseError, InputError) as error:
-        if allow_gaps:
-            return None
-        raise StorageError(f"images of version {sample.version} are damaged ({error}); {_ALLOW_GAPS}") from error
+    if not current.state.sources.pages:
+        raise RefusedError("it has no kept images; only a server that ran with --archive keeps them")
+    current, total = applier.apply(current, start)[0], sum(map(len, current.state.sources.pages))
+    progress = current.relearning
+    assert progress
+    while (further := applier.relearner.advanced(progress, current.state, _STEP)) is not progress:
+        on_progress(len((progress := further).done), total)
+    return applier.apply(replace(current, relearning=progress), entries.Switch(progress.since))[0].state

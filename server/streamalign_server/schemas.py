@@ -1,4 +1,4 @@
-"""The JSON of the HTTP contract. Fields are only ever added."""
+"""The JSON of the HTTP contract."""
 
 import itertools
 import re
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
 from pydantic_core import PydanticCustomError
 
-from streamalign.config import ClassPrior, LearningConfig, Rate
+from streamalign.config import ClassPrior, LearningConfig, Rate, Share
 
 Text = StrictStr | StrictInt
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
@@ -28,6 +28,19 @@ Texts = Annotated[list[Text | None], Field(fail_fast=True)]  # or pydantic would
 Strings = Annotated[list[StrictStr], Field(fail_fast=True)]
 
 
+def _check_box(box: tuple[float, float, float, float]) -> tuple[float, float, float, float]:
+    if not (box[0] < box[2] and box[1] < box[3]):
+        raise PydanticCustomError(
+            "empty_box", "give left, top, right and bottom, with left below right and top below bottom"
+        )
+    return box
+
+
+Box = Annotated[tuple[Share, Share, Share, Share], AfterValidator(_check_box)]
+Crops = Annotated[list[Box | None], Field(fail_fast=True)]
+PERIODIC_PREFIX = "auto-"  # of the snapshots that the server takes by itself
+
+
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -46,6 +59,7 @@ class LearnBody(PredictBody):
     labels: Texts
     sample_ids: Texts | None = None
     names: Strings | None = Field(None, description="For people to know the images by; file names by default")
+    crops: Crops | None = Field(None, description="For each image, null or the box to cut out, in shares of the whole")
 
 
 class FeedbackBody(Body):
@@ -81,6 +95,37 @@ class ModelBody(Body):
     learning: LearningConfig = LearningConfig()
 
 
+class RelearnBody(Body):
+    learning: LearningConfig = Field(LearningConfig(), description="The settings to change")
+    allow_gaps: bool = Field(False, description="Go on without the samples that have no image")
+
+
+class Lacking(BaseModel):
+    label: str
+    samples: int
+    images: int
+
+
+class RelearnPlan(BaseModel):
+    learning: dict[str, Any]
+    samples: int
+    lacking: list[Lacking] = Field(description="The classes that have fewer images than samples")
+
+
+class Relearning(BaseModel):
+    learning: dict[str, Any]
+    done: int
+    total: int
+
+
+class KeptImages(BaseModel):
+    keep: str = Field(description="Of each learned image: files, thumbnails or nothing")
+    count: int = Field(description="Samples that can be relearned")
+    bytes: int
+    budget: int | None
+    lacking: int = Field(description="Samples that cannot")
+
+
 class ModelInfo(BaseModel):
     name: str
     version: int
@@ -111,7 +156,8 @@ class Samples(BaseModel):
 
 
 class Known(BaseModel):
-    known: list[bool]
+    known: list[bool] = Field(description="The model has it under that label, or a correction holds against that")
+    lacks_image: list[bool] = Field(description="It is known, but the model would keep its file if it came again")
 
 
 class SnapshotBody(Body):
@@ -144,6 +190,7 @@ class Update(Accepted):
     new_classes: list[str] = []
     disputed: list[Dispute] = []
     skipped: list[int] = Field([], description="Indexes whose sample id was known under the same label")
+    withheld: list[int] = Field([], description="Those of `skipped` that were erased, retracted or relabeled")
     corrected: list[int] = Field([], description="Indexes whose sample id was known under another label")
     removed: int = Field(0, description="Samples taken back")
     error: str | None = None
@@ -169,6 +216,7 @@ class FailedBatch(BaseModel):
     images: list[str]
     labels: list[str]
     sample_ids: list[str] | None
+    crops: list[tuple[float, float, float, float] | None]
 
 
 class Candidate(BaseModel):
@@ -253,14 +301,17 @@ class Model(BaseModel):
     mix: Mix
     device: str
     bundle: dict[str, Any] = Field(description="id, backbone, image_size and meta_epochs")
+    bundles: list[str] = Field(description="The names that `learning.bundle` takes here")
     role: str
     learning: dict[str, Any]
+    relearning: Relearning | None
     limits: Limits
     audit: Audit | None
     recent_accuracy: float | None = Field(description="Running mean of accuracy_before")
     recent: Recent | None
     inspection: Inspection | None
     defect_threshold: float | None
+    images: KeptImages
     thumbnails: bool
     scope: str = Field(description="What the caller's key may do: predict, learn or admin")
     problems: list[str] = Field(description="What is wrong right now, in words; empty when healthy")

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from streamalign.errors import ConfigError
 from streamalign.images import MAX_PIXELS
 from streamalign.labels import MAX_LABEL_LENGTH
+from streamalign_server.schemas import Name
 
 _MIB = 1 << 20
 _SHORTEST_KEY = 16
@@ -38,7 +39,9 @@ class ServerSettings(BaseSettings):
     role: Literal["all", "api", "learner"] = "all"
     device: str = "auto"
     workers: int | None = Field(None, ge=0, le=256)
-    archive: bool = False
+    archive: bool | None = None
+    image_store: str | None = None
+    bundles: dict[Name, Path] = Field(default_factory=dict)
     from_export: Path | None = None
     new_log: bool = False
 
@@ -56,6 +59,7 @@ class ServerSettings(BaseSettings):
     max_pixels: int = Field(MAX_PIXELS, ge=1)
     max_label_length: int = Field(MAX_LABEL_LENGTH, ge=1)
     max_models: int = Field(100, ge=1)
+    max_trunks: int = Field(8, ge=1)
     max_classes: int = Field(20_000, ge=1)
     max_queued_bytes: int = Field(256 * _MIB, ge=1)
     max_queued_predictions: int = Field(512, ge=1)
@@ -71,9 +75,11 @@ class ServerSettings(BaseSettings):
     snapshot_every: int = Field(10_000, ge=0)
     periodic_snapshots_kept: int = Field(3, ge=1)
     max_snapshots: int = Field(20, ge=1)
+    erase_seconds: float = Field(10, ge=0)
+    archive_bytes: int | None = Field(None, ge=1)
     thumbnails: bool | None = None
     thumbnail_bytes: int = Field(128 * _MIB, ge=1)
-    held_bytes: int = Field(256 * _MIB, ge=1)
+    held_bytes: int | None = Field(None, ge=1)
     held_seconds: int = Field(86_400, ge=1)
     drift_window: int = Field(256, ge=16)
 

@@ -1,8 +1,15 @@
-"""Starts the worker processes, answers their calls, and replaces one that dies."""
+"""The one transport between api/ and models/ when they run apart: worker processes, each with a socket pair.
+
+Run as a module, this is a worker. It ends when the models' process is gone.
+"""
 
 import asyncio
 import contextlib
+import gc
+import itertools
 import logging
+import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -10,24 +17,56 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from streamalign_server.front.app import GRACE_SECONDS
-from streamalign_server.front.calls import Backend
-from streamalign_server.front.channel import Channel
-from streamalign_server.front.problems import translate
-from streamalign_server.front.tallies import Tallies
+import uvloop
+
+from streamalign_server.api.access import Transport
+from streamalign_server.api.app import GRACE_SECONDS, Server, create_app
+from streamalign_server.api.budgets import Budgets
+from streamalign_server.problems import translate
 from streamalign_server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
+BACKLOG = 2048
+DEALS_CONNECTIONS = sys.platform == "linux"  # among the sockets that share a port
 _RESTART_SECONDS = 0.5
+_BUFFER_BYTES = 4 << 20  # so that a batch of pixels goes in a few writes
+
+
+class Channel:
+    """No other process can reach it, so it may carry pickles."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    @classmethod
+    async def open(cls, end: socket.socket) -> "Channel":
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        return cls(*await asyncio.open_unix_connection(sock=end, limit=_BUFFER_BYTES))
+
+    def send(self, message: object) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        if not self._writer.is_closing():
+            self._writer.writelines([len(data).to_bytes(8), data])
+
+    async def receive(self) -> Any:
+        """None once the other process is gone."""
+        try:
+            return pickle.loads(await self._reader.readexactly(int.from_bytes(await self._reader.readexactly(8))))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+
+    def close(self) -> None:
+        self._writer.close()
 
 
 class Workers:
-    """One for each listener. `tallies` is the descriptor of their shared memory."""
+    """Starts them, answers their calls, and replaces one that dies. `budgets` is their shared memory's file."""
 
     def __init__(
-        self, settings: ServerSettings, backend: Backend, listeners: list[socket.socket], tallies: int
+        self, settings: ServerSettings, transport: Transport, listener: socket.socket, count: int, budgets: int
     ) -> None:
-        self._settings, self._backend, self._listeners, self._tallies = settings, backend, listeners, tallies
+        self._settings, self._transport, self._budgets = settings, transport, budgets
+        self._listeners = [listener, *(_beside(listener) for _ in range(count - 1))]
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._calls: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
@@ -54,15 +93,15 @@ class Workers:
                 await self._run(row, threads)
             except OSError as error:
                 logger.error("A worker cannot be started: %s", error)
-            Tallies(self._tallies).clear(row)
+            Budgets(self._budgets).clear(row)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), _RESTART_SECONDS)
 
     async def _run(self, row: int, threads: int) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            shared = (self._listeners[row].fileno(), theirs.fileno(), self._tallies)
-            command = [sys.executable, "-P", "-m", "streamalign_server.front.worker", *map(str, (*shared, row))]
+            shared = (self._listeners[row].fileno(), theirs.fileno(), self._budgets)
+            command = [sys.executable, "-P", "-m", "streamalign_server.workers", *map(str, (*shared, row))]
             # In a session of its own, so that Ctrl-C reaches it through this process, once.
             self._processes[row] = process = subprocess.Popen(command, pass_fds=shared, start_new_session=True)
         with contextlib.closing(await Channel.open(ours)) as channel:
@@ -74,8 +113,50 @@ class Workers:
         if not self._stopping.is_set():
             logger.error("A worker ended with status %d, and is being replaced", status)
 
-    async def _answer(self, channel: Channel, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+    async def _answer(self, channel: Channel, number: int, *call: Any) -> None:
         try:
-            channel.send((number, await getattr(self._backend, method)(*arguments)))
+            channel.send((number, await self._transport(*call)))
         except Exception as error:
             channel.send((number, translate(error, self._settings)))
+
+
+def _beside(listener: socket.socket) -> socket.socket:
+    """Another listener on that port. On a shared one, the first worker to wake would take a whole burst."""
+    if not DEALS_CONNECTIONS:
+        return listener
+    other = socket.socket(listener.family, proto=listener.proto)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        other.setsockopt(socket.SOL_SOCKET, option, 1)
+    other.bind(listener.getsockname())
+    other.listen(BACKLOG)
+    return other
+
+
+async def _work(listener: int, end: int, budgets: int, row: int) -> None:
+    channel, numbers = await Channel.open(socket.socket(fileno=end)), itertools.count()
+    waiting: dict[int, asyncio.Future[Any]] = {}
+    if not (start := await channel.receive()):
+        return
+
+    async def transport(*call: object) -> Any:
+        waiting[number := next(numbers)] = asyncio.get_running_loop().create_future()
+        channel.send((number, *call))
+        return await waiting[number]
+
+    async def listen() -> None:
+        while message := await channel.receive():
+            number, result = message
+            if not (answer := waiting.pop(number)).done():
+                answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)
+        os._exit(1)  # at once, so that the port is free for the next start
+
+    (settings, threads), listening = start, asyncio.create_task(listen())
+    app = create_app(settings, transport, Budgets(budgets, row), threads)
+    gc.freeze()
+    await Server(app).serve([socket.socket(fileno=listener)])
+    listening.cancel()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    uvloop.run(_work(*map(int, sys.argv[1:])))

@@ -6,17 +6,22 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = "e930765"  # wrote format 1
+RELEASES = {1: "e930765", 2: "f04c466"}  # by the format that each wrote
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory, program):
+def released(tmp_path_factory, program, release):
     """The variables under which `python -m streamalign_cli` is the released program."""
     folder, parts = tmp_path_factory.mktemp("released"), ("core", "prep", "server", "clients", "cli")
-    command = [program("git"), "archive", RELEASE, *parts, ":(exclude)*.safetensors"]
+    command = [program("git"), "archive", RELEASES[release], *parts, ":(exclude)*.safetensors"]
     found = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
     if found.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{RELEASE} needs a full git clone: {found.stderr}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs a full git clone: {found.stderr}")
     with tarfile.open(fileobj=io.BytesIO(found.stdout)) as archive:
         archive.extractall(folder, filter="data")
     return {"PYTHONPATH": os.pathsep.join(str(folder / part) for part in parts)}

@@ -1,8 +1,6 @@
 """What a newer release stored is left as it is, and what is damaged is set aside."""
 
-import contextlib
 import json
-import sqlite3
 from dataclasses import field, fields, make_dataclass
 from unittest import mock
 
@@ -38,7 +36,7 @@ either_place = pytest.mark.parametrize("role", ["all", "learner"])
 @pytest.fixture
 def taught(make_node):
     def teach(**settings):
-        node = make_node(checkpoint_updates=2, archive=True, **settings).start()
+        node = make_node(checkpoint_updates=2, **settings).start()
         node.send(TakeSnapshot("empty", 9))
         for label in "abcd":
             node.learn([label] * 2)
@@ -97,7 +95,7 @@ def test_a_newer_entry_stays_queued(taught, redis_server, newer):
         mock.patch.object(storage, "dumps", return_value=data),
         mock.patch.object(Rename, "kind", "rename" if data else "split"),
     ):
-        version, _ = node.model.log.append(change, None, 1 << 30)
+        version = node.queue(change)
     assert "upgrade StreamAlign" in node.work().model.problem
     assert (node.model.log.report(version)["status"], node.model.log.is_whole(4, version)) == ("queued", True)
     with pytest.raises(LogError, match="upgrade StreamAlign"):
@@ -164,17 +162,6 @@ def test_a_running_process_stops_when_a_newer_learner_stamps_the_log(taught, mak
         with pytest.raises(LogError, match="upgrade StreamAlign"):
             node.learn(["a"])
     assert nodes.keys(redis_server.client) == before
-
-
-def test_a_newer_archive_refuses_the_start_and_the_rebuild(taught, tmp_path):
-    node = taught().stop()
-    with contextlib.closing(sqlite3.connect(node.data_dir / "archive.sqlite")) as archive:
-        archive.execute(f"PRAGMA user_version = {storage.FORMAT + 1}")
-    before = nodes.files(node.data_dir)
-    for attempt in (node.start, lambda: nodes.rebuilt(node.data_dir, tmp_path / "new")):
-        with pytest.raises(storage.NewerFormatError):
-            attempt()
-    assert nodes.files(node.data_dir) == before
 
 
 def test_a_damaged_identity_is_named_and_stays(taught):

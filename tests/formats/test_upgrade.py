@@ -1,12 +1,12 @@
 """This code and the released program, each on what the other leaves behind."""
 
-import contextlib
+import hashlib
 import signal
-import sqlite3
 import time
 
 import pytest
 
+from streamalign.errors import ConfigError
 from streamalign.images import decode
 from streamalign.model.changes import Erase
 from streamalign_server.errors import LogError
@@ -46,36 +46,73 @@ def assert_same(client, before):
     assert client.learn(*tiny.batch(3, size=32), idempotency_key="last").duplicate
 
 
-def archived(data_dir):
-    with contextlib.closing(sqlite3.connect(data_dir / "archive.sqlite")) as archive:
-        return {decode(png, 16).tobytes() for (png,) in archive.execute("SELECT png FROM samples")}
+def pictures(server):
+    """In the image store, as the model sees them."""
+    return {decode(path.read_bytes(), 16).tobytes() for path in (server.data_dir / "images").glob("?" * 64)}
 
 
-def test_a_killed_release_opens_whole_and_then_refuses_the_directory(make_server, released, format_1, tmp_path):
-    server = make_server(bundle=format_1 / "bundle", archive=True, **PERIODIC)
+def pixels(number, size=16):
+    return [decode(each, 16).tobytes() for each in tiny.batch(number, size=size)[0]]
+
+
+def test_a_killed_release_opens_whole_and_then_refuses_the_directory(
+    make_server, release, released, format_1, tmp_path
+):
+    server = make_server(bundle=format_1 / "bundle", archive=True, erase_seconds=0, **PERIODIC)
     server.env = released
-    teach(server.start().client)
-    before = seen(server.client)
+    teach(client := server.start().client)
+    held = client.predict([tiny.png(5)], keep=True).predictions[0].id
+    before = seen(client)
+    until(lambda: list((server.data_dir / "checkpoints").glob("*.safetensors")))
     server.kill()
-    images, files = archived(server.data_dir), nodes.files(server.data_dir)
+    until(lambda: not (server.data_dir / "redis/redis.sock").exists())
+    files = nodes.files(server.data_dir)
     assert [path.stem[-2:] for path in (server.data_dir / "checkpoints").iterdir()] == ["05"]
-    expected = nodes.counts(nodes.rebuilt(server.data_dir, tmp_path / "before"))
+    with pytest.raises(ConfigError, match="'k0' has 8 of 16"):  # its delete took them for good
+        nodes.rebuilt(server.data_dir, tmp_path / "before")
+    expected = nodes.counts(nodes.rebuilt(server.data_dir, tmp_path / "before", allow_gaps=True))
     assert (expected, nodes.files(server.data_dir)) == ({"k0": 8, "one": 16, "k2": 16, "k3": 16}, files)
 
     server.env = {}
-    client = server.start(snapshot_every=7).client
+    server.start(snapshot_every=1000, archive=None)
     assert_same(client, before)
-    assert archived(server.data_dir) == images
+    until(lambda: not (server.data_dir / "archive.sqlite").exists())
+    archived = {each for number in (0, 1) for row, each in enumerate(pixels(number)) if row % 4}
+    assert pictures(server) >= {*archived, *pixels(3, 32), decode(tiny.png(5), 16).tobytes()}
+    assert (client.model().images.keep, client.model().images.lacking) == ("files", 8)
+    assert client.feedback([held], ["k5"], wait=True).new_classes == ["k5"]
     sample = client.samples(version=1, label="k2").samples[1]  # it came without an id
+    assert client.sample_image(sample.id, full=True)[:4] == b"\x89PNG"
     client.erase([sample.id], wait=True)
-    assert images - archived(server.data_dir) == {decode(tiny.batch(0)[0][10], 16).tobytes()}
+    until(lambda: pixels(0)[10] not in pictures(server))
     client.restore("auto-9", wait=True)
+    assert len(client.learn(*tiny.batch(1), range(16), wait=True).skipped) == 16  # which brings their files
+    client.relearn({"method": "memory"}, allow_gaps=True)
+    until(lambda: not client.model().relearning)
+    assert {each.label: each.samples for each in client.classes()} == {"k0": 12, "one": 16, "k2": 15, "k3": 16}
     server.stop()
-    assert nodes.counts(nodes.rebuilt(server.data_dir, tmp_path / "after", allow_gaps=True))["k2"] == 15
 
     files, server.env = nodes.files(server.data_dir), released
-    assert "has format 2, and this release reads up to 1" in server.refusal()
+    assert f"has format 3, and this release reads up to {release}" in server.refusal()
     assert nodes.files(server.data_dir) == files
+
+
+@pytest.mark.parametrize("release", [2], indirect=True)
+def test_a_directory_without_an_archive_keeps_its_thumbnails_and_its_choice(make_server, released, format_1):
+    server = make_server(bundle=format_1 / "bundle", erase_seconds=0, **PERIODIC)
+    server.env = released
+    teach(client := server.start().client)
+    samples = client.samples(label="k2").samples
+    before = [decode(client.sample_image(each.id), 16).astype(int) for each in samples]
+    server.kill()
+    server.env = {}
+    server.start()
+    after = [decode(client.sample_image(each.id), 16) for each in samples]
+    assert max(abs(old - new).mean() for old, new in zip(before, after, strict=True)) < 2
+    assert len(client.learn(*tiny.batch(0), wait=True).skipped) == 16  # they are known by their pixels
+    client.learn([file := tiny.png(6)], ["k6"], ["new"], wait=True)
+    assert (client.model().images.keep, client.sample_image("new")[:2]) == ("thumbnails", b"\xff\xd8")
+    until(lambda: hashlib.sha256(file).hexdigest() not in nodes.files(server.data_dir).values())
 
 
 def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_node, released, format_1, redis_server):
@@ -105,14 +142,14 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_n
 
     keys, files = nodes.keys(redis_server.client), nodes.files(standby.data_dir)
     refused = api.http.post("/learn", files=[("images", tiny.png(0))], data={"labels": ["k0"]})
-    assert (refused.status_code, "in format 2" in refused.text) == (503, True)
+    assert (refused.status_code, "in format 3" in refused.text) == (503, True)
     assert api.client.predict(PROBES).version == before[0]
     standby.wait("/healthz")  # if it has died, this gives its status and its output
-    until(lambda: "in format 2" in " ".join(standby.client.model().problems))
+    until(lambda: "in format 3" in standby.http.get("/model").text)
     time.sleep(1.5)  # the lease is free, and it tries each second
     assert not redis_server.client.exists("streamalign:default:lease")
     standby.stop()
     api.stop()
-    assert "in format 2" in standby.refusal()
-    assert "has format 2" in api.refusal(role="learner")  # with an empty data directory
+    assert "in format 3" in standby.refusal()
+    assert "has format 3" in api.refusal(role="learner")  # with an empty data directory
     assert (nodes.keys(redis_server.client), nodes.files(standby.data_dir)) == (keys, files)

@@ -81,9 +81,7 @@ def main(target):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_bundle(folder / "bundle")
-        server = Server(
-            folder, tiny.LEARNING | {"held_out": 64}, bundle=folder / "bundle", archive=True, checkpoint_updates=21
-        )
+        server = Server(folder, tiny.LEARNING | {"held_out": 64}, bundle=folder / "bundle", checkpoint_updates=21)
         with contextlib.closing(server):
             client = server.start().client
             for number in range(20):

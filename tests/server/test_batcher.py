@@ -13,7 +13,7 @@ from streamalign.encoder.hardware import usable_cores
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.runner import Runner, batch_size
-from streamalign_server.serving.batcher import Batcher
+from streamalign_server.models.batcher import Batcher
 from tests.support import tiny
 
 
@@ -44,7 +44,7 @@ def images(*kinds):
 def ask_at_once(predictors, *requests, cancel=()):
     """The thread starts once all wait, as after a long batch. Returns outcomes, batch sizes and faults."""
     sizes, faults = [], []
-    batcher = Batcher(predictors[0].backbone, sizes.append, lambda: faults.append(1))
+    batcher = Batcher(sizes.append, lambda: faults.append(1))
     thread = threading.Thread(target=batcher.run)
 
     async def ask():
@@ -64,7 +64,7 @@ def ask_at_once(predictors, *requests, cancel=()):
 
 
 def labels(outcome):
-    return [each.label for each in outcome[0]]
+    return [each.label for predictions, _ in outcome for each in predictions]
 
 
 @pytest.mark.parametrize("overlaps", [False, True])
@@ -79,10 +79,10 @@ def test_models_share_a_trunk_pass_and_each_request_gets_its_own_rows(predictors
     ]
     outcomes, sizes, _ = ask_at_once(predictors, *requests)
     assert [*map(labels, outcomes)] == [["1", "0"], ["3"], ["4", "5"], ["0"], ["2", "3", "3"]]
-    assert (sizes, len(outcomes[3][0][0].top)) == ([7, 2], 2)
+    assert (sizes, len(outcomes[3][0][0][0].top)) == ([7, 2], 2)
     backbone = predictors[1].backbone
     assert torch.allclose(
-        outcomes[4][1]["features"], backbone.features(backbone.hidden(torch.from_numpy(requests[4][1]))), atol=1e-2
+        outcomes[4][0][1]["features"], backbone.features(backbone.hidden(torch.from_numpy(requests[4][1]))), atol=1e-2
     )
 
 
@@ -91,7 +91,10 @@ def test_no_batch_is_overfull_and_a_small_request_passes_a_large_one(predictors)
     large, nearly_full = images(*[0, 1] * size, 1), images(*[0] * (size - 1))
     outcomes, sizes, _ = ask_at_once(predictors, (0, large, 1), (0, nearly_full, 1), (0, images(1, 1), 1))
     assert sizes == [size, size - 1, 2, size, 1]
-    assert (labels(outcomes[0]), len(outcomes[0][1]["features"])) == (["0", "1"] * size + ["1"], 2 * size + 1)
+    assert (labels(outcomes[0]), sum(len(best["features"]) for _, best in outcomes[0])) == (
+        ["0", "1"] * size + ["1"],
+        2 * size + 1,
+    )
 
 
 def test_a_cancelled_request_is_not_run_and_a_failed_batch_harms_no_other(predictors):

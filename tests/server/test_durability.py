@@ -1,5 +1,6 @@
 """Acknowledged means durable and applied once."""
 
+import asyncio
 import contextlib
 import shutil
 import signal
@@ -14,8 +15,9 @@ import redis
 
 from streamalign.model.engine import Engine
 from streamalign_server.errors import LogError
-from streamalign_server.front.problems import ProblemError
-from streamalign_server.http.submission import report
+from streamalign_server.models.calls import Calls
+from streamalign_server.models.service import Service
+from streamalign_server.problems import ProblemError
 from streamalign_server.store.embedded import binaries
 from streamalign_server.store.entries import Learn
 from streamalign_server.store.log import Ticket
@@ -101,7 +103,7 @@ def test_a_batch_that_harms_the_learner_fails_alone(make_server):
 
 @pytest.mark.parametrize("error", [ArithmeticError("a bug in the solve"), MemoryError()])
 def test_a_batch_whose_state_cannot_be_solved_fails_alone(make_node, tmp_path, error):
-    node, solve = make_node(archive=True).start(), Engine.solve
+    node, solve = make_node().start(), Engine.solve
 
     def harmed(engine, state):
         if "bad" in state.classes.ids:
@@ -117,7 +119,7 @@ def test_a_batch_whose_state_cannot_be_solved_fails_alone(make_node, tmp_path, e
     assert [node.model.log.report(version)["status"] for version in (2, 3, 4)] == ["applied", "failed", "applied"]
     assert (str(error) or "out of memory") in node.model.log.report(3)["error"]
     assert (node.model.problem, node.counts(), node.start().counts()) == (None, *[dict.fromkeys("abc", 1)] * 2)
-    assert nodes.counts(nodes.rebuilt(node.stop().data_dir, tmp_path / "rebuilt")) == dict.fromkeys("abc", 1)
+    assert nodes.counts(node.stop().rebuilt(tmp_path / "rebuilt")) == dict.fromkeys("abc", 1)
 
 
 def test_a_solve_that_fails_once_blames_no_batch(make_node):
@@ -162,8 +164,8 @@ def test_a_full_disk_is_named_and_loses_nothing(make_server, small_disk, redis_s
         )
 
     replies = [send(number) for number in range(2, 6)]
-    assert all(reply.status_code == 202 if external else "No space left" in reply.text for reply in replies)
-    until(lambda: "No space left" in problem(server))
+    assert all((reply.status_code, "No space left" in reply.text) == (503, True) for reply in replies)
+    until(lambda: external or "No space left" in problem(server))
     assert len(answers(server)) == len(PROBES)
     (small_disk / "ballast").unlink()
     for number in range(2, 6):
@@ -215,7 +217,7 @@ def test_redis_and_disk_stay_bounded(make_node, redis_server):
     assert redis_server.client.xlen("streamalign:default:log") <= 16
     assert len(list((node.data_dir / "checkpoints").iterdir())) == 3
     with pytest.raises(ProblemError, match="past report_window"):
-        report(node.model, 1)
+        asyncio.run(Calls(Service(node.registry), node.model).update(1))
 
     node.stop()
     with pytest.raises(LogError, match="checkpoints elsewhere"):

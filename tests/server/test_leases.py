@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from streamalign_server.store.archive.writing import Archive
+from streamalign_server.writer.reading import ImageReader
 from tests.support.processes import until
 
 
@@ -64,10 +64,10 @@ def test_a_device_that_is_out_of_memory_is_waited_for(make_node):
     assert node.work().counts() == {"a": 1}
 
 
-def test_a_learner_whose_disk_stays_full_hands_over(make_node):
-    first = make_node(role="learner", archive=True, lease_seconds=0.2).start()
-    with mock.patch.object(Archive, "record", side_effect=OSError(28, "No space left on device")):
+def test_a_learner_whose_disk_keeps_failing_hands_over(make_node, tmp_path):
+    first = make_node(role="learner", image_store=str(tmp_path / "shared"), lease_seconds=0.2).start()
+    with mock.patch.object(ImageReader, "pixels", side_effect=OSError(5, "Input/output error")):
         first.learn(["a"])
         assert first.model.has_lease
         until(lambda: not first.work().model.has_lease)
-    assert make_node(role="learner").start().counts() == {"a": 1}
+    assert make_node(role="learner", image_store=str(tmp_path / "shared")).start().counts() == {"a": 1}

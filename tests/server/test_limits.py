@@ -16,10 +16,10 @@ import psutil
 import pytest
 
 from streamalign.errors import ConfigError
-from streamalign_server.decoding import Decoding
-from streamalign_server.front import tallies
-from streamalign_server.front.app import create_front
-from streamalign_server.listening import listen
+from streamalign.images import Framing
+from streamalign_server.api import budgets
+from streamalign_server.api.app import create_app
+from streamalign_server.main import listen
 from streamalign_server.settings import ServerSettings
 from tests.support import tiny
 from tests.support.hostile import blank_png, leaving
@@ -87,15 +87,13 @@ def test_huge_images_hold_up_no_small_one_and_end_with_their_client(server):
 
 def test_running_out_of_memory_is_not_the_files_fault():
     """In this process, since a server's heap may have room left under any cap."""
-    how, settings = Decoding(32, 10_000, None, None), ServerSettings()
+    how, settings = Framing(32), ServerSettings()
     with (
         tempfile.TemporaryFile(buffering=0) as memory,
         mock.patch("PIL.ImageFile.ImageFile.load", side_effect=MemoryError),
     ):
-        memory.write(bytes(tallies.size(1)))
-        front = create_front(
-            settings, mock.AsyncMock(**{"decoding.return_value": how}), tallies.Tallies(memory.fileno()), 1
-        )
+        memory.write(bytes(budgets.size(1)))
+        front = create_app(settings, mock.AsyncMock(return_value=how), budgets.Budgets(memory.fileno()), 1)
 
         async def ask():
             async with httpx.AsyncClient(transport=httpx.ASGITransport(front), base_url="http://localhost") as client:
@@ -157,7 +155,8 @@ def test_workers_have_no_torch_count_as_one_are_replaced_and_go_with_the_server(
         second.resume()
         assert {each.recv(12) for each in burst} == {b"HTTP/1.1 200"}
         assert min(len(each.net_connections("tcp")) for each in (first, second)) > 4
-    until(lambda: 'streamalign_requests_total{route="/predict",status="200"} 40.0' in server.http.get("/metrics").text)
+    counted = 'streamalign_requests_total{model="default",route="/predict",status="200"} 40.0'
+    until(lambda: counted in server.http.get("/metrics").text)
     with pytest.raises(ConfigError, match="cannot listen"):
         listen(ServerSettings(port=server.port))
     assert "torch" not in Path(f"/proc/{first.pid}/maps").read_text()

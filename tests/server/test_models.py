@@ -10,9 +10,7 @@ PROBES = tiny.batch(999, noise=120)[0]
 
 @pytest.fixture(scope="module")
 def server(make_shared_server):
-    return make_shared_server(
-        max_models=8, thumbnail_bytes=60_000, root_path="/vision", allowed_origins="https://a.example"
-    ).start()
+    return make_shared_server(max_models=8, root_path="/vision", allowed_origins="https://a.example").start()
 
 
 def create(server, name, **learning):
@@ -66,7 +64,7 @@ def test_models_keep_apart_through_a_kill_and_a_deletion_lasts(make_server):
     assert server.http.get("/models/a/model").json()["learning"]["unknown_rate"] == 0.5
     assert labels(server, create(server, "gone")) == []
     metrics = server.http.get("/metrics").text
-    assert ('\nstreamalign_samples{model="a"} 48.0' in metrics, "\nstreamalign_samples 32.0" in metrics) == (True, True)
+    assert {'streamalign_samples{model="a"} 48.0', 'streamalign_samples{model="default"} 32.0'} < {*metrics.split("\n")}
 
 
 def test_a_replica_makes_serves_and_deletes_models(make_server, redis_server):
@@ -88,8 +86,8 @@ def test_a_replica_makes_serves_and_deletes_models(make_server, redis_server):
 
 def test_a_backlog_in_one_model_does_not_starve_another(server):
     busy, quiet = create(server, "busy", step_size=2), create(server, "quiet", method="memory")
-    batch = tiny.batch(0, size=24)
-    queued = [learn(server, busy, *batch, wait=False)["version"] for _ in range(16)]
+    batches = [tiny.batch(number, size=24) for number in range(16)]
+    queued = [learn(server, busy, *batch, wait=False)["version"] for batch in batches]
     assert learn(server, quiet, *tiny.batch(0, size=1))["status"] == "applied"
     assert server.http.get(f"{busy}/updates/{queued[-1]}").json()["status"] == "queued"
     assert [server.http.delete(each).status_code for each in (busy, quiet)] == [204, 204]
@@ -139,15 +137,11 @@ def test_samples_are_listed_shown_corrected_and_erased(server):
 
     ids = {"sample_ids": [suspect["id"]]}
     change(server, f"{model}/samples/relabel", **ids, labels=["k1"])
-    known = server.http.post(f"{model}/samples/known", json={"sample_ids": [suspect["id"]] * 2, "labels": ["k0", "k1"]})
+    known = server.http.post(f"{model}/samples/known", json={"sample_ids": [suspect["id"]] * 2, "labels": ["k2", "k1"]})
     assert (known.json()["known"], listed(suspect=True)["total"]) == ([False, True], 0)
     assert server.http.get(f"{model}/samples/image", params={"id": suspect["id"]}).status_code == 200
     assert change(server, f"{model}/samples/erase", **ids)["removed"] == 1
     assert server.http.get(f"{model}/samples/image", params={"id": suspect["id"]}).status_code == 404
-
-    oldest = listed(version=1)["samples"][-1]["id"]
-    learn(server, model, *tiny.batch(9, size=64))
-    assert server.http.get(f"{model}/samples/image", params={"id": oldest}).json()["code"] == "no_thumbnail"
 
 
 def test_history_says_what_was_undone_and_review_shows_such_images_again(server):

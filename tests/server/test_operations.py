@@ -1,7 +1,6 @@
 """Feedback, review, snapshots, exports and rebuilds, through a real server."""
 
-import contextlib
-import sqlite3
+import hashlib
 
 import pytest
 
@@ -18,13 +17,14 @@ def classes(server):
 
 
 def test_review_feedback_and_the_bounds_on_held_images(make_server):
-    server = make_server(held_bytes=60 * (3 * tiny.SIZE**2 + 4 * 64)).start()
+    known_files, strange_files = tiny.batch(50, size=48)[0], [tiny.png(7, seed) for seed in range(12)]
+    server = make_server(held_bytes=sum(map(len, [*known_files, *strange_files]))).start()
     client = server.client
     for number in range(6):
         client.learn(*tiny.batch(number), wait=True)
     oldest = client.predict([tiny.png(0, 500)], keep=True).predictions[0].id
-    known = client.predict(tiny.batch(50, size=48)[0], keep=True).predictions
-    strangers = client.predict([tiny.png(7, seed) for seed in range(12)], keep=True).predictions
+    known = client.predict(known_files, keep=True).predictions
+    strangers = client.predict(strange_files, keep=True).predictions
     assert all(each.unknown for each in strangers)
 
     group = client.review()[0]
@@ -70,7 +70,7 @@ def test_snapshots_restore_and_export(make_server, tmp_path):
     max((server.data_dir / "checkpoints").glob("*.safetensors")).unlink()  # so that the restore is replayed
     assert server.start().client.predict(PROBES).predictions == friday
     for number in range(14):
-        client.learn(*tiny.batch(number, size=1), wait=True)
+        client.learn(*tiny.batch(20 + number, size=1), wait=True)
     until(lambda: len(list((server.data_dir / "snapshots").iterdir())) == 2)
 
     loaded = Learner.load(tmp_path / "friday.safetensors", device="cpu").predict(PROBES)
@@ -81,7 +81,7 @@ def test_snapshots_restore_and_export(make_server, tmp_path):
 
 
 def test_a_rebuild_keeps_corrections_on_another_backbone(make_server, tmp_path):
-    server = make_server(archive=True).start()
+    server = make_server().start()
     client = server.client
     for number in range(3):
         client.learn(*tiny.batch(number, range(6), 12), range(12 * number, 12 * number + 12))
@@ -100,10 +100,10 @@ def test_a_rebuild_keeps_corrections_on_another_backbone(make_server, tmp_path):
     expected = {"zero": (5, ["k0"]), "k1": (5, []), "k2": (7, []), "k3": (12, ["k4"]), "late": (1, [])}
     assert classes(server) == expected
     server.kill()
-    server.start(archive=None).stop()  # replays the whole log into the archive, which stays on
-    with contextlib.closing(sqlite3.connect(server.data_dir / "archive.sqlite")) as archive:
-        stored = {int(row[0]) for row in archive.execute("SELECT sample_id FROM samples WHERE sample_id NOT NULL")}
-    assert stored == {number for number in range(36) if number % 6 != 5} - {0, 3, 6}
+    server.start().stop()  # replays the whole log
+    files = [file for number in range(3) for file in tiny.batch(number, range(6), 12)[0]]
+    stored = [(server.data_dir / "images" / hashlib.sha256(each).hexdigest()).exists() for each in files]
+    assert {number for number in range(36) if not stored[number]} == {0, 6}  # the snapshot holds the deleted class
 
     other = tiny.write_bundle(tmp_path / "other", "test_resnet")
     for source, target in ((server.data_dir, tmp_path / "second"), (tmp_path / "second", tmp_path / "third")):

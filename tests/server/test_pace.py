@@ -1,7 +1,6 @@
 """What the writer does to keep pace changes no result."""
 
 import threading
-import time
 from unittest import mock
 
 import torch
@@ -9,15 +8,15 @@ import torch
 from streamalign.adaptation import guard
 from streamalign_server.store import checkpoints
 from streamalign_server.store.entries import Learn
-from streamalign_server.writer import ahead
-from tests.support.nodes import counts, images, rebuilt
+from streamalign_server.writer import reading
+from tests.support.nodes import counts, images
 
 LABELS = ["a", "b", "c"]
 
 
 def queue(node, batches):
     for number in range(batches):
-        node.model.log.append(Learn(images(range(3 * number, 3 * number + 3)), LABELS, time=time.time()), None, 1 << 30)
+        node.queue(*node.batch(LABELS, seeds=range(3 * number, 3 * number + 3)))
 
 
 def features(node):
@@ -25,18 +24,20 @@ def features(node):
 
 
 def test_queued_batches_share_a_trunk_pass_and_keep_their_own_rows(make_node, tmp_path):
-    plain, sharing = make_node().start(), make_node(archive=True, name="other").start()
+    plain, sharing = make_node().start(), make_node(name="other").start()
     for node in (plain, sharing):
         queue(node, 6)
-    sharing.model.writer._attempts._ahead.shares_passes = True
-    with mock.patch.object(sharing.model.engine, "encode", wraps=sharing.model.engine.encode) as encode:
+    with (
+        mock.patch.object(reading, "shares_passes", return_value=True),
+        mock.patch.object(sharing.model.engine, "encode", wraps=sharing.model.engine.encode) as encode,
+    ):
         sharing.model.turn()
-        ahead._thread.submit(int).result()
+        reading._ahead.submit(int).result()
         sharing.work()
     sizes = [len(call.args[0]) for call in encode.call_args_list]
     assert (sum(sizes), len(sizes) <= 2) == (18, True)
     assert torch.allclose(features(sharing), features(plain.work()), atol=1e-2)
-    assert counts(rebuilt(sharing.stop().data_dir, tmp_path / "rebuilt")) == dict.fromkeys(LABELS, 6)
+    assert counts(sharing.stop().rebuilt(tmp_path / "rebuilt")) == dict.fromkeys(LABELS, 6)
 
 
 def test_a_checkpoint_that_fails_beside_a_backlog_is_named_and_made_again(make_node):

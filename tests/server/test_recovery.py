@@ -57,13 +57,13 @@ def test_a_new_log_begins_at_a_checkpoint_that_can_be_read(make_node, redis_serv
     assert [*node.kill().start().counts()] == [*"abe"]
 
 
-def test_a_new_log_does_not_cost_the_archive_when_no_checkpoint_can_be_read(make_node):
-    node = make_node(redis_url=None, archive=True, checkpoint_updates=1).start()
+def test_a_new_log_does_not_start_from_nothing_when_no_checkpoint_can_be_read(make_node):
+    node = make_node(redis_url=None, checkpoint_updates=1).start()
     teach(node, "abcde")
     for path in (node.stop().data_dir / "checkpoints").iterdir():
         path.write_bytes(b"damaged")
     assert "gap" in node.start().model.problem
-    with pytest.raises(LogError, match="relearn its archive"):
+    with pytest.raises(LogError, match="restore a backup"):
         node.stop().start(new_log=True)
 
 
@@ -93,10 +93,10 @@ def test_a_whole_log_is_kept_though_new_log_was_left_on(make_node):
     assert [*node.kill().start().counts()] == [*"abc"]
 
 
-def test_thumbnails_stay_off_with_a_new_log(make_node, redis_server):
-    node = make_node().start().stop().start(thumbnails=False).stop().start().stop()
+def test_no_archive_stays_in_force_with_a_new_log(make_node, redis_server):
+    node = make_node().start().stop().start(archive=False).stop().start().stop()
     redis_server.client.flushall()
-    assert node.start(new_log=True).model.log.position().thumbnails is False
+    assert node.start(new_log=True).model.log.note("keep") == "nothing"
 
 
 def test_a_foreign_log_is_named(make_node, redis_server):

@@ -116,7 +116,7 @@ def test_a_demoted_primary_is_named_and_its_address_is_tried_anew(make_server, m
         second.client.replicaof("no", "one")
         follow(first, second)
         until(lambda: "read only replica" in " ".join(server.client.model().problems))
-        assert "\nstreamalign_log_up 0.0" in server.http.get("/metrics").text
+        assert '\nstreamalign_log_up{model="default"} 0.0' in server.http.get("/metrics").text
         address.unlink()
         address.symlink_to("b")
         assert server.client.learn(*tiny.batch(1), wait=True).version == 2

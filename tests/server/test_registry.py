@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 
 from streamalign_server.errors import NoSuchModelError
-from streamalign_server.monitoring.metrics import Metrics
+from streamalign_server.messages import Served
+from streamalign_server.models.metrics import Metrics
 from streamalign_server.store.datadir import DataDir
 
 
@@ -15,7 +16,7 @@ def test_a_model_that_cannot_be_opened_blocks_no_deletion(make_node):
     node = make_node().start()
     registry, metrics = node.registry, Metrics(node.registry)
     old = weakref.ref(registry.create("old", {}, ""))
-    metrics.note_request("old", "/model", 200, 0.1)
+    metrics.note(Served("old", "/model", 200, 0.1))
     with mock.patch.object(DataDir, "keep", side_effect=OSError("No space left")):
         with pytest.raises(OSError, match="No space left"):
             registry.create("new", {}, "")

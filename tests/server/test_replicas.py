@@ -58,7 +58,7 @@ def test_two_replicas_and_a_standby(make_server, redis_server):
 
 
 def test_a_full_queue_says_429_until_a_learner_comes(make_server, redis_server):
-    settings = {"redis_url": redis_server.url, "max_queued_bytes": 120_000, "wait_seconds": 0.2}
+    settings = {"redis_url": redis_server.url, "max_queued_bytes": 110_000, "wait_seconds": 0.2}
     api = make_server(role="api", **settings).launch().wait("/healthz")
     assert api.http.get("/readyz").status_code == 503
     replies = [post_batch(api, number) for number in range(3)]

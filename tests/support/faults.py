@@ -5,6 +5,7 @@ import functools
 import http.server
 import itertools
 import random
+import re
 import signal
 import threading
 import time
@@ -16,6 +17,7 @@ import httpx
 import psutil
 
 from streamalign import Bundle, Learner, LearningConfig, storage
+from streamalign.memory.sources import Sources
 from streamalign_client import Client
 from tests.support import tiny
 from tests.support.processes import RedisServer, Server, is_gone, until
@@ -131,7 +133,9 @@ class Cluster:
 
 
 def is_leading(server):
-    return "\nstreamalign_learner_leading 1.0" in server.http.get("/metrics").text
+    return bool(
+        re.search(r'^streamalign_learner_leading({model="default"})? 1.0', server.http.get("/metrics").text, re.M)
+    )
 
 
 def run(layout, folder, bundle_dir, faults, seed):
@@ -183,7 +187,7 @@ def check(client, updates, folder, bundle_dir, learning=None):
     """The model has learned each batch of the stream once, and equals an undisturbed one to the bit."""
     assert [update.version for update in updates] == list(range(1, len(updates) + 1))
     client.snapshot("end", wait=True)
-    client.export("end", folder / "end.safetensors")
+    client.export("end", folder / "end.safetensors", backup=True)
     assert client.updates("failed") == client.updates("queued") == []
     undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING | (learning or {})), device="cpu")
     for number in range(len(updates)):
@@ -201,5 +205,5 @@ def state_bytes(learner):
     """Every tensor of the state, optimizer included, without the times and names."""
     state = learner._state
     pages = tuple(replace(page, times=0 * page.times, names=storage.Texts()) for page in state.ledger.pages)
-    data = storage.dumps(replace(state, ledger=replace(state.ledger, pages=pages)))
+    data = storage.dumps(replace(state, ledger=replace(state.ledger, pages=pages), sources=Sources()))
     return data[8 + int.from_bytes(data[:8], "little") :]

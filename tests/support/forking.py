@@ -20,7 +20,14 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-IMPORTED = ("streamalign_cli.main", "streamalign_cli.config", "streamalign_cli.terminal", "streamalign_server.serve")
+IMPORTED = (
+    "streamalign_cli.main",
+    "streamalign_cli.config",
+    "streamalign_cli.terminal",
+    "streamalign_server.main",
+    "streamalign_server.models.calls",
+    "streamalign_server.models.opening",
+)
 _lock = threading.Lock()
 
 

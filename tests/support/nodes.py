@@ -1,18 +1,20 @@
 """A server's models in this process, on a real Redis, with no HTTP and no threads. It starts in a moment."""
 
 import contextlib
+import functools
 import hashlib
 import time
 
 import numpy as np
 import torch
 
-from streamalign_server.loop import Loop
-from streamalign_server.opening import open_models
+from streamalign.memory.sources import KeptImage
+from streamalign_server.models.loop import Loop
+from streamalign_server.models.opening import open_models
 from streamalign_server.rebuild import rebuild
 from streamalign_server.settings import ServerSettings
-from streamalign_server.store.entries import Learn
-from streamalign_server.writer.writer import await_saves
+from streamalign_server.store.entries import Learn, Relearn
+from streamalign_server.writer.saving import await_saves
 from tests.support import tiny
 
 
@@ -54,18 +56,40 @@ class Node:
             model.close()
         return self.kill()
 
-    def send(self, change, model=None):
-        """Returns its report."""
-        log = self.hosted(model).log
-        version, _ = log.append(change, None, 1 << 30)
-        return self.work() and log.report(version)
+    def queue(self, change, model=None, files=None, **options):
+        """Returns its version."""
+        store = self.hosted(model).store
+        with store.images.adding(files) if files else contextlib.nullcontext() as claim:
+            return store.log.append(change, options.pop("ticket", None), 1 << 30, claim, **options)[0]
 
-    def learn(self, labels, ids=None, seeds=None, model=None):
+    def send(self, change, model=None, files=None, **options):
+        """Returns its report."""
+        version = self.queue(change, model, files, **options)
+        return self.work() and self.hosted(model).log.report(version)
+
+    def batch(self, labels, ids=None, seeds=None, model=None, **fields):
+        """The arguments of `queue` and `send`."""
         seeds = seeds or [self.hosted(model).log.position().head * 1000 + row for row in range(len(labels))]
-        settings = self.registry.settings
-        periodic = {"snapshot_every": settings.snapshot_every, "snapshots_kept": settings.periodic_snapshots_kept}
-        names = [f"{seed}.png" for seed in seeds]
-        return self.send(Learn(images(seeds), labels, ids, names=names, time=time.time(), **periodic), model)
+        settings, files = self.registry.settings, [*map(png, seeds)]
+        kept, names = tuple(map(KeptImage.of, files)), [f"{seed}.png" for seed in seeds]
+        fields |= {"snapshot_every": settings.snapshot_every, "snapshots_kept": settings.periodic_snapshots_kept}
+        entry = Learn(None, labels, ids, None, names, time.time(), [each.file for each in kept], images=kept, **fields)
+        return entry, model, {each.digest: file for each, file in zip(kept, files, strict=True)}
+
+    def learn(self, *arguments, **fields):
+        return self.send(*self.batch(*arguments, **fields))
+
+    def relearn(self, model=None, allow_gaps=False, bundle_id=None, **learning):
+        """Only the entry, for `queue` or `send`."""
+        published = self.hosted(model).current.serving.published
+        return Relearn(published.setup.changed(published.solution.settings | learning, bundle_id), allow_gaps)
+
+    def stored(self, model=None):
+        """The digests in the image store."""
+        return {digest for place in self.hosted(model).store.images.places.values() for digest in place.sizes()}
+
+    def rebuilt(self, target, *arguments, **options):
+        return rebuilt(self.data_dir, target, *arguments, redis_url=self.settings.get("redis_url"), **options)
 
     def hosted(self, model=None):
         return self.registry.models[model] if model else self.model
@@ -78,13 +102,22 @@ class Node:
         return dict(zip(solution.labels, solution.memory.seen.tolist(), strict=True))
 
 
+@functools.cache
+def png(seed):
+    return tiny.png(seed % 7, seed)
+
+
+def digest(seed):
+    return hashlib.sha256(png(seed)).hexdigest()
+
+
 def images(seeds):
     return torch.from_numpy(np.stack([tiny.pixels(seed % 7, seed) for seed in seeds]))
 
 
-def rebuilt(source, target, asked=None, allow_gaps=False, model=None):
-    options = {"device": "cpu", "allow_gaps": allow_gaps, "on_progress": lambda *_: None, "model": model}
-    return rebuild(source, target, None, asked or {}, **options)
+def rebuilt(source, target, asked=None, allow_gaps=False, model=None, **settings):
+    options = {"allow_gaps": allow_gaps, "on_progress": lambda *_: None, "model": model}
+    return rebuild(ServerSettings(data_dir=source, device="cpu", **settings), target, asked or {}, **options)
 
 
 def counts(state):

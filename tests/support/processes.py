@@ -120,7 +120,7 @@ class Server:
     def workers(self):
         def is_worker(child):
             with contextlib.suppress(psutil.NoSuchProcess):
-                return "streamalign_server.front.worker" in child.cmdline()
+                return "streamalign_server.workers" in child.cmdline()
 
         return [*filter(is_worker, self.children())]
 

@@ -1,15 +1,16 @@
-"""Which sample ids were learned, and under which class."""
+"""Which sample ids were learned, and from which file and under which class."""
 
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_GIVEN = re.compile("~[0-9a-f]{16}")
+_GIVEN, _HASH = re.compile("~[0-9a-f]{16}"), re.compile("[0-9a-f]{32}")
 
 
 def key_of(sample_id: str) -> int:
@@ -34,39 +35,82 @@ def is_given(sample_id: str) -> bool:
     return bool(_GIVEN.fullmatch(sample_id))
 
 
-def _none() -> Tensor:
+def file_key(text: str) -> int:
+    """Of the start of a file's SHA-256, or of an id that was made from that. 0 for any other text."""
+    return key_of(f"~{text[:16]}") if _HASH.fullmatch(text) else 0
+
+
+def among(known: Tensor, keys: Sequence[int]) -> Tensor:
+    """A binary search among the few new keys, since sorting the many known ones is slow."""
+    wanted, many = np.sort(np.array([0, *keys], dtype=np.int64)), known.numpy()
+    return torch.from_numpy((wanted[np.searchsorted(wanted[:-1], many)] == many) & (many != 0))
+
+
+def no_keys() -> Tensor:
     return torch.zeros(0, dtype=torch.int64)
+
+
+class Known(NamedTuple):
+    key: int
+    class_id: int
+    file: int = 0  # its key, if it is known
+    is_named: bool = False  # whether the caller chose its id
 
 
 @dataclass(frozen=True)
 class SampleIds:
-    keys: Tensor = field(default_factory=_none)  # oldest first
-    class_ids: Tensor = field(default_factory=_none)
+    """The columns of `Known`, the oldest row first."""
+
+    keys: Tensor = field(default_factory=no_keys)
+    class_ids: Tensor = field(default_factory=no_keys)
+    files: Tensor = field(default_factory=no_keys)
+    are_named: Tensor = field(default_factory=lambda: no_keys().bool())
+
+    def __post_init__(self) -> None:
+        """Formats 1 and 2 have the first two columns only."""
+        if len(self.files) < len(self.keys):
+            vars(self).update(files=0 * self.keys, are_named=torch.ones(len(self.keys), dtype=torch.bool))
+
+    def __getitem__(self, rows: Tensor | slice) -> "SampleIds":
+        return SampleIds(*(each[rows] for each in vars(self).values()))
+
+    def rows(self) -> list[Known]:
+        return [*map(Known, *(each.tolist() for each in vars(self).values()))]
 
     def find(self, keys: Sequence[int]) -> dict[int, int]:
-        rows = self._among(keys)
-        return dict(zip(self.keys[rows].tolist(), self.class_ids[rows].tolist(), strict=True))
+        """Class ids by key."""
+        return {each.key: each.class_id for each in self.of_keys(keys).rows()}
 
-    def added(self, keys: Tensor, class_ids: Tensor, window: int) -> "SampleIds":
-        return SampleIds(torch.cat([self.keys, keys])[-window:], torch.cat([self.class_ids, class_ids])[-window:])
+    def of_keys(self, keys: Sequence[int]) -> "SampleIds":
+        return self[among(self.keys, keys)]
+
+    def of_files(self, files: Sequence[int]) -> "SampleIds":
+        return self[among(self.files, files)]
+
+    def resolve(self, ids: Sequence[str]) -> list[Known | None]:
+        """An id that was made from a file finds that file's sample, whichever id that has."""
+        by_key = {each.key: each for each in self.of_keys([*map(key_of, ids)]).rows()}
+        by_file = {each.file: each for each in self.of_files([*map(file_key, ids)]).rows()}
+        return [by_key.get(key_of(each)) or by_file.get(file_key(each)) for each in ids]
+
+    def added(self, rows: Sequence[Known], window: int) -> "SampleIds":
+        if not rows:
+            return self
+        columns = zip(vars(self).values(), zip(*rows, strict=True), strict=True)
+        return SampleIds(*(torch.cat([old, torch.tensor(new)])[-window:] for old, new in columns))
 
     def without(self, keys: Sequence[int]) -> "SampleIds":
-        rows = ~self._among(keys)
-        return SampleIds(self.keys[rows], self.class_ids[rows])
+        return self[~among(self.keys, keys)]
+
+    def apart_from(self, other: "SampleIds") -> "SampleIds":
+        return self[~torch.isin(self.keys, other.keys)]
 
     def relabeled(self, class_ids: dict[int, int]) -> "SampleIds":
         """`class_ids` is by key."""
-        rows = self._among(list(class_ids))
+        rows = among(self.keys, list(class_ids))
         new = torch.tensor([class_ids[key] for key in self.keys[rows].tolist()], dtype=torch.int64)
-        return SampleIds(self.keys, self.class_ids.masked_scatter(rows, new))
+        return replace(self, class_ids=self.class_ids.masked_scatter(rows, new))
 
     def moved(self, source: int, target: int | None) -> "SampleIds":
         rows = self.class_ids == source
-        if target is None:
-            return SampleIds(self.keys[~rows], self.class_ids[~rows])
-        return SampleIds(self.keys, self.class_ids.masked_fill(rows, target))
-
-    def _among(self, keys: Sequence[int]) -> Tensor:
-        """A binary search among the few new keys, since sorting the many known ones is slow."""
-        wanted, known = np.sort(np.array([0, *keys], dtype=np.int64)), self.keys.numpy()
-        return torch.from_numpy(wanted[np.searchsorted(wanted[:-1], known)] == known)
+        return self[~rows] if target is None else replace(self, class_ids=self.class_ids.masked_fill(rows, target))

@@ -3,9 +3,9 @@
 A new kind of change is a class here, and the route or `Learner` method that makes it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,12 +14,15 @@ from streamalign.config import Settings
 from streamalign.errors import RefusedError
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger, Page
-from streamalign.memory.sample_ids import key_of
+from streamalign.memory.sample_ids import Known, among, key_of
+from streamalign.memory.sources import SourcePage
+from streamalign.memory.withheld import withholding
 from streamalign.model.methods import Method
 from streamalign.model.report import Report
 from streamalign.model.state import Kept, State, Undone
 
 KINDS: dict[str, type["Change"]] = {}
+P = TypeVar("P", Page, SourcePage)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Change:
     def warnings(self, old: State, new: State) -> tuple[str, ...]:
         return ()
 
+    def takes_back(self, state: State) -> list[int]:
+        """The keys of single samples whose evidence it removes, which needs their features."""
+        return []
+
 
 @dataclass(frozen=True)
 class Rename(Change, kind="rename"):
@@ -58,7 +65,7 @@ class Merge(Change, kind="merge"):
     def effect(self, state: State, method: Method) -> State:
         source, target = state.classes.require(self.label), state.classes.require(self.to)
 
-        def relabel(page: Page) -> Page:
+        def relabel(page: P) -> P:
             return replace(page, class_ids=page.class_ids.masked_fill(page.class_ids == source, target))
 
         state = replace(
@@ -66,6 +73,7 @@ class Merge(Change, kind="merge"):
             classes=state.classes.merged(source, target),
             ledger=state.ledger.edited(relabel, method.config.class_cap, state.ledger.settled.merged(source, target)),
             sample_ids=state.sample_ids.moved(source, target),
+            sources=state.sources.edited(relabel),
             adaptation=state.adaptation and method.trainer.merged(state.adaptation, source, target),
         )
         return method.revise(state.reclassed(lambda each: target if each.class_id == source else each.class_id))
@@ -110,6 +118,7 @@ class Retract(Change, kind="retract"):
             )
         keys = state.ledger.column(lambda page: page.keys)[rows].tolist()
         undone = state.undoing(Undone(version, version, state.version + 1, "retracted"))
+        state = _withholding(state, [*state.known(keys).values()], method)
         state = replace(state, sample_ids=state.sample_ids.without(keys), undone=undone)
         return method.revise(_remove(state, lambda page: page.versions == version, lambda _: False, method))
 
@@ -119,20 +128,25 @@ class Erase(Change, kind="erase"):
     sample_ids: tuple[str, ...]
 
     def effect(self, state: State, method: Method) -> State:
-        return method.revise(self.unaudited(state, method))
+        known = [*filter(None, state.resolve(self.sample_ids))]
+        return method.revise(self.unaudited(_withholding(state, known, method), method))
 
     def unaudited(self, state: State, method: Method) -> State:
-        keys = [*map(key_of, self.sample_ids)]
-        wanted, among = torch.tensor(keys, dtype=torch.int64), set(keys)
-        state = replace(state, sample_ids=state.sample_ids.without(keys))
-        return _remove(state, lambda page: torch.isin(page.keys, wanted), lambda each: each.key in among, method)
+        keys = self.takes_back(state)
+        state, wanted = replace(state, sample_ids=state.sample_ids.without(keys)), set(keys)
+        return _remove(state, lambda page: among(page.keys, keys), lambda each: each.key in wanted, method)
+
+    def takes_back(self, state: State) -> list[int]:
+        found = zip(self.sample_ids, state.resolve(self.sample_ids), strict=True)
+        return [known.key if known else key_of(id_) for id_, known in found]
 
     def warnings(self, old: State, new: State) -> tuple[str, ...]:
-        known = old.find(self.sample_ids)
-        texts = [f"the sample id {each!r} is not known" for each in self.sample_ids if key_of(each) not in known]
-        if (too_old := len(known) - (old.samples - new.samples)) > 0:
+        found = dict(zip(self.sample_ids, old.resolve(self.sample_ids), strict=True))
+        texts = [f"the sample id {id_!r} is not known" for id_, known in found.items() if not known]
+        if (too_old := len({*filter(None, found.values())}) - (old.samples - new.samples)) > 0:
             texts.append(
-                f"{too_old} of these samples left the retract window, so their old evidence stays in the memory"
+                f"{too_old} of these samples left the retract window and have no kept image, so their old evidence "
+                "stays in the memory"
             )
         return tuple(texts)
 
@@ -146,27 +160,34 @@ class Relabel(Change, kind="relabel"):
     max_classes: int | None = None
 
     def effect(self, state: State, method: Method) -> State:
-        keys = [*map(key_of, self.sample_ids)]
+        keys = self.takes_back(state)
         present = state.ledger.find(keys)
         if absent := [each for each, key in zip(self.sample_ids, keys, strict=True) if key not in present]:
             raise RefusedError(
-                f"the sample {absent[0]!r} is not in the retract window; teach its image under the right label"
+                f"the sample {absent[0]!r} is not in the retract window, and has no kept image; teach its image under "
+                "the right label"
             )
         classes = state.classes.including(self.labels, self.max_classes)
         by_key = {key: classes.ids[label] for key, label in zip(keys, self.labels, strict=True)}
-        by_serial = dict[int, int]()
+        moving = [each for each in state.known(keys).values() if each.class_id != by_key[each.key]]
 
-        def relabel(page: Page) -> Page:
-            if not (rows := torch.isin(page.keys, torch.tensor(keys))).any():
+        def relabel(page: P) -> P:
+            if not (rows := among(page.keys, keys)).any():
                 return page
             new = [by_key[key] for key in page.keys[rows].tolist()]
-            by_serial.update(zip(page.serials[rows].tolist(), new, strict=True))
             return replace(page, class_ids=page.class_ids.masked_scatter(rows, torch.tensor(new)))
 
-        ledger = state.ledger.edited(relabel, method.config.class_cap)
-        state = state.reclassed(lambda each: by_serial.get(each.serial, each.class_id))
+        # Format 1 kept no key with a sample that came without an id.
+        serials, listed = state.ledger.column(lambda page: page.serials), state.ledger.column(lambda page: page.keys)
+        keys_by_serial = dict(zip(*(each[among(listed, keys)].tolist() for each in (serials, listed)), strict=True))
+        ledger, state = state.ledger.edited(relabel, method.config.class_cap), _withholding(state, moving, method)
+        state = state.reclassed(lambda each: by_key.get(keys_by_serial.get(each.serial, each.key), each.class_id))
         classes, sample_ids = _without_emptied(classes, state.ledger, ledger), state.sample_ids.relabeled(by_key)
-        return method.revise(replace(state, classes=classes, ledger=ledger, sample_ids=sample_ids))
+        sources = state.sources.edited(relabel)
+        return method.revise(replace(state, classes=classes, ledger=ledger, sample_ids=sample_ids, sources=sources))
+
+    def takes_back(self, state: State) -> list[int]:
+        return Erase(self.sample_ids).takes_back(state)
 
     def warnings(self, old: State, new: State) -> tuple[str, ...]:
         return tuple(old.classes.warnings(self.labels))
@@ -196,12 +217,20 @@ class ResetAdapter(Change, kind="reset_adapter"):
         return replace(state, adaptation=None, audit=None)
 
 
-def _remove(state: State, rows: Callable[[Page], Tensor], goes: Callable[[Kept], bool], method: Method) -> State:
+def _remove(
+    state: State, rows: Callable[[Page | SourcePage], Tensor], goes: Callable[[Kept], bool], method: Method
+) -> State:
     """A kept sample goes with its row. `goes` finds those that have outlived theirs."""
     serials = set(state.ledger.column(lambda page: page.serials[rows(page)]).tolist())
     ledger = state.ledger.edited(lambda page: page[~rows(page)], method.config.class_cap)
     state = state.reclassed(lambda each: None if each.serial in serials or goes(each) else each.class_id)
-    return replace(state, classes=_without_emptied(state.classes, state.ledger, ledger), ledger=ledger)
+    classes = _without_emptied(state.classes, state.ledger, ledger)
+    return replace(state, classes=classes, ledger=ledger, sources=state.sources.edited(lambda page: page[~rows(page)]))
+
+
+def _withholding(state: State, samples: Sequence[Known], method: Method) -> State:
+    """These are about to lose their label."""
+    return replace(state, withheld=withholding(state.withheld, samples, state.classes, method.config.sample_id_window))
 
 
 def _without_emptied(classes: Classes, old: Ledger, new: Ledger) -> Classes:

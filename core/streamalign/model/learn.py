@@ -6,47 +6,67 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from streamalign.encoder.encoded import Encoded, chosen
+from streamalign.encoder.encoded import Encoded, chosen, digests
 from streamalign.errors import UpdateError
+from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
-from streamalign.memory.sample_ids import given_id, given_key, key_of
+from streamalign.memory.sample_ids import Known, among, given_id, given_key, key_of
+from streamalign.memory.sources import KeptImage, Source, sources_of
+from streamalign.memory.withheld import released
 from streamalign.model.changes import Change, Erase
+from streamalign.model.matching import Match, matched
 from streamalign.model.methods import Method
 from streamalign.model.predictor import Predictor
 from streamalign.model.report import Report, judge
 from streamalign.model.state import State
 from streamalign.storage import Texts
 
+Row = tuple[int, int, str, str, float]  # a sample's version, class id, id, name and time
+
 
 @dataclass(frozen=True)
 class Learn(Change, kind="learn"):
-    pixels: Tensor | Sequence[Tensor] | Encoded  # uint8 [H, W, 3] each, as the model frames them, or their encoding
+    # uint8 [H, W, 3] each, as the model frames them, or their encoding; None in a log, which names the files
+    pixels: Tensor | Sequence[Tensor] | Encoded | None
     labels: Sequence[str]  # normalized
     sample_ids: Sequence[str] | None = None  # distinct
     max_classes: int | None = None
     names: Sequence[str] | None = None  # for people to know the images by; "" for none
     time: float = 0.0  # Unix seconds
+    files: Sequence[str] | None = None  # the start of each one's SHA-256; "" for none
+    again: bool = False  # also what a correction holds against, and a known file once more
+    kept: tuple[KeptImage, ...] = ()  # where the images are kept, if they are
+
+    @classmethod
+    def of_sources(cls, batch: Sequence[Source], pixels: Sequence[Tensor], classes: Classes) -> "Learn":
+        """Samples that came together, to be learned again."""
+        labels, ids = [classes.label(each.class_id) for each in batch], [each.id for each in batch]
+        names, kept = [each.name for each in batch], tuple(each.image for each in batch)
+        return cls(pixels, labels, ids, names=names, time=batch[0].time, kept=kept)
 
     def apply(self, state: State, method: Method, before: Predictor | None = None) -> tuple[State, Report]:
         """`before` judges the batch for the report, and has no bearing on the new state."""
-        classes = state.classes.including(self.labels, self.max_classes)
-        known = state.find(self.sample_ids) if self.sample_ids else {}
-        earlier = [known.get(key_of(each)) for each in self.sample_ids or ()]
-        skipped = tuple(row for row, id_ in enumerate(earlier) if id_ == classes.ids[self.labels[row]])
-        corrected = tuple(row for row, id_ in enumerate(earlier) if id_ is not None and row not in skipped)
-        report = Report(state.version + 1, skipped=skipped, corrected=corrected)
-        if not (rows := [row for row in range(len(self.labels)) if row not in skipped]):
-            return replace(state, version=report.version), report
-
-        labels, encoded = (
-            [self.labels[row] for row in rows],
-            method.encode(chosen(self.pixels, rows)),
+        assert self.pixels is not None
+        classes, matches = state.classes.including(self.labels, self.max_classes), self.matches(state)
+        rows = [row for row, each in enumerate(matches) if each.outcome == "learned"]
+        replaced = {row: known for row in rows if (known := matches[row].known)}
+        report = Report(
+            state.version + 1,
+            skipped=tuple(row for row, each in enumerate(matches) if each.outcome != "learned"),
+            withheld=tuple(row for row, each in enumerate(matches) if each.outcome == "withheld"),
+            corrected=tuple(row for row, each in replaced.items() if each.class_id != classes.ids[self.labels[row]]),
+            warnings=self._warnings(matches, classes),
         )
+        new = self._refilled(state, matches)
+        if not rows:
+            return replace(new, version=report.version), report
+
+        labels, encoded = [self.labels[row] for row in rows], method.encode(chosen(self.pixels, rows))
         if not encoded.features.isfinite().all():
             raise UpdateError("the encoder gave non-finite features")
         accuracy, loss, disputed = judge(before, encoded, labels, rows) if before else (None, None, ())
-        new, warnings = self._without_corrected(state, report, method)
-        new = self._add(new, rows, encoded, method)
+        new, warnings = _without(new, [*replaced.values()], method)
+        new = self._add(new, {row: matches[row] for row in rows}, encoded, method)
         if (step := new.adaptation) and step.steps > (state.adaptation.steps if state.adaptation else 0):
             loss = (step.classification_loss or 0) + method.config.contrastive_weight * (step.contrastive_loss or 0)
         return new, replace(
@@ -55,48 +75,105 @@ class Learn(Change, kind="learn"):
             accuracy_before=accuracy,
             disputed=disputed,
             new_classes=tuple(label for label in dict.fromkeys(labels) if label not in state.classes.ids),
-            warnings=(*state.classes.warnings(labels), *warnings, *_under_two_labels(new, rows)),
+            warnings=(*state.classes.warnings(labels), *report.warnings, *warnings, *_under_two_labels(new, rows)),
         )
 
-    def _without_corrected(self, state: State, report: Report, method: Method) -> tuple[State, tuple[str, ...]]:
-        if not (self.sample_ids and report.corrected):
-            return state, ()
-        erase = Erase(tuple(self.sample_ids[row] for row in report.corrected))
-        oldest = int(state.ledger.pages[0].versions[0]) if state.ledger.pages else 0
-        correcting = (*(each for each in state.correcting if each >= oldest), report.version)
-        new = replace(erase.unaudited(state, method), correcting=correcting)
-        return new, erase.warnings(state, new)
+    def matches(self, state: State) -> list[Match]:
+        def of_pixels() -> Tensor | None:
+            if self.pixels is None or isinstance(self.pixels, Encoded):
+                return self.pixels.digests if self.pixels else None
+            return torch.cat([digests(each[None]) for each in self.pixels])
 
-    def _add(self, state: State, rows: list[int], encoded: Encoded, method: Method) -> State:
-        config, version, count = method.config, state.version + 1, len(rows)
-        classes, serials = (
-            state.classes.including([self.labels[row] for row in rows]),
-            range(state.serial, state.serial + count),
-        )
-        class_ids = [classes.ids[self.labels[row]] for row in rows]
-        ids = [
-            self.sample_ids[row] if self.sample_ids else given_id(given_key(version, serial))
-            for row, serial in zip(rows, serials, strict=True)
+        return matched(state, self.labels, self.sample_ids, self.files, self.again, of_pixels)
+
+    def takes_back(self, state: State) -> list[int]:
+        return [each.known.key for each in self.matches(state) if each.known and each.outcome == "learned"]
+
+    def _warnings(self, matches: list[Match], classes: Classes) -> tuple[str, ...]:
+        first: dict[int, int] = {}
+        texts = [
+            f"image {row} is the same file as image {twin}, whose label {self.labels[twin]!r} stands"
+            for row, each in enumerate(matches)
+            if each.file
+            and classes.ids[self.labels[twin := first.setdefault(each.file, row)]] != classes.ids[self.labels[row]]
+            and each.outcome == "skipped"
         ]
-        keys = [*map(key_of, ids)]
-        page = Page(
-            serials=torch.tensor(serials),
-            versions=torch.full((count,), version),
-            class_ids=torch.tensor(class_ids),
-            keys=torch.tensor(keys),
-            features=encoded.features.clone(),
-            ids=Texts(ids),
-            names=Texts(self.names[row] if self.names else "" for row in rows),
-            times=torch.full((count,), self.time, dtype=torch.float64),
-            digests=torch.zeros(count, dtype=torch.int64) if encoded.digests is None else encoded.digests.clone(),
-        )
-        ledger = state.ledger.added(page, config.class_cap, config.retract_window)
-        state = replace(state, version=version, serial=serials.stop, classes=classes, ledger=ledger)
-        if self.sample_ids:
-            state = replace(
-                state, sample_ids=state.sample_ids.added(page.keys, page.class_ids, config.sample_id_window)
+        if count := sum(each.outcome == "withheld" for each in matches):
+            texts.append(
+                f"{count} of these images lost this label in a correction, and are skipped; `again` teaches them"
             )
+        return tuple(texts)
+
+    def _refilled(self, state: State, matches: list[Match]) -> State:
+        """A known sample that lacks its image gets it."""
+        known = {
+            each.known.key: (row, each.known)
+            for row, each in enumerate(matches if self.kept else ())
+            if each.outcome == "skipped" and each.known and each.known.file in (0, each.file)
+        }
+        if not known:
+            return state
+        pages, rows = state.ledger.pages, list[Source]()
+        for page in (page for page in pages if among(page.keys, [*known]).any()):
+            rows += sources_of(page, [self.kept[known[key][0]] if key in known else None for key in page.keys.tolist()])
+        earlier = int(pages[0].versions[0]) - 1 if pages else 0  # the version of one past the window is not known
+        for key in sorted(known.keys() - {each.key for each in rows}):
+            row, sample = known[key]
+            id_ = self.sample_ids[row] if self.sample_ids and key_of(self.sample_ids[row]) == key else given_id(key)
+            rows.append(Source(key, sample.class_id, earlier, id_, self._name(row), self.time, self.kept[row]))
+        return replace(state, sources=state.sources.filled(rows))
+
+    def _add(self, state: State, matches: dict[int, Match], encoded: Encoded, method: Method) -> State:
+        config, version, labels = method.config, state.version + 1, [self.labels[row] for row in matches]
+        classes, serials = state.classes.including(labels), range(state.serial, state.serial + len(matches))
+        rows = [
+            (version, classes.ids[label], each.id or given_id(given_key(version, serial)), self._name(row), self.time)
+            for (row, each), label, serial in zip(matches.items(), labels, serials, strict=True)
+        ]
+        page, window = page_of(rows, serials, encoded), config.sample_id_window
+        known = zip(page.keys.tolist(), page.class_ids.tolist(), matches.values(), strict=True)
+        ids = [Known(key, class_id, each.file, each.is_named) for key, class_id, each in known if each.id or each.file]
+        sources = sources_of(page, [self.kept[row] for row in matches]) if self.kept else []
+        subjects = [(each.file, key) for each, key in zip(matches.values(), page.keys.tolist(), strict=True)]
+        state = replace(
+            state,
+            version=version,
+            serial=serials.stop,
+            classes=classes,
+            ledger=state.ledger.added(page, config.class_cap, config.retract_window),
+            sample_ids=state.sample_ids.added(ids, window),
+            sources=state.sources.added(sources, window, config.retract_window),
+            withheld=released(state.withheld, subjects, labels, classes) if len(state.withheld) else state.withheld,
+        )
         return method.learn(state, page, encoded)
+
+    def _name(self, row: int) -> str:
+        return self.names[row] if self.names else ""
+
+
+def page_of(rows: Sequence[Row], serials: range, encoded: Encoded) -> Page:
+    versions, class_ids, ids, names, times = zip(*rows, strict=True)
+    return Page(
+        serials=torch.tensor(serials),
+        versions=torch.tensor(versions),
+        class_ids=torch.tensor(class_ids),
+        keys=torch.tensor([*map(key_of, ids)]),
+        features=encoded.features.clone(),
+        ids=Texts(ids),
+        names=Texts(names),
+        times=torch.tensor(times, dtype=torch.float64),
+        digests=torch.zeros(len(rows), dtype=torch.int64) if encoded.digests is None else encoded.digests.clone(),
+    )
+
+
+def _without(state: State, replaced: list[Known], method: Method) -> tuple[State, tuple[str, ...]]:
+    if not replaced:
+        return state, ()
+    erase = Erase(tuple(given_id(each.key) for each in replaced))
+    oldest = int(state.ledger.pages[0].versions[0]) if state.ledger.pages else 0
+    correcting = (*(each for each in state.correcting if each >= oldest), state.version + 1)
+    new = replace(erase.unaudited(state, method), correcting=correcting)
+    return new, erase.warnings(state, new)
 
 
 def _under_two_labels(state: State, rows: list[int]) -> list[str]:

@@ -33,6 +33,7 @@ class Report:
     corrected: tuple[int, ...] = ()
     removed: int = 0
     warnings: tuple[str, ...] = ()
+    withheld: tuple[int, ...] = ()
 
 
 def judge(

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+import torch
+from torch import Tensor
+
 from streamalign.adaptation.records import Adaptation, Audit, Sample
 from streamalign.config import Settings
 from streamalign.inspection.gallery import Specimen
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
-from streamalign.memory.sample_ids import SampleIds, is_given, key_of
+from streamalign.memory.sample_ids import Known, SampleIds, given_id, key_of, no_keys
+from streamalign.memory.sources import Sources
 
 Kept = Sample | Specimen
 K = TypeVar("K", Sample, Specimen)
@@ -45,16 +49,19 @@ class State:
     undone: tuple[Undone, ...] = ()
     gallery: tuple[Specimen, ...] = ()  # an inspection model's, oldest first
     surveyed: int = 0  # its good images from this serial on wait for the next bank
+    sources: Sources = field(default_factory=Sources)
+    withheld: Tensor = field(default_factory=no_keys)  # see memory/withheld.py
 
     @property
     def samples(self) -> int:
         return int(self.ledger.total.seen.sum())
 
     def restored(self, saved: "State") -> "State":
-        """A saved state as the next version."""
+        """A saved state as the next version. The corrections of both hold."""
         version = self.version + 1
         undone = saved.undoing(Undone(saved.version + 1, self.version, version, "restored"))
-        return replace(saved, version=version, barrier=version, undone=undone)
+        withheld = torch.cat([saved.withheld[~torch.isin(saved.withheld, self.withheld)], self.withheld])
+        return replace(saved, version=version, barrier=version, undone=undone, withheld=withheld)
 
     def reclassed(self, class_of: Callable[[Kept], int | None]) -> "State":
         """Give each kept image this class id, or drop it for None."""
@@ -69,7 +76,21 @@ class State:
     def undoing(self, span: Undone) -> tuple[Undone, ...]:
         return (*self.undone, span)[-_MOST_UNDONE:]
 
-    def find(self, sample_ids: Sequence[str]) -> dict[int, int]:
-        """Class ids by key. An id that the model gave is known while its sample is in the ledger."""
-        given = [key_of(each) for each in sample_ids if is_given(each)]
-        return self.sample_ids.find([*map(key_of, sample_ids)]) | (self.ledger.find(given) if given else {})
+    def known(self, keys: Sequence[int]) -> dict[int, Known]:
+        """By key. A sample with neither an id nor a file is known while the ledger or the sources have it."""
+        found = {each.key: each for each in self.sample_ids.of_keys(keys).rows()}
+        if len(self.sample_ids.keys) >= self.samples:
+            return found
+        others = {key: each.class_id for key, each in self.sources.find(keys).items()} | self.ledger.find(keys)
+        return {key: Known(key, class_id) for key, class_id in others.items()} | found
+
+    def resolve(self, ids: Sequence[str]) -> list[Known | None]:
+        known = self.known([*map(key_of, ids)])
+        return [known.get(key_of(id_), each) for id_, each in zip(ids, self.sample_ids.resolve(ids), strict=True)]
+
+    def id_of(self, key: int) -> str:
+        """As its caller spelled it, where that is still known."""
+        for page in self.ledger.pages:
+            if (rows := page.keys == key).any():
+                return page.ids[int(rows.nonzero()[0])]
+        return source.id if (source := self.sources.find([key]).get(key)) else given_id(key)

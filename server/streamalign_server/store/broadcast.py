@@ -13,12 +13,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 from streamalign import storage
 from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import SampleIds
+from streamalign.memory.sources import SourcePage, Sources
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.log import Log
 from streamalign_server.store.published import Published
 
 _LARGE_BYTES = 16 << 10
-_PAGE = "page "
 _names = WeakIdKeyDictionary()
 
 
@@ -27,11 +27,13 @@ class Part:
     tensor: Tensor
 
 
-Parts = dict[str, Page | Part]
+Parts = dict[str, Page | SourcePage | Part]
+_KINDS: dict[str, type[Page | SourcePage | Part]] = {"page": Page, "sources": SourcePage}
 
 
 def send(published: Published, log: Log, transaction: Redis) -> None:
-    parts: Parts = {_PAGE + page.fingerprint: page for page in published.solution.pages}
+    parts: Parts = {f"page {each.fingerprint}": each for each in published.solution.pages}
+    parts |= {f"sources {each.fingerprint}": each for each in published.recent_sources}
 
     def set_apart(tensor: Tensor) -> str | None:
         if tensor.nbytes < _LARGE_BYTES:
@@ -39,7 +41,9 @@ def send(published: Published, log: Log, transaction: Redis) -> None:
         parts[name := _name(tensor)] = Part(tensor)
         return name
 
-    light = replace(published, solution=replace(published.solution, pages=()), sample_ids=SampleIds())
+    light = replace(
+        published, solution=replace(published.solution, pages=()), sample_ids=SampleIds(), sources=Sources()
+    )
     transaction.set(log.key("snapshot"), storage.dumps(light, set_apart))
     transaction.set(log.key("part_names"), "\n".join(parts))
     there = {name.decode() for name in log.client.hkeys(log.key("parts"))}
@@ -56,10 +60,8 @@ def fetch(log: Log, have: Parts) -> Published | None:
     lacking = [name for name in names if name not in have]
     for name, stored in zip(lacking, log.client.hmget(log.key("parts"), lacking) if lacking else (), strict=True):
         if stored:
-            where = "a part of the published model in Redis"
-            have[name] = (
-                storage.loads(Page, stored, where) if name.startswith(_PAGE) else storage.loads(Part, stored, where)
-            )
+            kind = _KINDS.get(name.partition(" ")[0], Part)
+            have[name] = storage.loads(kind, stored, "a part of the published model in Redis")
     for name in have.keys() - set(names):
         del have[name]
     if len(have) < len(names):
@@ -67,7 +69,8 @@ def fetch(log: Log, have: Parts) -> Published | None:
     tensors = {name: part.tensor for name, part in have.items() if isinstance(part, Part)}
     light = storage.loads(Published, data or b"", "the published model in Redis", tensors)
     pages = tuple(page for name in names if isinstance(page := have[name], Page))
-    return replace(light, solution=replace(light.solution, pages=pages))
+    sources = Sources(tuple(page for name in names if isinstance(page := have[name], SourcePage)))
+    return replace(light, solution=replace(light.solution, pages=pages), sources=sources)
 
 
 def _name(tensor: Tensor) -> str:

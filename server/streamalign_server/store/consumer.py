@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,18 +13,16 @@ from streamalign_server.store import broadcast
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.lease import Lease
-from streamalign_server.store.log import LOST, Log, Record
+from streamalign_server.store.log import LOST, Entry, Log, Record
 from streamalign_server.store.published import Published
 
 _REPORTS_LOST = "a failover of Redis lost the last reports, so it starts again from its checkpoint"
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Delivery(Entry):
     version: int
-    kind: str
-    data: bytes
-    record: Record  # the report so far: queued, or the verdict of an earlier run
+    record: Record  # the report so far: queued, or the outcome of an earlier run
     is_replay: bool
     is_last: bool
 
@@ -40,7 +39,7 @@ class Consumer:
     def __init__(self, log: Log, lease: Lease, settings: ServerSettings) -> None:
         self._log, self._lease, self._settings = log, lease, settings
         self._client, self._key = log.client, log.key
-        self._crashes: dict[int, int] = {}
+        self._crashes: dict[int | str, int] = {}
 
     def read(self, current: Checkpoint, reported: int) -> Delivery | None:
         """The entry after `current`, if there is one. This writer knows of reports up to `reported`."""
@@ -70,13 +69,16 @@ class Consumer:
                 f"the log has a gap: versions {version} to {found - 1} are in neither Redis nor a readable checkpoint. "
                 "They were trimmed or evicted, or this is not the data directory that learned them"
             )
-        fields, record = entries[0][1], {"version": version, **record}
-        kind, is_replay = fields[b"kind"].decode(), version <= position.done
-        return Delivery(version, kind, fields[b"entry"], record, is_replay, version == position.head)
+        entry, record = Entry.of(entries[0][1]), {"version": version, **record}
+        is_replay, is_last = version <= position.done, version == position.head
+        return Delivery(entry.kind, entry.data, entry.size, entry.is_old, version, record, is_replay, is_last)
 
     @contextlib.contextmanager
-    def attempting(self, version: int) -> Iterator[int]:
-        """Yields how often this entry has ended a writer. The attempt counts as one more until it is over."""
+    def attempting(self, version: int | str) -> Iterator[int]:
+        """Yields how often this entry, or this step of relearning, has ended a writer.
+
+        The attempt counts as one more until it is over.
+        """
         if version not in self._crashes:
             self._crashes = {version: int(self._client.hget(self._key("crashes"), version) or 0)}
         key, crashes = self._key("crashes"), self._crashes[version]
@@ -86,7 +88,7 @@ class Consumer:
             yield crashes
         finally:
             with self._lease.fenced() as transaction:
-                transaction.hset(key, version, crashes).hdel(key, "open")
+                transaction.hset(key, version, crashes).hdel(key, "open", *([] if crashes else [version]))
 
     def suspect(self, outcomes: Sequence[Outcome]) -> None:
         """Count one attempt against each of these entries, since together they led to a failure."""
@@ -114,7 +116,7 @@ class Consumer:
                 transaction.hincrby(self._key("meta"), "queued_bytes", -sum(outcome.size for outcome in fresh))
             if published:
                 broadcast.send(published, self._log, transaction)
-                transaction.hset(self._key("meta"), "published", version)
+                transaction.hset(self._key("meta"), mapping={"published": version, "edition": uuid.uuid4().hex})
                 transaction.xadd(self._log.bell, {"model": self._log.model_id}, maxlen=64, approximate=False)
 
     def trim(self, newest_checkpoint: int, oldest_checkpoint: int) -> None:

@@ -1,4 +1,4 @@
-"""The data directory: a model's identity, bundle, checkpoints and, unless it is external, its Redis."""
+"""The data directory: a model's identity, bundles, images, checkpoints and, unless it is external, its Redis."""
 
 import contextlib
 import fcntl
@@ -12,11 +12,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from streamalign import storage
-from streamalign.bundle import Bundle, read_manifest
+from streamalign.bundle import MANIFEST, read_manifest
 from streamalign.errors import ConfigError
+from streamalign_server.store.accepted import Accepted
 from streamalign_server.store.identity import Identity
 from streamalign_server.store.saves import DiskSaves
-from streamalign_server.store.witness import Witness
+
+_PRIVATE = ("model.json", "checkpoints", "snapshots", "images", "models", "archive.sqlite*")
 
 
 class _Stored(BaseModel, extra="forbid"):
@@ -46,18 +48,21 @@ def lock(folder: Path, patience: float = 2) -> Iterator[int]:
 
 
 class DataDir:
-    """A named model's folder lies under the data directory, its `root`, and uses the bundle there."""
+    """A named model's folder lies under the data directory, its `root`, and uses the bundles there."""
 
     def __init__(self, path: Path, root: Path | None = None) -> None:
         self.path, self._root = path, root or path
-        self.redis, self.archive = path / "redis", path / "archive.sqlite"
-        self.saves, self.witness = DiskSaves(path), Witness(path / "accepted.json")
-        self._bundle, self._model = self._root / "bundle", path / "model.json"
+        self.redis, self.images, self._model = path / "redis", path / "images", path / "model.json"
+        self.saves, self.accepted = DiskSaves(path), Accepted(path / "accepted.json")
+        self.archive = path / "archive.sqlite"  # of formats 1 and 2, until it is migrated
 
     @contextlib.contextmanager
     def locked(self) -> Iterator["DataDir"]:
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
         with lock(self.path):
+            for path in (each for pattern in _PRIVATE for each in self.path.glob(pattern)):
+                with contextlib.suppress(PermissionError):  # earlier releases let every user read them
+                    path.chmod(path.stat().st_mode & 0o700)
             yield self
 
     def place(self) -> str:
@@ -85,19 +90,21 @@ class DataDir:
         if not self._model.exists():
             return None, False
         stored = storage.parse(_Stored, storage.read_bytes(self._model), str(self._model))
-        return stored.identity, stored.has_log
+        had_archive = stored.format < 3 and self.archive.exists()
+        return stored.identity.model_copy(update={"keep": "files"} if had_archive else {}), stored.has_log
 
-    def bundle(self) -> Bundle:
-        return Bundle.load(self._bundle)
+    def bundles(self) -> dict[str, Path]:
+        """By id."""
+        found = (self._root / "bundle", *self._root.glob("bundles/[!.]*"))
+        return {read_manifest(path).id: path for path in found if (path / MANIFEST).exists()}
 
-    def keep(self, identity: Identity, bundle: Bundle, has_log: bool) -> None:
+    def new_bundle(self, id_: str) -> Path:
+        return self._root / "bundles" / id_ if self.bundles() else self._root / "bundle"
+
+    def keep(self, identity: Identity, has_log: bool) -> None:
         if not self.path.exists():
             self.path.mkdir(parents=True)
             storage.sync_folder(self.path.parent)
-        if not self._bundle.exists():
-            bundle.save(self._bundle)
-        elif read_manifest(self._bundle).id != identity.bundle_id:
-            raise ConfigError(f"{self._bundle} holds another bundle; pick an empty --data-dir")
         stored = _Stored(identity=identity, has_log=has_log)
         text = stored.model_dump_json(indent=2).encode() + b"\n"
         if not self._model.exists() or self._model.read_bytes() != text:  # a start must not need room on the disk

@@ -1,12 +1,17 @@
 """The changes that only a server has. With the core's, they are the log's entries."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from torch import Tensor
 
 from streamalign import storage
+from streamalign.images import to_png
+from streamalign.memory.sources import KeptImage
 from streamalign.model import learn
 from streamalign.model.changes import KINDS, Change
-
-PERIODIC_PREFIX = "auto-"
+from streamalign_server.store.identity import Setup
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,30 @@ class Learn(learn.Learn, kind="learn"):
 
     snapshot_every: int | None = None  # None in format 1
     snapshots_kept: int | None = None
+    images: tuple[KeptImage, ...] = ()  # in the image store; formats 1 and 2 have `pixels` instead
+    only_new: bool = False
+
+    def decoded(self, read: Callable[[Sequence[KeptImage]], list[Tensor]]) -> list[Tensor]:
+        return read(self.images) if self.images else list(cast(Tensor, self.pixels))
+
+    def with_files(self, is_cut: bool, pixels: Sequence[Tensor] = ()) -> tuple["Learn", dict[str, bytes]]:
+        """An entry that names its images, and the files to store for that if it came with pixels."""
+        if self.images:
+            return self, {}
+        pngs = [to_png(each.numpy()) for each in pixels or cast(Tensor, self.pixels)]
+        images = tuple(KeptImage.of_pixels(each, is_cut) for each in pngs)
+        files = {each.digest: png for each, png in zip(images, pngs, strict=True)}
+        return replace(self, pixels=None, images=images), files
+
+    def rows(self, rows: list[int]) -> "Learn":
+        lists = {
+            name: each for name, each in vars(self).items() if each is not None and not isinstance(each, int | float)
+        }
+        picked: dict[str, Any] = {
+            name: each[rows] if isinstance(each, Tensor) else tuple(each[row] for row in rows if each)
+            for name, each in lists.items()
+        }
+        return replace(self, **picked)
 
 
 @dataclass(frozen=True)
@@ -31,6 +60,25 @@ class DropSnapshot(Change, kind="delete_snapshot"):
 @dataclass(frozen=True)
 class Restore(Change, kind="restore"):
     name: str
+
+
+@dataclass(frozen=True)
+class Relearn(Change, kind="relearn"):
+    setup: Setup
+    allow_gaps: bool = False
+
+
+@dataclass(frozen=True)
+class Switch(Change, kind="switch"):
+    """The writer adds it when the relearning that began at version `since` has caught up."""
+
+    since: int
+
+
+@dataclass(frozen=True)
+class CancelRelearn(Change, kind="cancel_relearn"):
+    since: int | None = None  # with these two, it is the writer that gives up
+    reason: str = ""
 
 
 def read(kind: str, data: bytes, version: int) -> Change:

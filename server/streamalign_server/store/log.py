@@ -1,7 +1,7 @@
 """The log as its clients see it: append once, and read what became of an entry.
 
 Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name}:model:{model_id}:`
-  log        stream of entries; entry v has the id `v-0`
+  log        stream of entries; entry v has the id `v-0`, and lists the images that it names with their bytes
   meta       identity, head (last accepted version), done (last reported), queued_bytes and the learner's notes
   reports    version → report
   keys       idempotency key → version and content digest; `keys_by_version` lets them expire
@@ -10,6 +10,7 @@ Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name
   bell       the ids of models that have news; it only saves polling
 """
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -23,17 +24,18 @@ from typing import Any
 import redis
 
 from streamalign import storage
+from streamalign.errors import StorageError
 from streamalign.model.changes import Change
-from streamalign_server.errors import KeyReusedError, LogError, LostLogError, OverloadedError
+from streamalign_server.errors import KeyReusedError, LogError, LostLogError, OverloadedError, UnavailableError
+from streamalign_server.store.accepted import Accepted
 from streamalign_server.store.connection import Redis
-from streamalign_server.store.entries import Learn
+from streamalign_server.store.entries import Learn, Relearn
 from streamalign_server.store.identity import Identity
-from streamalign_server.store.witness import Witness
 
 Record = dict[str, Any]
-_ITEMS_SHOWN = 5
-_SAVES = ("checkpoints", "snapshots")
-_OF_THE_SERVER = ("model:", "models", "deleted", "bell")
+ITEMS_SHOWN = 5
+_SAVES = ("checkpoints", "spares", "snapshots", "images")
+_OF_THE_SERVER = ("model:", "models", "deleted", "bell", "bundles")
 LOST = (
     "Redis lost acknowledged writes, as when its file is cut short. Restore it, or start once with --new-log to go on "
     "from what is left"
@@ -41,19 +43,22 @@ LOST = (
 
 # XADD is the first write and the only one that can fail, so a failed script leaves nothing behind.
 _APPEND = """
-local log, meta, reports, keys, keys_by_version, bell = unpack(KEYS)
-local stamp, floor, limit, key, digest, kind, entry, report, model_id = unpack(ARGV)
+local log, meta, reports, keys, keys_by_version, bell, claim = unpack(KEYS)
+local stamp, floor, limit, key, digest, kind, entry, report, model_id, images, bytes = unpack(ARGV)
 local state = redis.call('HMGET', meta, 'model_id', 'head', 'queued_bytes', 'fault')
 if state[1] ~= stamp or tonumber(state[2]) < tonumber(floor) then return {'changed'} end
 local known = key ~= '' and redis.call('HGET', keys, key)
 if known then return {'known', known} end
 if state[4] then return {'fault', state[4]} end
 local queued = tonumber(state[3])
-if queued > 0 and queued + #entry > tonumber(limit) then return {'full'} end
+if queued > 0 and queued + bytes > tonumber(limit) then return {'full'} end
+if claim and redis.call('EXISTS', claim) == 0 then return {'unclaimed'} end
 local version = string.format('%d', state[2] + 1)
-redis.call('XADD', log, version .. '-0', 'kind', kind, 'entry', entry)
+redis.call('XADD', log, version .. '-0', 'kind', kind, 'entry', entry, 'images', images, 'bytes', bytes)
 redis.call('HSET', meta, 'head', version)
-redis.call('HINCRBY', meta, 'queued_bytes', #entry)
+redis.call('HINCRBY', meta, 'queued_bytes', bytes)
+if kind == 'relearn' then redis.call('HSET', meta, 'relearn_asked', version) end
+if claim then redis.call('DEL', claim) end
 redis.call('HSET', reports, version, report)
 if key ~= '' then
   redis.call('HSET', keys, key, version .. ':' .. digest)
@@ -61,6 +66,11 @@ if key ~= '' then
 end
 redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', model_id)
 return {'added', version}
+"""
+_NAMED_IMAGES = """
+local named = {}
+for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '-', '+')) do named[#named + 1] = entry[2][6] end
+return table.concat(named, ' ')
 """
 # The keys after the third were left by an earlier log. Its entries are set aside.
 _CREATE = """
@@ -83,7 +93,20 @@ class Position:
     checkpoint_time: float
     fault: str  # why the learner cannot go on at all
     trouble: str  # what the learner is retrying
-    thumbnails: bool | None  # what a learner was last told
+    notes: dict[str, str]  # all of `meta`
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    data: bytes
+    size: int  # with its images
+    is_old: bool  # of format 1 or 2, whose corrections did less
+
+    @classmethod
+    def of(cls, fields: dict[bytes, bytes]) -> "Entry":
+        data = fields[b"entry"]
+        return cls(fields[b"kind"].decode(), data, int(fields.get(b"bytes", len(data))), b"bytes" not in fields)
 
 
 @dataclass(frozen=True)
@@ -135,11 +158,11 @@ class Keyspace:
 
 
 class Log:
-    def __init__(self, keyspace: Keyspace, model_id: str, witness: Witness | None = None) -> None:
+    def __init__(self, keyspace: Keyspace, model_id: str, accepted: Accepted | None = None) -> None:
         self.client, self.key, self.name, self.model_id = keyspace.client, keyspace.key, keyspace.name, model_id
         self.bell, self.server, self.confirmed = keyspace.bell, keyspace.server, keyspace.confirmed
-        self._witness, self._lock = witness, threading.Lock()
-        self.floor = witness.read() if witness else 0  # a version that the log is known to have reached
+        self._accepted, self._lock = accepted, threading.Lock()
+        self.floor = accepted.read() if accepted else 0  # a version that the log is known to have reached
 
     def position(self) -> Position:
         if refusal := self.client.refusal:
@@ -150,7 +173,7 @@ class Log:
             raise LostLogError(
                 f"Redis has no log named {self.name!r} any more: it was flushed, or restarted without its data"
             )
-        if (found := meta["model_id"]) not in (self.model_id, stamp(self.model_id)):
+        if (found := meta["model_id"]) not in (self.model_id, stamp(self.model_id, 2), stamp(self.model_id)):
             is_newer = found.startswith(self.model_id)
             advice = "upgrade StreamAlign to read it" if is_newer else f"not {self.model_id}"
             raise LostLogError(f"the log {self.name!r} in Redis belongs to model {found}; {advice}")
@@ -168,8 +191,11 @@ class Log:
             checkpoint_time=float(meta.get("checkpoint_time", 0)),
             fault=meta.get("fault", ""),
             trouble=meta.get("trouble", ""),
-            thumbnails=meta["thumbnails"] == "on" if "thumbnails" in meta else None,
+            notes=meta,
         )
+
+    def note(self, name: str) -> str:
+        return str((self.client.hget(self.key("meta"), name) or b"").decode())
 
     def check_current(self) -> None:
         if self.client.hget(self.key("meta"), "model_id") != stamp(self.model_id).encode():
@@ -190,23 +216,41 @@ class Log:
         with self._lock:
             if version > self.floor:
                 self.floor = version
-                if self._witness:
-                    self._witness.write(version)
+                if self._accepted:
+                    self._accepted.write(version)
+
+    def entry(self, version: int) -> Entry | None:
+        found = self.client.xrange(self.key("log"), f"{version}-0", f"{version}-0")
+        return Entry.of(found[0][1]) if found else None
 
     def is_whole(self, after: int, last: int) -> bool:
-        ids = (f"{version}-0" for version in range(after + 1, last + 1))
-        return all(self.client.xrange(self.key("log"), each, each) for each in ids)
+        return all(map(self.entry, range(after + 1, last + 1)))
 
-    def append(self, entry: Change, ticket: Ticket | None, max_queued_bytes: int) -> tuple[int, bool]:
-        """The entry's version, and whether it was there already. Entry and key are written in one atomic step."""
-        stored = (
-            entry.kind,
-            storage.dumps(entry),
-            json.dumps(queued(entry) | {"accepted": time.time(), "details": _details(entry)}),
-        )
+    def append(
+        self,
+        entry: Change,
+        ticket: Ticket | None,
+        max_queued_bytes: int,
+        claim: str | None = None,
+        if_version: int | None = None,
+    ) -> tuple[int, bool]:
+        """The entry's version, and whether it was there already. Entry and key are written in one atomic step.
+
+        The entry takes over the `claim` on its images.
+        """
+        data, images = storage.dumps(entry), entry.images if isinstance(entry, Learn) else ()
+        record = queued(entry) | {"accepted": time.time(), "details": _details(entry)}
+        record |= {} if if_version is None else {"if_version": if_version}
         key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
-        keys = [*map(self.key, ("log", "meta", "reports", "keys", "keys_by_version")), self.bell]
-        arguments = (stamp(self.model_id), self.floor, max_queued_bytes, key, digest, *stored, self.model_id)
+        keys = [
+            *map(self.key, ("log", "meta", "reports", "keys", "keys_by_version")),
+            self.bell,
+            *filter(None, [claim]),
+        ]
+        arguments = (
+            *(stamp(self.model_id), self.floor, max_queued_bytes, key, digest, entry.kind, data, json.dumps(record)),
+            *(self.model_id, " ".join(each.digest for each in images), len(data) + sum(each.size for each in images)),
+        )
         ((outcome, *rest),) = self.confirmed(lambda batch: batch.eval(_APPEND, len(keys), *keys, *arguments))
         if outcome == b"added":
             self.reached(int(rest[0]))
@@ -215,6 +259,8 @@ class Log:
             return _version_for(rest[0], digest), True
         if outcome == b"full":
             raise queue_full(max_queued_bytes)
+        if outcome == b"unclaimed":
+            raise UnavailableError("the image store took too long over these files; send them again")
         self.check_current()
         raise LogError(self.position().fault or "the log changed during the request")
 
@@ -241,14 +287,22 @@ class Log:
         found = [{"version": at, **json.loads(each)} for at, each in zip(versions, stored, strict=True) if each]
         return [each for each in found if status in (None, each["status"])]
 
-    def failed_batch(self, version: int) -> Learn | None:
-        stored = self.client.hget(self.key("failed_batches"), version)
-        return storage.loads(Learn, stored, f"the batch of version {version}") if stored else None
+    def failed_batches(self) -> dict[int, Learn]:
+        """By version. One that failed because it was damaged is left out."""
+        found = {}
+        for version, stored in self.client.hgetall(self.key("failed_batches")).items():
+            with contextlib.suppress(StorageError):
+                found[int(version)] = storage.loads(Learn, stored, "a failed batch")
+        return found
+
+    def named_images(self) -> set[str]:
+        """The digests in all entries that are not trimmed yet."""
+        return set(self.client.eval(_NAMED_IMAGES, 1, self.key("log")).decode().split())
 
 
-def stamp(model_id: str) -> str:
+def stamp(model_id: str, format_: int = storage.FORMAT) -> str:
     """Every release checks this before each write, so one that is already running stops when the format changes."""
-    return f"{model_id} in format {storage.FORMAT}"
+    return f"{model_id} in format {format_}"
 
 
 def stamped(identity: Identity) -> dict[str, str]:
@@ -262,13 +316,15 @@ def first_meta(identity: Identity, version: int) -> list[str]:
 
 
 def _details(entry: Change) -> Record:
-    """What a change was about, in a few words."""
+    """What a change was about, in a few words. It has no image's name, which must go when the image does."""
     if isinstance(entry, Learn):
-        return {"labels": Counter(entry.labels), "names": [name for name in entry.names or () if name][:_ITEMS_SHOWN]}
+        return {"labels": Counter(entry.labels)}
+    if isinstance(entry, Relearn):
+        return {"learning": entry.setup.config.model_dump(mode="json")}
     details: Record = {}
     for name, value in getattr(entry, "settings", vars(entry)).items():
         if isinstance(value, tuple):
-            details |= {name: value[:_ITEMS_SHOWN], "count": len(value)}
+            details |= {name: value[:ITEMS_SHOWN], "count": len(value)}
         elif not name.startswith("max_"):
             details[name] = value
     return details

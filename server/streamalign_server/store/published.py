@@ -1,17 +1,21 @@
 """What the writer hands to readers, in its own process or through Redis."""
 
+import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from streamalign.memory.sample_ids import SampleIds
+from streamalign.memory.sample_ids import Known, SampleIds, file_key, no_keys
+from streamalign.memory.sources import SourcePage, Sources
 from streamalign.model.engine import Engine
 from streamalign.model.solution import Solution
 from streamalign.model.state import Undone
 from streamalign_server.store.checkpoints import Checkpoint, Snapshot
+from streamalign_server.store.identity import Setup
 
+_OF_THE_STATE = ("undone", "barrier", "correcting", "sample_ids", "sources", "withheld")
 WORST_CLASSES = 10
 ACCURACY_SAMPLES = 256  # the running accuracy follows about this many
 
@@ -44,12 +48,50 @@ class Published:
     barrier: int = 0
     correcting: tuple[int, ...] = ()
     sample_ids: SampleIds = field(default_factory=SampleIds)  # too large to send, so a replica knows only its pages'
+    sources: Sources = field(default_factory=Sources)  # a replica has those of the retract window
+    withheld: Tensor = field(default_factory=no_keys)
+    images: Tensor = field(default_factory=no_keys)  # by class id, to relearn from
+    image_bytes: int = 0
+    setup: Setup | None = None  # None in formats 1 and 2: the model's first
+    relearning: Setup | None = None
+    relearning_since: int = 0
+    gave_up: str = ""
+    erasing: int = 0  # snapshots from before this version may still hold an erased sample
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, engine: Engine) -> "Published":
-        state, health = checkpoint.state, _health(checkpoint, engine)
-        history = state.undone, state.barrier, state.correcting
-        return cls(engine.solve(state), health, checkpoint.snapshots, *history, state.sample_ids)
+        state, progress = checkpoint.state, checkpoint.relearning
+        images, image_bytes = state.sources.totals(len(state.classes.labels))
+        return cls(
+            engine.solve(state),
+            _health(checkpoint, engine),
+            checkpoint.snapshots,
+            **{name: getattr(state, name) for name in _OF_THE_STATE},
+            images=images,
+            image_bytes=image_bytes,
+            setup=checkpoint.setup,
+            relearning=progress.setup if progress else None,
+            relearning_since=progress.since if progress else 0,
+            gave_up=checkpoint.gave_up,
+            erasing=max((each.version for each in checkpoint.erasures), default=0),
+        )
+
+    @property
+    def recent_sources(self) -> tuple[SourcePage, ...]:
+        """Those of the retract window."""
+        return self.sources.since(int(pages[0].versions[0])) if (pages := self.solution.pages) else ()
+
+    @cached_property
+    def ids(self) -> SampleIds:
+        """All that this process knows. A replica takes them from the pages."""
+        if len(self.sample_ids.keys) >= int(self.solution.memory.seen.sum()):
+            return self.sample_ids
+        sources = (each for page in self.recent_sources for each in page.sources())
+        files = {each.key: file_key(each.image.file) for each in sources if each.image.form == "file"}
+        pairs = (zip(page.keys.tolist(), page.class_ids.tolist(), strict=True) for page in self.solution.pages)
+        rows = [Known(key, class_id, files.get(key, 0)) for key, class_id in itertools.chain(*pairs)]
+        others = SampleIds().added(rows, len(rows)).apart_from(self.sample_ids)
+        return self.sample_ids.added(others.rows(), len(self.sample_ids.keys) + len(rows))
 
     @cached_property
     def retractable(self) -> set[int]:

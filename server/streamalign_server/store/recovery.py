@@ -40,25 +40,25 @@ def _go_on(identity: Identity, folder: DataDir, keyspace: Keyspace, settings: Se
     if found:
         position = log.position()
         if position.head >= version and log.is_whole(_newest(places, identity, position.done) or 0, position.head):
-            if (reached := folder.witness.read()) > position.head:
+            if (reached := folder.accepted.read()) > position.head:
                 logger.warning("Versions %d to %d of %s are lost", position.head + 1, reached, folder.path)
-            folder.witness.write(position.head)
+            folder.accepted.write(position.head)
             return
         if settings.redis_url and position.head >= version:
             raise LogError(
                 f"the log {keyspace.name!r} has a gap after version {version}, and another data directory may have "
                 f"those versions. Use that one, or give --new-log a new --name to go on from {folder.path}"
             )
-    if newest is None and (identity.seeded or (folder.archive.exists() and folder.saves.has_damaged("checkpoints"))):
+    if newest is None and (identity.seeded or any(folder.path.glob("checkpoints/*.damaged"))):
         raise LogError(
-            f"{folder.path} has no readable checkpoint to go on from; restore a backup, or relearn its archive "
-            "with `streamalign rebuild`"
+            f"{folder.path} has no readable checkpoint to go on from; restore a backup, or start a new model in "
+            "another --data-dir"
         )
     logger.warning("A new log for %s goes on from version %d; later ones are lost", folder.path, version)
     for saves in places:
         for stale in [each for each in saves.versions("snapshots") if each > version]:
             saves.set_aside("snapshots", stale)
-    folder.witness.write(version)
+    folder.accepted.write(version)
     keyspace.client.delete(keyspace.key("meta"))
     keyspace.create(identity, version, keep_saves=True)
 

@@ -9,8 +9,8 @@ from streamalign import storage
 from streamalign_server.store.connection import Redis
 
 Transactions = Callable[[], contextlib.AbstractContextManager[Redis]]
-Kind = Literal["checkpoints", "snapshots"]
-_PART_BYTES = 32 << 20  # Redis takes no value above 512 MiB
+Kind = Literal["checkpoints", "spares", "snapshots"]  # a spare is a copy of a checkpoint that has no older one
+PART_BYTES = 32 << 20  # Redis takes no value above 512 MiB
 
 
 class Saves(Protocol):
@@ -54,9 +54,6 @@ class DiskSaves:
     def set_aside(self, kind: Kind, version: int) -> None:
         (path := Path(self.name(kind, version))).replace(path.with_suffix(".damaged"))
 
-    def has_damaged(self, kind: Kind) -> bool:
-        return any((self._folder / kind).glob("*.damaged"))
-
 
 class RedisSaves:
     def __init__(self, client: Redis, key: Callable[[str], str], transactions: Transactions) -> None:
@@ -74,8 +71,8 @@ class RedisSaves:
     def write(self, kind: Kind, version: int, data: bytes) -> None:
         with self._transaction() as transaction:
             transaction.delete(self.name(kind, version))
-            for start in range(0, len(data), _PART_BYTES):
-                transaction.rpush(self.name(kind, version), memoryview(data)[start : start + _PART_BYTES])
+            for start in range(0, len(data), PART_BYTES):
+                transaction.rpush(self.name(kind, version), memoryview(data)[start : start + PART_BYTES])
             transaction.zadd(self._key(kind), {version: version})
 
     def remove(self, kind: Kind, version: int) -> None:
@@ -106,7 +103,7 @@ def catch_up(saves: Saves, other: Saves) -> None:
     """After a change of role, the newest checkpoint is in the other place."""
     ours, theirs = saves.versions("checkpoints"), other.versions("checkpoints")
     if theirs and (not ours or theirs[-1] > ours[-1]):
-        kinds: tuple[Kind, ...] = ("snapshots", "checkpoints")
+        kinds: tuple[Kind, ...] = ("snapshots", "spares", "checkpoints")
         for kind in kinds:
             for version in other.versions(kind):
                 saves.write(kind, version, other.read(kind, version))

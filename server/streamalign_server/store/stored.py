@@ -1,13 +1,15 @@
 """All that is kept of one model."""
 
 from streamalign_server.settings import ServerSettings
-from streamalign_server.store.archive.writing import Archive
 from streamalign_server.store.datadir import DataDir
-from streamalign_server.store.identity import Identity
+from streamalign_server.store.identity import Identity, Setup
+from streamalign_server.store.images import Images
+from streamalign_server.store.images.held import HeldImages
 from streamalign_server.store.lease import Lease
-from streamalign_server.store.log import Keyspace, Log
+from streamalign_server.store.log import Keyspace, Log, stamped
 from streamalign_server.store.saves import DiskSaves, RedisSaves, Saves
-from streamalign_server.store.thumbnails import Thumbnails
+
+_BUDGET_IN_REDIS, _BUDGET_ELSEWHERE = 1 << 30, 10 << 30
 
 
 class Store:
@@ -16,18 +18,43 @@ class Store:
     def __init__(
         self, identity: Identity, keyspace: Keyspace, folder: DataDir | None, settings: ServerSettings
     ) -> None:
-        self.identity, self.log = identity, Log(keyspace, identity.model_id, folder.witness if folder else None)
+        self.identity, self.folder, self.settings = identity, folder, settings
+        self.log = Log(keyspace, identity.model_id, folder.accepted if folder else None)
         self.lease = Lease(self.log, folder.place() if folder else "", settings.lease_seconds)
         self.disk = folder.saves if folder else DiskSaves(settings.data_dir)
         places: list[Saves] = [self.disk, RedisSaves(keyspace.client, keyspace.key, self.lease.fenced)]
         self.saves, self.other_saves = places if settings.role == "all" else places[::-1]
-        self.thumbnails = Thumbnails(self.log, self.lease, settings.thumbnail_bytes)
-        self.archive = None
+        self.images = Images(self.log, folder.images if folder else None, settings)
+        self.held = HeldImages(self.log, self.images, settings)
         if folder:
             self.log.reached(max(self.disk.versions("checkpoints"), default=0))
             self.log.position()
-            self.archive = Archive(folder.archive) if settings.archive or folder.archive.exists() else None
 
-    def close(self) -> None:
-        if self.archive:
-            self.archive.close()
+    def lead(self) -> str:
+        """For a writer as it starts. Returns what it is to keep of images: what any learner was last told."""
+        position = self.log.position()
+        self.lease.note(**stamped(self.identity))  # shuts older releases out before anything else is written
+        self.images.lead(self.lease)
+        earlier = {"on": "thumbnails", "off": "nothing"}.get(position.notes.get("thumbnails", ""))  # format 2's note
+        keep = position.notes.get("keep") or (self.identity.keep != "files" and earlier) or self.identity.keep
+        is_new = not position.head and "keep" not in position.notes and not earlier
+        self._keep(self.identity.model_copy(update={"keep": keep}).told(self.settings, is_new))
+        self.lease.note(keep=self.identity.keep, thumbnails="")
+        return self.identity.keep
+
+    def follow(self, setup: Setup | None) -> None:
+        """Note the setup that the model has now, so that the next start loads the right engine first."""
+        if setup and setup != self.identity.setup:
+            self._keep(self.identity.model_copy(update={"latest": setup}))
+
+    def _keep(self, identity: Identity) -> None:
+        if self.folder:
+            self.folder.keep(identity, has_log=True)
+        self.lease.note(**stamped(identity))
+        self.identity = identity
+
+    def budget(self, place: str) -> int:
+        """The bytes of learned images that a place may keep."""
+        if place == "redis":
+            return self.log.room(self.settings.archive_bytes or _BUDGET_IN_REDIS)
+        return self.settings.archive_bytes or _BUDGET_ELSEWHERE

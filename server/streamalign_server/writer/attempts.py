@@ -4,7 +4,6 @@ A fault that is not the entry's is raised, and the whole attempt is made again o
 """
 
 import logging
-import sqlite3
 from dataclasses import asdict, replace
 
 import redis
@@ -12,49 +11,65 @@ import torch
 
 from streamalign.encoder.pacing import frugally
 from streamalign.errors import RefusedError, StreamAlignError
-from streamalign.model.engine import Engine
+from streamalign.model import changes
 from streamalign.model.predictor import Predictor
 from streamalign.storage import NewerFormatError
-from streamalign_server.errors import LeaseLostError, LogError, UnfitError
-from streamalign_server.store.checkpoints import Checkpoint
+from streamalign_server.errors import ConflictError, LeaseLostError, LogError, UnavailableError, UnfitError
+from streamalign_server.store.checkpoints import Checkpoint, Erasure, Relearning
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
-from streamalign_server.store.log import Record
+from streamalign_server.store.entries import Learn
+from streamalign_server.store.log import ITEMS_SHOWN, Record
 from streamalign_server.store.published import ACCURACY_SAMPLES, Published
 from streamalign_server.store.stored import Store
-from streamalign_server.writer.ahead import Ahead, Prepared
-from streamalign_server.writer.apply import apply
+from streamalign_server.writer import keeping, preconditions
+from streamalign_server.writer.apply import Applier
+from streamalign_server.writer.reading import Ahead, ImageReader
+from streamalign_server.writer.saving import Saver
 
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
-PASSING = (redis.RedisError, OSError, sqlite3.OperationalError, UnfitError)
+PASSING = (redis.RedisError, OSError, UnfitError, UnavailableError)
 LASTING = (LogError, NewerFormatError)
+_GIVEN_UP = f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"
 
-Verdict = tuple[tuple[Prepared, Checkpoint] | None, Record]  # None: the entry failed
+Result = tuple[Checkpoint | None, Record]  # None: the entry failed
 
 
 class Attempts:
-    def __init__(self, engine: Engine, store: Store, consumer: Consumer) -> None:
-        self._engine, self._store, self._consumer = engine, store, consumer
-        self._ahead = Ahead(engine, store)
+    def __init__(
+        self, store: Store, consumer: Consumer, applier: Applier, reader: ImageReader, saver: Saver, keep: str
+    ) -> None:
+        self._store, self._consumer, self._applier, self._saver, self._keep = store, consumer, applier, saver, keep
+        self._ahead = Ahead(store.log, reader)
 
     def apply(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> tuple[Checkpoint, Outcome]:
         done, fields = self._replay(old, delivery) if delivery.is_replay else self._first(old, delivery, before)
         record: Record = delivery.record | fields | {"status": "applied" if done else "failed"}
-        prepared, new = done or (None, replace(old, state=replace(old.state, version=delivery.version)))
-        new = replace(_with_report(old, new, record) if done else new, accepted=record.get("accepted"))
-        # What goes wrong from here on is no fault of the entry's.
-        thumbnails, pngs = prepared.pictures.result() if prepared and prepared.pictures else ({}, [])
-        if self._store.archive:
-            self._store.archive.record(
-                prepared.change if prepared else None, old.state, new.state, new.accepted or 0, pngs
-            )
-        self._store.thumbnails.follow(old.state.ledger.pages, new.state.ledger.pages, thumbnails)
+        new = (
+            _with_report(old, done, record)
+            if done
+            else replace(old, state=replace(old.state, version=delivery.version))
+        )
         kept = delivery.data if not done and delivery.kind == "learn" else None
-        return new, Outcome(delivery.version, len(delivery.data), record, kept)
+        return replace(new, accepted=record.get("accepted")), Outcome(delivery.version, delivery.size, record, kept)
 
-    def _replay(self, old: Checkpoint, delivery: Delivery) -> Verdict:
-        """The earlier verdict and report stand. What was reported as applied is never dropped."""
+    def relearn(self, current: Checkpoint, progress: Relearning, count: int) -> Relearning | str:
+        """One step further, or why it cannot go on."""
+        with self._consumer.attempting(f"relearn {progress.since} {len(progress.done)}") as crashes:
+            for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
+                try:
+                    with frugally(attempt > crashes + 1 or attempt == MAX_ATTEMPTS):
+                        return self._applier.relearner.advanced(progress, current.state, count)
+                except Exception as error:
+                    failure = self._own(error, current)
+                if not is_out_of_memory(failure):
+                    logger.error("Relearning failed: %r", failure)
+                    return _in_words(failure)
+        return _GIVEN_UP
+
+    def _replay(self, old: Checkpoint, delivery: Delivery) -> Result:
+        """The earlier outcome and report stand. What was reported as applied is never dropped."""
         if delivery.record.get("status") == "failed":
             return None, {}
         frugal = delivery.record.get("frugal", False)
@@ -66,7 +81,7 @@ class Attempts:
             raise LogError(f"version {delivery.version} was applied once but fails now: {result}")
         return result[0], {}
 
-    def _first(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> Verdict:
+    def _first(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> Result:
         with self._consumer.attempting(delivery.version) as crashes:
             for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
                 # One crash is seldom the batch's fault, and smaller chunks would round differently.
@@ -77,34 +92,61 @@ class Attempts:
                 if not is_out_of_memory(result):
                     level = logging.INFO if isinstance(result, RefusedError) else logging.ERROR
                     logger.log(level, "Version %d failed: %r", delivery.version, result)
-                    return None, {"error": str(result) if isinstance(result, StreamAlignError) else repr(result)}
+                    code = {"code": result.code} if isinstance(result, ConflictError) else {}
+                    return None, {"error": _in_words(result)} | code
         logger.error("Version %d is given up after %d attempts", delivery.version, MAX_ATTEMPTS)
-        return None, {"error": f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"}
+        return None, {"error": _GIVEN_UP}
 
     def _try(
         self, old: Checkpoint, delivery: Delivery, before: Predictor | None, frugal: bool, alone: bool
-    ) -> Verdict | Exception:
-        """Returns the errors that are the entry's, and raises those that are not.
-
-        Entries may share a trunk pass and a solve. One that is tried `alone` has its own, and answers for both.
-        """
+    ) -> Result | Exception:
+        """Entries may share a trunk pass and a solve. One that is tried `alone` has its own, and answers for both."""
+        engines, files = self._applier.engines, dict[str, bytes]()
         try:
-            prepared = self._ahead.take(delivery)
-            change = prepared.change if alone else self._ahead.encoded(prepared)
+            engine = engines(old.setup)
+            prepared = self._ahead.take(delivery, engine.framing)
+            if not delivery.is_replay:
+                preconditions.check(old, prepared.change, delivery.record.get("if_version"))
+            change = prepared.change if alone else self._ahead.encoded(prepared, engine)
+            if isinstance(change, Learn):
+                change, files = keeping.with_kept(change, prepared.pixels, self._keep, bool(engine.config.region))
             with frugally(frugal):
-                new, report = apply(old, change, self._engine, self._store.saves, before)
-                if alone and not delivery.is_replay:
-                    self._engine.predictor(Published.of(new, self._engine).solution)
-            return (prepared, new), asdict(report) | ({"frugal": True} if frugal else {})
-        except (*PASSING, *LASTING, LeaseLostError):
-            raise
+                new, report = self._applier.apply(old, change, before, delivery.is_old)
+                if (alone or new.setup != old.setup) and not delivery.is_replay:
+                    engines(new.setup).predictor(Published.of(new, engines(new.setup)).solution)
         except Exception as error:
-            failure = error.with_traceback(None)  # the traceback holds the activations
+            return self._own(error, old)
+        # What goes wrong from here on is no fault of the entry's.
+        if files:
+            self._store.images.places[self._store.images.home()].write(files)
+            self._saver.made |= {digest: len(data) for digest, data in files.items()}
+        if isinstance(change, changes.Erase | changes.Delete) and not delivery.is_replay:
+            keeping.drop_waiting(self._store, Erasure.between(old.state, new.state, getattr(change, "sample_ids", ())))
+        return new, asdict(report) | _details(old, change, delivery.record) | ({"frugal": True} if frugal else {})
+
+    def _own(self, error: Exception, current: Checkpoint) -> Exception:
+        """Returns an error that is the work's own, and raises the others."""
+        if isinstance(error, (*PASSING, *LASTING, LeaseLostError)):
+            raise error
+        failure, engine = error.with_traceback(None), self._applier.engines(current.setup)  # it holds the activations
         try:
-            self._engine.encode(self._engine.backbone.blank(1))
-        except Exception as error:
-            raise UnfitError(repr(error)) from error
+            engine.encode(engine.backbone.blank(1))
+        except Exception as blank_error:
+            raise UnfitError(repr(blank_error)) from blank_error
         return failure
+
+
+def _in_words(error: Exception) -> str:
+    return str(error) if isinstance(error, StreamAlignError) else repr(error)
+
+
+def _details(old: Checkpoint, change: changes.Change, record: Record) -> Record:
+    """Only the writer knows which labels a relabel replaces."""
+    if not isinstance(change, changes.Relabel):
+        return {}
+    known = old.state.resolve(change.sample_ids[:ITEMS_SHOWN])
+    earlier = [old.state.classes.label(each.class_id) for each in known if each]
+    return {"details": record.get("details", {}) | {"from": earlier}}
 
 
 def _with_report(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint:
@@ -116,11 +158,8 @@ def _with_report(old: Checkpoint, new: Checkpoint, record: Record) -> Checkpoint
     if (accuracy := record.get("accuracy_before")) is None:
         return new
     share = min(1.0, (new.state.serial - old.state.serial) / min(new.state.serial, ACCURACY_SAMPLES))
-    return replace(
-        new,
-        recent_accuracy=share * accuracy
-        + (1 - share) * (accuracy if old.recent_accuracy is None else old.recent_accuracy),
-    )
+    earlier = accuracy if old.recent_accuracy is None else old.recent_accuracy
+    return replace(new, recent_accuracy=share * accuracy + (1 - share) * earlier)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -1,54 +1,55 @@
 """One model's writer, while it holds the lease: read, apply, publish, save."""
 
+import json
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from streamalign import storage
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
-from streamalign_server.settings import ServerSettings
-from streamalign_server.store import checkpoints, saves
-from streamalign_server.store.checkpoints import Checkpoint
-from streamalign_server.store.consumer import Consumer, Outcome
-from streamalign_server.store.log import stamped
+from streamalign_server.store import checkpoints, entries, migration, saves
+from streamalign_server.store.checkpoints import Checkpoint, Relearning
+from streamalign_server.store.consumer import Consumer, Delivery, Outcome
+from streamalign_server.store.identity import Setup
+from streamalign_server.store.log import Ticket
 from streamalign_server.store.published import Published
 from streamalign_server.store.stored import Store
+from streamalign_server.writer.apply import Applier
 from streamalign_server.writer.attempts import Attempts
+from streamalign_server.writer.reading import ImageReader
+from streamalign_server.writer.saving import OVERHEAD, Saver, await_saves
 
 logger = logging.getLogger(__name__)
 
 _PUBLISH_SECONDS = 0.2
-_IDLE_CHECKPOINT_SECONDS = 60
-_saver = ThreadPoolExecutor(1, "saver")
-_OVERHEAD = 0.1  # the share of a busy writer's time that publishing, or checkpointing, may take
+_FEWEST_RELEARNED = 16  # samples in a turn
 
 
 class Writer:
     """After any fault `step` may be called again, and goes on where it stopped."""
 
     def __init__(
-        self, engine: Engine, store: Store, settings: ServerSettings, serve: Callable[[Published], None]
+        self, store: Store, engines: Callable[[Setup | None], Engine], serve: Callable[[Published], None]
     ) -> None:
-        self._engine, self._store, self._settings, self._serve = engine, store, settings, serve
-        self._consumer = Consumer(store.log, store.lease, settings)
-        self._attempts = Attempts(engine, store, self._consumer)
+        self._store, self._settings, self._engines, self._serve = store, store.settings, engines, serve
         await_saves()
-        store.lease.note(**stamped(store.identity))  # shuts older releases out before anything else is written
-        store.thumbnails.turn(settings.thumbnails, store.identity.thumbnails)
+        keep = store.lead()
         saves.catch_up(store.saves, store.other_saves)
-        position = store.log.position()
-        self._reported = position.done
-        self._current = checkpoints.load_newest(store.saves, store.identity, engine, store.log, self._reported)
-        if store.archive:
-            store.archive.align(self._current.state, position.head)
+        self._reported = store.log.position().done
+        found = checkpoints.load_newest(store.saves, store.identity, store.log, self._reported)
+        found = found or Checkpoint(store.identity.model_id, engines(None).start())
+        self._current = migration.migrated(adopted(found, engines), store)
+        self._in_use = self._engines_in_use()
+        self.reader = ImageReader(store.images, store.settings)
+        self._consumer = Consumer(store.log, store.lease, store.settings)
+        self._applier = Applier(engines, store.saves, self.reader)
+        self.saver = Saver(store, self._consumer, self._applier, found.version, keep)
+        self._attempts = Attempts(store, self._consumer, self._applier, self.reader, self.saver, keep)
         self._judge: Predictor | None = None
         self._unreported: list[Outcome] = []
-        self._saved, self._saved_at, self._rescued = self._current.version, time.monotonic(), -1
-        self._work = self._save_cost = self._publish_at = 0.0
-        self._unsaved_bytes, self._save_failed = 0, False
-        self._saving: Future[int] | None = None
+        self._publish_at, self._rescued = 0.0, -1
         self._must_publish = not self.is_replaying
         logger.info("Learning from version %d", self._current.version)
 
@@ -56,30 +57,25 @@ class Writer:
     def is_replaying(self) -> bool:
         return self._current.version < self._reported
 
-    def step(self) -> bool:
-        """Apply the next entry. False if there was none."""
+    def step(self, relearns: bool = True) -> bool:
+        """Apply the next entry, and relearn some. False if there was nothing to do."""
         self._settle()
-        if not (delivery := self._consumer.read(self._current, self._reported)):
-            if self._store.archive:
-                self._store.archive.scrub()
-            return False
-        started = time.monotonic()
-        self._current, outcome = self._attempts.apply(self._current, delivery, self._judge)
-        self._unreported += [] if delivery.is_replay else [outcome]
-        self._work, self._unsaved_bytes = self._work + time.monotonic() - started, self._unsaved_bytes + outcome.size
-        # Under a backlog, several updates share one solve. A replay must know each verdict, so those go at once.
-        is_verdict = outcome.record["status"] == "failed" or "frugal" in outcome.record
-        self._must_publish = not self.is_replaying and (
-            delivery.is_last or is_verdict or time.monotonic() > self._publish_at
-        )
-        self._settle()
-        return True
+        if delivery := self._consumer.read(self._current, self._reported):
+            self._apply(delivery)
+        has_relearned = False
+        if (progress := self._current.relearning) and relearns and not self.is_replaying:
+            # Twice as fast as labels come, so that it catches up.
+            count = max(_FEWEST_RELEARNED, 2 * delivery.record.get("samples", 0) if delivery else 0)
+            has_relearned = self._relearn(progress, count)
+        if not delivery:
+            self.saver.tidy(self._current)
+        return bool(delivery) or has_relearned
 
     def finish(self) -> None:
-        self._await_save()
-        if self._current.version > self._saved or self._save_failed:
+        self._current = self.saver.awaited(self._current)
+        if self.saver.is_unsaved(self._current) or self._current.has_leftovers:
             self._save()
-            self._await_save()
+            self._current = self.saver.awaited(self._current)
 
     def rescue(self) -> None:
         """Without a whole log, the state in memory may be the only copy of the latest updates."""
@@ -89,66 +85,84 @@ class Writer:
         try:
             if self._current.version:
                 self._store.disk.write("checkpoints", self._current.version, storage.dumps(self._current))
-            self._serve(Published.of(self._current, self._engine))
+            self._serve(Published.of(self._current, self._engines(self._current.setup)))
             self._rescued = self._current.version
         except Exception as error:
             logger.error("The model could not be saved to %s: %s", self._settings.data_dir, error)
 
+    def _apply(self, delivery: Delivery) -> None:
+        started, old = time.monotonic(), self._current
+        new, outcome = self._attempts.apply(old, delivery, self._judge)
+        if has_switched := new.setup != old.setup or (old.relearning and not new.relearning):
+            # No replay could tell how far relearning had come at each correction.
+            self._store.saves.write("checkpoints", new.version, storage.dumps(new))
+            self._judge = None
+        self._current = new
+        self._in_use = self._engines_in_use()
+        self._unreported += [] if delivery.is_replay else [outcome]
+        self.saver.note(time.monotonic() - started, outcome.size)
+        # Under a backlog, several updates share one solve. A replay must know each verdict, so those go at once.
+        is_verdict = outcome.record["status"] == "failed" or "frugal" in outcome.record or has_switched
+        is_due = delivery.is_last or is_verdict or time.monotonic() > self._publish_at
+        self._must_publish = not self.is_replaying and bool(is_due)
+        self._settle()
+
+    def _relearn(self, progress: Relearning, count: int) -> bool:
+        started = time.monotonic()
+        further = self._attempts.relearn(self._current, progress, count)
+        if isinstance(further, str):
+            return self._append(entries.CancelRelearn(progress.since, further), progress)[0]
+        if further is progress:
+            is_new, error = self._append(entries.Switch(progress.since), progress)
+            return self._append(entries.CancelRelearn(progress.since, error), progress)[0] if error else is_new
+        self._current = replace(self._current, relearning=further)
+        self.saver.note(time.monotonic() - started, 0)
+        self._store.lease.note(relearned=json.dumps([progress.since, len(further.done)]))
+        return True
+
+    def _append(self, entry: entries.Switch | entries.CancelRelearn, progress: Relearning) -> tuple[bool, str]:
+        """Once, however often it is asked. Returns whether it is new, and its error if it has failed."""
+        self._store.lease.check()
+        version, is_known = self._store.log.append(entry, Ticket.of(f"\0{entry.kind} {progress.since}"), 1 << 50)
+        return not is_known, (self._store.log.report(version) or {}).get("error", "")
+
+    def _engines_in_use(self) -> list[Engine]:
+        """An engine lives only while something holds it."""
+        progress = self._current.relearning
+        return [*map(self._engines, [self._current.setup, *([progress.setup] if progress else [])])]
+
     def _settle(self) -> None:
-        if self._saving and self._saving.done():
-            self._await_save()
+        self._current = self.saver.awaited(self._current, patiently=False)
         if self._must_publish:
             self._publish()
-        settings, updates = self._settings, self._current.version - self._saved
-        if self._save_failed or (
-            updates
-            and (
-                updates >= settings.checkpoint_updates
-                or self._unsaved_bytes >= settings.max_queued_bytes
-                or self._work >= max(settings.checkpoint_seconds, self._save_cost / _OVERHEAD)
-                or time.monotonic() - self._saved_at >= _IDLE_CHECKPOINT_SECONDS
-            )
-        ):
+        if self.saver.is_due(self._current):
             self._save()
 
     def _publish(self) -> None:
-        started = time.monotonic()
+        started, engine = time.monotonic(), self._engines(self._current.setup)
         try:
-            published = Published.of(self._current, self._engine)
-            judge = self._engine.predictor(published.solution)
+            published = Published.of(self._current, engine)
+            judge = engine.predictor(published.solution)
         except Exception:
             self._consumer.suspect(self._unreported)  # the next writer tries each alone, and so finds the one at fault
             raise
         self._consumer.report(self._unreported, self._current.version, published if self._settings.redis_url else None)
         self._serve(published)
+        self._store.follow(self._current.setup)
         self._reported = self._current.version
         self._unreported, self._must_publish, self._judge = [], False, judge
-        self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _OVERHEAD)
+        self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / OVERHEAD)
 
     def _save(self) -> None:
-        """It goes on beside the next entries of every model. After a failure, this model waits for one that works."""
-        self._await_save()
         if self._unreported:
             self._publish()  # what a checkpoint covers is not replayed, so it must be reported first
-        self._saving, self._work, self._unsaved_bytes = _saver.submit(self._write, self._current), 0.0, 0
-        self._saved, self._saved_at = self._current.version, time.monotonic()
-        if self._save_failed:
-            self._await_save()
-
-    def _write(self, checkpoint: Checkpoint) -> int:
-        started = time.monotonic()
-        oldest = checkpoints.save(self._store.saves, checkpoint, self._settings.checkpoints_kept)
-        self._consumer.trim(checkpoint.version, oldest)
-        self._save_cost = time.monotonic() - started
-        return oldest
-
-    def _await_save(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving:
-            self._save_failed = saving.exception() is not None
-            self._current = self._current.needing(saving.result())
+        old, self._current = self._current, self.saver.save(self._current)
+        if old.erasures and not self.is_replaying:
+            self._publish()
 
 
-def await_saves() -> None:
-    """Of any writer, even one that was dropped. Their files must not be written by two at once, or after a removal."""
-    _saver.submit(int).result()
+def adopted(checkpoint: Checkpoint, engines: Callable[[Setup | None], Engine]) -> Checkpoint:
+    """Make one that was read from storage ready to go on."""
+    if progress := checkpoint.relearning:
+        progress = replace(progress, state=engines(progress.setup).adopt(progress.state))
+    return replace(checkpoint, state=engines(checkpoint.setup).adopt(checkpoint.state), relearning=progress)

@@ -1,0 +1,46 @@
+"""Corrections past the retract window. A sample's kept image gives its features again, so it can be taken back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from streamalign.images import Framing
+from streamalign.memory.ledger import Ledger
+from streamalign.memory.sources import KeptImage
+from streamalign.model.changes import Change
+from streamalign.model.engine import Engine
+from streamalign.model.learn import page_of
+from streamalign.model.predictor import Predictor
+from streamalign.model.report import Report
+from streamalign.model.state import State
+
+Read = Callable[[Sequence[KeptImage], Framing], list[Tensor | None]]  # None for an image that has gone
+
+
+def apply_recalling(
+    engine: Engine, state: State, change: Change, read: Read | None, before: Predictor | None = None
+) -> tuple[State, Report, bool]:
+    """`Engine.apply`, and whether it needed any image."""
+    keys = change.takes_back(state) if read and state.ledger.settled.seen.any() else []
+    recent = state.ledger.find(keys)
+    old = [*state.sources.find([key for key in keys if key not in recent]).values()]
+    pixels = read([each.image for each in old], engine.framing) if read and old else []
+    if not (found := [(source, each) for source, each in zip(old, pixels, strict=True) if each is not None]):
+        return *engine.apply(state, change, before), False
+    rows = [(each.version, each.class_id, each.id, each.name, each.time) for each, _ in found]
+    page, ledger = page_of(rows, range(-len(rows), 0), engine.encode([each for _, each in found])), state.ledger
+    settled = ledger.settled.leaving_out(page.features, page.class_ids)
+    new, report = engine.apply(
+        replace(state, ledger=replace(ledger, settled=settled, pages=(page, *ledger.pages))), change, before
+    )
+    return replace(new, ledger=_settled(new.ledger, engine.config.class_cap)), report, True
+
+
+def _settled(ledger: Ledger, cap: int) -> Ledger:
+    """Recalled rows, which have negative serials, leave the window again."""
+    if not ledger.pages or torch.all((page := ledger.pages[0]).serials >= 0):
+        return ledger
+    settled = ledger.settled.added(page.features, page.class_ids, cap)
+    return replace(ledger, pages=ledger.pages[1:]).edited(lambda each: each, cap, settled)

@@ -1,0 +1,1 @@
+"""The HTTP app: keys, limits, uploads, decoding and routes. It imports no torch."""

@@ -1,0 +1,78 @@
+"""Assembles the one app, and runs it in uvicorn."""
+
+import socket
+from collections.abc import Callable
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import Depends, FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp
+
+from streamalign_server import problems
+from streamalign_server.api.access import Api, Transport
+from streamalign_server.api.budgets import Budgets
+from streamalign_server.api.decoder import Decoder
+from streamalign_server.api.gate import Gate
+from streamalign_server.api.routes import (
+    console,
+    corrections,
+    docs,
+    learn,
+    models,
+    predict,
+    review,
+    samples,
+    status,
+    updates,
+)
+from streamalign_server.schemas import Problem
+from streamalign_server.settings import ServerSettings
+
+GRACE_SECONDS = 5
+
+
+def create_app(settings: ServerSettings, transport: Transport, budgets: Budgets, threads: int) -> ASGIApp:
+    app = FastAPI(
+        title="StreamAlign",
+        summary="An image classifier that keeps learning in production",
+        version=version("streamalign"),
+        docs_url=None,
+        redoc_url=None,
+        servers=[
+            {"url": settings.root_path or "/", "description": "The default model"},
+            {"url": settings.root_path + "/models/{model}", "variables": {"model": {"default": settings.name}}},
+        ],
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the OpenAPI document
+        responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
+    )
+    app.state.api = Api(settings, transport, budgets, Decoder(threads, budgets, settings.max_pixels))
+    for module in (predict, learn, review, updates, samples, corrections, models, status, console, docs):
+        app.include_router(module.router)
+    problems.install(app, settings)
+    gate = Gate(app, app.state.api)
+    if not settings.allowed_origins:
+        return gate
+    return CORSMiddleware(gate, settings.allowed_origins, ["*"], ["*"], expose_headers=["Retry-After"])
+
+
+class Server(uvicorn.Server):
+    """It stops on SIGTERM or Ctrl-C, and calls `on_stop` as it begins to."""
+
+    def __init__(self, app: ASGIApp, on_stop: Callable[[], None] = lambda: None) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                lifespan="off",
+                ws="none",
+                log_level="warning",
+                access_log=False,
+                timeout_graceful_shutdown=GRACE_SECONDS,
+            )
+        )
+        self._on_stop = on_stop
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._on_stop()
+        await super().shutdown(sockets)

@@ -1,0 +1,1 @@
+"""The models of a process, and the calls that any protocol makes of them."""

@@ -1,0 +1,70 @@
+"""Starts a relearning, and says beforehand what it would lack."""
+
+from collections import Counter
+from typing import Any
+
+from pydantic import ValidationError
+
+from streamalign.errors import RefusedError
+from streamalign.model.engine import Engine
+from streamalign_server.messages import ChangeOptions
+from streamalign_server.models.calls.base import threaded
+from streamalign_server.models.calls.change import Answer, Changing
+from streamalign_server.problems import ProblemError
+from streamalign_server.schemas import Lacking, RelearnPlan
+from streamalign_server.store.bundles import PATIENCE
+from streamalign_server.store.entries import Relearn
+from streamalign_server.store.identity import Setup
+from streamalign_server.store.sweep import Swept
+from streamalign_server.writer.relearn import gaps, gaps_in_words
+
+
+class Relearning(Changing):
+    @threaded
+    def plan(self, asked: dict[str, Any]) -> RelearnPlan:
+        rows = [Lacking(label=label, samples=counts[0], images=counts[1]) for label, counts in self._gaps().items()]
+        samples = int(self.serving.published.solution.memory.seen.sum())
+        return RelearnPlan(learning=self._setup(asked).config.model_dump(), samples=samples, lacking=rows)
+
+    async def relearn(self, asked: dict[str, Any], allow_gaps: bool, options: ChangeOptions) -> Answer:
+        if repeat := await self._repeat(options, ticket := self._ticket(options, "relearn", asked, allow_gaps)):
+            return repeat
+        setup, engine = await self._prepared(asked, allow_gaps)
+        entry, limit = Relearn(setup, allow_gaps), self.settings.max_queued_bytes
+        version, duplicate = await threaded(self.log.append)(entry, ticket, limit, if_version=options.if_version)
+        self.model.expect(engine, version)
+        return await self._answer(options, version, duplicate, entry)
+
+    @threaded
+    def _prepared(self, asked: dict[str, Any], allow_gaps: bool) -> tuple[Setup, Engine]:
+        setup = self._setup(asked)
+        if self.serving.published.relearning:
+            raise RefusedError("the model is relearning already; wait for that, or cancel it")
+        if (lacking := self._gaps()) and not allow_gaps:
+            raise ProblemError(409, "missing_images", gaps_in_words(lacking))
+        self.registry.check_room(setup)
+        return setup, self.model.engine_for(setup, PATIENCE)  # it may refuse the settings
+
+    def _setup(self, asked: dict[str, Any]) -> Setup:
+        if (self.log.note("keep") or self.store.identity.keep) != "files":
+            detail = "this model keeps no images to relearn from; serve it with --archive, and teach its files again"
+            raise ProblemError(409, "no_archive", detail)
+        published, bundles = self.serving.published, self.registry.engines.bundles
+        now = published.setup or self.store.identity.first
+        try:
+            return now.changed(
+                published.solution.settings | asked, bundles.id_of(asked["bundle"]) if "bundle" in asked else None
+            )
+        except ValidationError as error:
+            raise ProblemError.of_validation(error.errors(include_input=False)) from error
+
+    def _gaps(self) -> dict[str, tuple[int, int]]:
+        """The writer's process can look. A replica goes by the last sweep."""
+        published, missing = self.serving.published, Swept.of(self.log.position().notes).missing
+        if self.model.writer:
+            stored = {digest for place in self.store.images.places.values() for digest in place.sizes()}
+            missing = Counter(class_id for class_id, _ in published.sources.absent(stored))
+        images = {id_: count - missing.get(id_, 0) for id_, count in enumerate(published.images.tolist())}
+        memory = published.solution.memory
+        samples = dict(zip(memory.class_ids.tolist(), memory.seen.tolist(), strict=True))
+        return gaps(published.solution.classes, samples, images)

@@ -1,0 +1,153 @@
+"""What a model is like right now."""
+
+import json
+from typing import Any
+
+import redis
+
+from streamalign.config import LIVE
+from streamalign_server import schemas
+from streamalign_server.errors import LogError
+from streamalign_server.models.calls.base import Base, threaded
+from streamalign_server.models.current import Serving
+from streamalign_server.problems import redis_trouble
+from streamalign_server.store.published import Health
+from streamalign_server.store.sweep import Swept
+
+
+class Describing(Base):
+    @threaded
+    def describe(self, scope: str) -> schemas.Model:
+        serving, model = self.serving, self.model
+        accepted, notes, problems = None, dict[str, str](), [model.problem] if model.problem else []
+        try:
+            position = self.log.position()
+            accepted, notes = position.head, position.notes
+            problems = problems or [*filter(None, [position.trouble or position.fault])]
+        except redis.RedisError as error:
+            problems.insert(0, redis_trouble(error, self.settings))
+        except LogError as error:
+            problems = problems or [str(error)]
+        engine, solution, health = serving.engine, serving.published.solution, serving.published.health
+        manifest, inspection, images = engine.bundle.manifest, solution.inspection, self._images(serving, notes)
+        return schemas.Model(
+            name=model.name,
+            model_id=self.store.identity.model_id,
+            version=solution.version,
+            accepted_version=accepted,
+            samples=int(solution.memory.seen.sum()),
+            class_count=len(solution.labels),
+            method=engine.config.method,
+            mix=schemas.Mix(**solution.weights),
+            device=str(engine.backbone.device),
+            bundle={
+                "id": manifest.id,
+                "backbone": manifest.encoder.source,
+                "image_size": engine.framing.size,
+                "meta_epochs": manifest.prep.get("meta_epochs"),
+            },
+            bundles=[*self.registry.engines.bundles.names()],
+            role=self.settings.role,
+            learning=self._learning(serving),
+            relearning=self._relearning(serving, notes),
+            limits=schemas.Limits.model_validate(self.settings, from_attributes=True),
+            audit=_audit(health),
+            recent_accuracy=health.recent_accuracy,
+            recent=_recent(health),
+            inspection=inspection
+            and schemas.Inspection.model_validate(vars(inspection) | {"good": engine.config.good}),
+            defect_threshold=inspection.threshold if inspection else None,
+            images=images,
+            thumbnails=images.keep != "nothing",
+            scope=scope,
+            problems=problems,
+            warnings=[*self._warnings(serving, images, Swept.of(notes)), *(inspection.warnings if inspection else ())],
+        )
+
+    @threaded
+    def classes(self, offset: int, limit: int) -> schemas.Classes:
+        solution = self.serving.published.solution
+        aliases: dict[int, list[str]] = {}
+        for alias, id_ in solution.classes.aliases.items():
+            aliases.setdefault(id_, []).append(alias)
+        memory = solution.memory
+        counts = (0 * memory.seen if each is None else each for each in solution.recalls())
+        rows = list(
+            zip(solution.labels, *(each.tolist() for each in (memory.class_ids, memory.seen, *counts)), strict=True)
+        )
+        page = [
+            schemas.ClassInfo(
+                label=label,
+                samples=seen,
+                aliases=aliases.get(id_, []),
+                recall=right / tested if tested else None,
+                recall_samples=tested,
+            )
+            for label, id_, seen, tested, right in rows[offset : offset + limit]
+        ]
+        return schemas.Classes(
+            classes=page, total=len(rows), next_offset=offset + limit if offset + limit < len(rows) else None
+        )
+
+    @threaded
+    def drift(self) -> schemas.Drift:
+        return self.model.traffic.drift(self.serving.published.solution)
+
+    def _learning(self, serving: Serving) -> dict[str, Any]:
+        """With the bundle and the size that the defaults have led to."""
+        engine, config = serving.engine, serving.predictor.config
+        names = (
+            name for name, id_ in self.registry.engines.bundles.names().items() if id_ == engine.bundle.manifest.id
+        )
+        return config.model_dump() | {"bundle": config.bundle or next(names, None), "image_size": engine.framing.size}
+
+    def _relearning(self, serving: Serving, notes: dict[str, str]) -> schemas.Relearning | None:
+        """From when it is accepted until this process serves the switch."""
+        published, asked = serving.published, int(notes.get("relearn_asked", 0))
+        total = int(published.images.sum())
+        if not published.relearning:
+            report = self.log.report(asked) if asked > serving.version else None
+            return schemas.Relearning(learning=report["details"]["learning"], done=0, total=total) if report else None
+        since, done = json.loads(notes.get("relearned", "[0, 0]"))
+        done = min(done, total) if since == published.relearning_since else 0
+        return schemas.Relearning(learning=published.relearning.config.model_dump(), done=done, total=total)
+
+    def _images(self, serving: Serving, notes: dict[str, str]) -> schemas.KeptImages:
+        published, swept = serving.published, Swept.of(notes)
+        count = max(int(published.images.sum()) - sum(swept.missing.values()), 0)
+        return schemas.KeptImages(
+            keep=notes.get("keep", self.store.identity.keep),
+            count=count,
+            bytes=max(published.image_bytes - swept.missing_bytes, 0),
+            budget=swept.budget or None,
+            lacking=max(int(published.solution.memory.seen.sum()) - count, 0),
+        )
+
+    def _warnings(self, serving: Serving, images: schemas.KeptImages, swept: Swept) -> list[str]:
+        warnings, config = [*self.registry.warnings], serving.predictor.config
+        for name, value in self.registry.asked.items() if self.model is self.registry.default else ():
+            if (own := getattr(config, name)) != value:
+                how = "settings" if name in LIVE else "relearn"
+                warnings.append(
+                    f"{name} is {own}, not the configured {value}: a model keeps its own; use `streamalign {how}`"
+                )
+        if swept.is_full:
+            warnings.append(
+                f"the image store is full ({swept.budget:,} bytes), so the largest classes' oldest images go, and "
+                f"{images.lacking:,} samples cannot be relearned; raise archive_bytes to keep more"
+            )
+        if serving.published.gave_up:
+            warnings.append(f"the last relearning was given up: {serving.published.gave_up}")
+        return warnings
+
+
+def _audit(health: Health) -> schemas.Audit | None:
+    basis = {"labels": health.audited_labels, "time": health.audit_time, "samples_since": health.since_audit}
+    figures = {"samples": health.audited, "worst_classes": health.worst_classes, **health.held_out_accuracy}
+    return schemas.Audit.model_validate(basis | figures) if health.audited else None
+
+
+def _recent(health: Health) -> schemas.Recent | None:
+    if health.recent_accuracy is None:
+        return None
+    return schemas.Recent(samples=health.recent_samples, labels=list(health.recent_labels), time=health.recent_time)

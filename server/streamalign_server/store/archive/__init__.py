@@ -1,1 +1,0 @@
-"""The learned stream on disk, as lossless images at the model's resolution, so that it can be learned again."""

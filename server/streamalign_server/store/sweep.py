@@ -1,0 +1,156 @@
+"""Removes the image files that nothing names any more, and those past the budget."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from streamalign.memory.sources import Sources
+from streamalign_server.store.checkpoints import Checkpoint, readable_snapshot
+from streamalign_server.store.stored import Store
+
+_AT_ONCE = 64  # files that are removed while requests wait
+_FLAG_SECONDS = 30
+
+
+class Swept(BaseModel):
+    """What the last sweep found, for every replica to show."""
+
+    budget: int = 0
+    is_full: bool = False
+    missing: dict[int, int] = {}  # by class id: samples whose image has gone
+    missing_bytes: int = 0
+
+    @classmethod
+    def of(cls, notes: Mapping[str, str]) -> "Swept":
+        return cls.model_validate_json(notes.get("swept", "{}"))
+
+
+class _Wanted(NamedTuple):
+    class_id: int
+    form: str
+
+
+class Sweeper:
+    """For one writer, and one thread at a time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._images, self._client, self._key = store, store.images, store.log.client, store.log.key
+        self._stored: dict[str, dict[str, int]] = {}  # by place, each file's size
+        self._snapshots: dict[tuple[int, int], Sources] = {}
+        self._is_full = Swept.of(store.log.position().notes).is_full
+
+    def sweep(self, checkpoint: Checkpoint, keep: str, made: Mapping[str, int]) -> None:
+        """`checkpoint` is at least as new as any that is saved. `made` are the files that its writer has stored."""
+        home = self._images.home()
+        self._stored = self._stored or {name: place.sizes() for name, place in self._images.places.items()}
+        self._stored[home].update(made)
+        self._store.held.index({})
+        wanted = self._wanted(checkpoint, keep)
+        pinned = self._pinned()
+        self._bring_home(home, wanted.keys() - pinned)
+        for name, sizes in self._stored.items():
+            surplus = self._surplus(wanted, name)
+            self._remove(name, ((sizes.keys() - wanted.keys()) | surplus) - pinned)
+        self._store.lease.note(swept=self._summary(checkpoint.state.sources, home).model_dump_json())
+
+    def _wanted(self, checkpoint: Checkpoint, keep: str) -> dict[str, _Wanted]:
+        """By digest, the newest first, and those that only snapshots have last."""
+        known, self._snapshots = self._snapshots, {}
+        for snapshot in reversed(checkpoint.snapshots):
+            name = snapshot.version, snapshot.samples  # an erase changes the second
+            if name in known:
+                self._snapshots[name] = known[name]
+            elif saved := readable_snapshot(self._store.saves, snapshot):
+                self._snapshots[name] = saved.sources
+        wanted = dict[str, _Wanted]()
+        for sources in (checkpoint.state.sources, *self._snapshots.values()):
+            for digest, class_id, form in sources.files():
+                if digest not in wanted and (keep != "nothing" or form != "thumbnail"):
+                    wanted[digest] = _Wanted(class_id, form)
+        return wanted
+
+    def _pinned(self) -> set[str]:
+        """The claims are read first, since a claim ends only once one of the others names its files."""
+        claimed, log = self._claimed(), self._store.log
+        failed = (image.digest for entry in log.failed_batches().values() for image in entry.images)
+        return claimed | log.named_images() | {*failed, *(each.digest for each in self._store.held.images().values())}
+
+    def _claimed(self) -> set[str]:
+        """Claims also tell of new files, so that no place has to be listed twice."""
+        claims, claimed = self._client.hgetall(self._key("claims")), set[str]()
+        alive = self._client.mget(claims) if claims else []
+        for text, is_alive in zip(claims.values(), alive, strict=True):
+            place, sizes = json.loads(text)
+            self._stored.get(place, {}).update(sizes)
+            claimed.update(sizes if is_alive is not None else ())
+        if ended := [claim for claim, is_alive in zip(claims, alive, strict=True) if is_alive is None]:
+            self._client.hdel(self._key("claims"), *ended)
+        return claimed
+
+    def _bring_home(self, home: str, digests: set[str]) -> None:
+        """After a change of role or of image_store. What Redis has no room for stays where it is."""
+        room = self._store.budget(home) / 2 - sum(self._stored[home].values()) if home == "redis" else float("inf")
+        for name, sizes in self._stored.items():
+            moved = set[str]()
+            for digest in digests & sizes.keys() if name != home else ():
+                if sizes[digest] <= room and (data := self._images.places[name].read(digest)):
+                    self._images.places[home].write({digest: data})
+                    self._stored[home][digest], room = len(data), room - len(data)
+                    moved.add(digest)
+            self._remove(name, moved)
+
+    def _surplus(self, wanted: dict[str, _Wanted], place: str) -> set[str]:
+        sizes, settings = self._stored[place], self._store.settings
+        by_form: dict[str, list[str]] = {"file": [], "pixels": [], "thumbnail": []}
+        for digest, (_, form) in wanted.items():
+            if digest in sizes:
+                by_form[form].append(digest)
+        # An archive of an earlier release had no budget, and gets none that nobody has asked for.
+        files = by_form["file"] + (by_form["pixels"] if settings.archive_bytes else [])
+        surplus = _past_budget(files, wanted, sizes, self._store.budget(place))
+        self._is_full |= bool(surplus)
+        return surplus | _past_budget(by_form["thumbnail"], wanted, sizes, settings.thumbnail_bytes)
+
+    def _remove(self, place: str, digests: Iterable[str]) -> None:
+        waiting, flag = iter(digests), self._key("sweeping")
+        while batch := set(itertools.islice(waiting, _AT_ONCE)):
+            with self._store.lease.fenced() as transaction:
+                transaction.set(flag, "", ex=_FLAG_SECONDS)
+            try:
+                if batch := batch - self._claims_since():
+                    self._images.places[place].remove(batch)
+            finally:
+                self._client.delete(flag)
+            for digest in batch:
+                del self._stored[place][digest]
+
+    def _claims_since(self) -> set[str]:
+        """Of requests that were not over when this sweep began. A later sweep will find what became of their files."""
+        return {digest for text in self._client.hgetall(self._key("claims")).values() for digest in json.loads(text)[1]}
+
+    def _summary(self, sources: Sources, home: str) -> Swept:
+        stored, budget = set[str]().union(*self._stored.values()), self._store.budget(home)
+        missing = sources.absent(stored)
+        self._is_full &= bool(missing) and sum(self._stored[home].values()) > budget / 2
+        return Swept(
+            budget=budget,
+            is_full=self._is_full,
+            missing=Counter(class_id for class_id, _ in missing),
+            missing_bytes=sum(size for _, size in missing),
+        )
+
+
+def _past_budget(digests: list[str], wanted: dict[str, _Wanted], sizes: dict[str, int], budget: int) -> set[str]:
+    """The classes take turns with their newest, so the largest classes' oldest are left over."""
+    if sum(map(sizes.__getitem__, digests)) <= budget:
+        return set()
+    counts, turns = Counter[int](), dict[str, int]()
+    for digest in digests:
+        turns[digest] = counts[wanted[digest].class_id] = counts[wanted[digest].class_id] + 1
+    ordered = sorted(digests, key=turns.__getitem__)
+    totals = itertools.accumulate(map(sizes.__getitem__, ordered))
+    return {digest for digest, total in zip(ordered, totals, strict=True) if total > budget}

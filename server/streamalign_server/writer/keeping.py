@@ -1,0 +1,53 @@
+"""What the writer keeps of the images that it learns, and what it drops at once when they are erased."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+
+from PIL import Image
+from torch import Tensor
+
+from streamalign import storage
+from streamalign.memory.sources import KeptImage
+from streamalign_server.messages import THUMBNAIL_SIDE
+from streamalign_server.store.checkpoints import Erasure
+from streamalign_server.store.entries import Learn
+from streamalign_server.store.stored import Store
+
+_QUALITY = 75
+
+
+def with_kept(batch: Learn, pixels: Sequence[Tensor], keep: str, is_cut: bool) -> tuple[Learn, dict[str, bytes]]:
+    """The batch with the images that its samples are to name, and the files that must be stored for that."""
+    if keep == "files":
+        named, files = batch.with_files(is_cut, pixels)
+        return replace(batch, kept=named.images), files
+    if keep == "nothing":
+        return batch, {}
+    pictures = [*map(_thumbnail, pixels)]
+    kept = tuple(KeptImage.of(each, "thumbnail") for each in pictures)
+    return replace(batch, kept=kept), {each.digest: data for each, data in zip(kept, pictures, strict=True)}
+
+
+def _thumbnail(pixels: Tensor) -> bytes:
+    image, file = Image.fromarray(pixels.numpy()), io.BytesIO()
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.save(file, "JPEG", quality=_QUALITY)
+    return file.getvalue()
+
+
+def drop_waiting(store: Store, erasure: Erasure) -> None:
+    """Held images and failed batches, through which an erased image could come back."""
+    store.held.drop([id_ for id_ in store.held.images() if erasure.covers(id_)])
+    for version, batch in store.log.failed_batches().items():
+        rows = range(len(batch.labels))
+        kept = [
+            row
+            for row in rows
+            if not any(erasure.covers(each[row]) for each in (batch.sample_ids, batch.files) if each)
+        ]
+        if len(kept) < len(rows):
+            with store.lease.fenced() as transaction:
+                transaction.hdel(store.log.key("failed_batches"), version)
+                if kept:
+                    transaction.hset(store.log.key("failed_batches"), version, storage.dumps(batch.rows(kept)))

@@ -1,0 +1,137 @@
+"""When a writer saves a checkpoint, and what is cleared away behind it."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import redis
+
+from streamalign_server.store import checkpoints, migration
+from streamalign_server.store.checkpoints import Checkpoint
+from streamalign_server.store.consumer import Consumer
+from streamalign_server.store.stored import Store
+from streamalign_server.store.sweep import Sweeper
+from streamalign_server.writer.apply import Applier
+
+OVERHEAD = 0.1  # the share of a busy writer's time that publishing, or checkpointing, may take
+_IDLE_CHECKPOINT_SECONDS, _IDLE_SWEEP_SECONDS = 60, 20
+_thread = ThreadPoolExecutor(1, "saver")
+
+
+class Saver:
+    def __init__(self, store: Store, consumer: Consumer, applier: Applier, version: int, keep: str) -> None:
+        self._store, self._settings, self._consumer, self._applier = store, store.settings, consumer, applier
+        self._sweeper, self._keep, self.made = Sweeper(store), keep, dict[str, int]()
+        self._saved, self._saved_at, self._swept_at = version, time.monotonic(), 0.0
+        self._work = self._cost = 0.0
+        self._bytes, self.has_failed = 0, False
+        self._saving: Future[int] | None = None
+        self._purge_at: float | None = None
+        self._worked_at, self._has_passing_images, self._must_rewrite = time.monotonic(), True, False
+        self.trouble = ""
+
+    def note(self, seconds: float, size: int) -> None:
+        """Of work that only a checkpoint saves from being done again."""
+        self._work, self._bytes, self._worked_at = self._work + seconds, self._bytes + size, time.monotonic()
+        self._has_passing_images = True
+
+    def is_unsaved(self, current: Checkpoint) -> bool:
+        return current.version > self._saved or self._work > 0 or self.has_failed
+
+    def is_due(self, current: Checkpoint) -> bool:
+        settings, now = self._settings, time.monotonic()
+        if current.has_leftovers and self._purge_at is None:
+            self._purge_at = now + settings.erase_seconds  # so that a run of erases shares one purge
+        return (
+            self.has_failed
+            or (self._purge_at is not None and now >= self._purge_at)
+            or self._has_spent_images(current)
+            or current.version - self._saved >= settings.checkpoint_updates
+            or self._bytes >= settings.max_queued_bytes
+            or self._work >= max(settings.checkpoint_seconds, self._cost / OVERHEAD)
+            or (self.is_unsaved(current) and now - self._saved_at >= _IDLE_CHECKPOINT_SECONDS)
+        )
+
+    def save(self, current: Checkpoint) -> Checkpoint:
+        """It goes on beside the next entries of every model. After a failure, this model waits for one that works."""
+        is_last = self._has_spent_images(current)
+        current = self.awaited(current)
+        self._saved, self._saved_at, self._work, self._bytes = current.version, time.monotonic(), 0.0, 0
+        if current.has_leftovers:
+            return self._purged(current)
+        self._has_passing_images &= not is_last
+        self._saving = _thread.submit(self._write_and_sweep, current, is_last, self._take_made())
+        return self.awaited(current) if self.has_failed else current
+
+    def awaited(self, current: Checkpoint, patiently: bool = True) -> Checkpoint:
+        if not self._saving or not (patiently or self._saving.done()):
+            return current
+        saving, self._saving = self._saving, None
+        self.has_failed = saving.exception() is not None
+        return current.needing(saving.result())
+
+    def tidy(self, current: Checkpoint) -> None:
+        """For an idle writer, since held images come and go with no entry."""
+        if self._must_rewrite:
+            self._rewrite_redis_file()
+        if self._saving or current.has_leftovers or time.monotonic() - self._swept_at < _IDLE_SWEEP_SECONDS:
+            return
+        if not self._swept_at or self._store.log.client.exists(*map(self._store.log.key, ("claims", "held"))):
+            self._saving = _thread.submit(self._sweep, current, self._take_made(), 0)
+        self._swept_at = time.monotonic()
+
+    def _has_spent_images(self, current: Checkpoint) -> bool:
+        """A model that keeps no files still needs them for a replay, until a checkpoint is the oldest."""
+        is_idle = time.monotonic() - self._worked_at >= self._settings.erase_seconds
+        return self._keep != "files" and self._has_passing_images and is_idle and current.version > 0
+
+    def _purged(self, current: Checkpoint) -> Checkpoint:
+        """Leave nothing from before this version. Snapshots are rewritten only once no replay can restore them."""
+        self.has_failed = True
+        await_saves()
+        current = current.needing(self._write(current, keep=1))
+        checkpoints.remove_before(self._store.other_saves, current.version + 1, ("checkpoints", "spares", "snapshots"))
+        current = self._applier.scrubbed(current)
+        migration.remove_the_old(self._store)
+        self._sweep(current, self._take_made(), 0)
+        self._rewrite_redis_file()
+        self._purge_at, self._has_passing_images, self.has_failed = None, False, False
+        return replace(current, has_leftovers=False)
+
+    def _write_and_sweep(self, checkpoint: Checkpoint, is_last: bool, made: dict[str, int]) -> int:
+        started = time.monotonic()
+        oldest = self._sweep(
+            checkpoint, made, self._write(checkpoint, 1 if is_last else self._settings.checkpoints_kept)
+        )
+        self._cost = time.monotonic() - started
+        return oldest
+
+    def _write(self, checkpoint: Checkpoint, keep: int) -> int:
+        oldest = checkpoints.save(self._store.saves, checkpoint, keep)
+        self._consumer.trim(checkpoint.version, oldest)
+        return oldest
+
+    def _sweep(self, checkpoint: Checkpoint, made: dict[str, int], oldest: int) -> int:
+        self._sweeper.sweep(checkpoint, self._keep, made)
+        self._swept_at = time.monotonic()
+        return oldest
+
+    def _take_made(self) -> dict[str, int]:
+        made, self.made = self.made, {}
+        return made
+
+    def _rewrite_redis_file(self) -> None:
+        """Whatever has left Redis's memory stays in its append-only file until then."""
+        client, self._must_rewrite = self._store.log.client, True
+        try:
+            if client.info("persistence").get("aof_enabled"):
+                client.bgrewriteaof()
+            self._must_rewrite, self.trouble = False, ""
+        except redis.ResponseError as error:
+            if "in progress" not in str(error):  # that one began too early, so another must follow it
+                self.trouble = f"Erased data stays in Redis's file, since it refuses BGREWRITEAOF; allow that ({error})"
+
+
+def await_saves() -> None:
+    """Of any writer, even one that was dropped. Their files must not be written by two at once, or after a removal."""
+    _thread.submit(int).result()

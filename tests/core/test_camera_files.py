@@ -117,7 +117,6 @@ TIFFS = {
     "LZW tiles": (tif(deep(COLOUR), compression="lzw", predictor=True, tile=(16, 16)), COLOUR),
     "turned": (tif(np.rot90(deep(COLOUR)), extratags=[(274, "H", 1, 6)]), COLOUR),
     "CMYK": (tif(deep(np.dstack([255 - COLOUR, 0 * GREY])), photometric="separated"), COLOUR),
-    "two pages": (tif(deep(np.stack([GREY, 0 * GREY])), photometric="minisblack"), GREY),
 }
 
 
@@ -278,3 +277,38 @@ def test_a_truncated_deep_file_is_refused(data, share):
 def test_a_damaged_header_gives_pixels_or_an_input_error(data, at, damage):
     with contextlib.suppress(InputError):
         assert decode(data[:at] + damage + data[at + len(damage) :], SIZE, 100_000).shape == (SIZE, SIZE, 3)
+
+
+def pages(*arrays, flagged=False):
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        for each in arrays:
+            writer.write(each, photometric="minisblack", subfiletype=int(flagged and len(each) < SIZE))
+    return file.getvalue()
+
+
+def film(form, *others):
+    return encoded(COLOUR, form, save_all=True, append_images=[*map(Image.fromarray, others)], quality=100)
+
+
+SEVERAL = {form: film(form, 255 - COLOUR) for form in ("TIFF", "GIF", "WEBP", "PNG", "MPO", "AVIF")} | {
+    "deep TIFF": pages(deep(GREY), deep(GREY), deep(GREY)),
+    "pages of two sizes": pages(GREY, GREY[:30, :20]),
+    "PGM": pnm(GREY, 255) * 2,
+    "deep PPM": pnm(deep(COLOUR)) * 2,
+}
+
+
+@pytest.mark.parametrize("name", SEVERAL)
+def test_several_frames_are_ambiguous(name):
+    with pytest.raises(InputError, match="several frames") as caught:
+        open_image(io.BytesIO(SEVERAL[name]), MAX_PIXELS)
+    assert caught.value.code == "several_frames"
+
+
+def test_a_thumbnail_a_pyramid_and_a_depth_map_are_no_frames():
+    for grey in (GREY, deep(GREY)):
+        assert error(pages(grey, grey[::2, ::2], grey[::4, ::4]), GREY) == 0
+        assert error(pages(grey[:24, :24], grey, flagged=True), GREY) == 0
+    for other in (GREY, COLOUR[::2, ::2]):
+        assert error(film("MPO", other), decode(encoded(COLOUR, "JPEG", quality=100), SIZE)) == 0

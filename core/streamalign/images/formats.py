@@ -7,7 +7,7 @@ from PIL import Image, UnidentifiedImageError
 
 from streamalign.errors import InputError
 from streamalign.images import jpeg, netpbm, pillow, png, tiff
-from streamalign.images.frame import Opened
+from streamalign.images.frame import Opened, several_frames
 from streamalign.images.framing import Framing
 
 _PLAIN = ["WEBP", "AVIF", "BMP", "GIF"]  # Pillow needs no help with these
@@ -36,8 +36,11 @@ def open_file(file: IO[bytes], framing: Framing | None) -> Opened:
     if netpbm.SIGNATURE.match(start):
         return netpbm.open_netpbm(file)
     try:
-        return pillow.opened(Image.open(file, formats=_PLAIN))
+        image = Image.open(file, formats=_PLAIN)
     except UnidentifiedImageError as error:
         if "HEIF" not in NAMES and start[4:].startswith(_HEIF_BRANDS):
             raise InputError("is HEIC; install the `heic` extra or send JPEG", "unsupported_format") from error
         raise InputError(f"is not an image; send {', '.join(NAMES)}", "unsupported_format") from error
+    if getattr(image, "is_animated", False):
+        raise several_frames()
+    return pillow.opened(image)

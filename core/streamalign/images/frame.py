@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from streamalign.errors import InputError
+
 Pixels = NDArray[np.uint8]
 Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the upright image
 WhiteLevel = float | Literal["peak"] | None
@@ -46,3 +48,8 @@ class Opened:
     def pixels(self) -> int:
         """A sliver counts for more, since each row and column has a cost of its own."""
         return max(self.width * self.height, _THINNEST * max(self.width, self.height))
+
+
+def several_frames() -> InputError:
+    """An answer for the first would hide the others."""
+    return InputError("holds several frames, which is ambiguous; save each as a file of its own", "several_frames")

@@ -1,14 +1,16 @@
 """JPEG, which decodes at 1/2, 1/4 or 1/8 scale for a fraction of the work."""
 
+import contextlib
 import dataclasses
 import math
 import os
+import re
 from typing import IO
 
 from PIL.JpegImagePlugin import JpegImageFile
 
 from streamalign.images import pillow
-from streamalign.images.frame import Opened
+from streamalign.images.frame import Opened, several_frames
 from streamalign.images.framing import Framing
 from streamalign.images.render import is_sideways
 
@@ -17,6 +19,7 @@ _START_OF_SCAN = b"\xff\xda"
 _MOST_PIXELS_A_BYTE = 256  # a block of 64 pixels takes at least two bits
 # A reduced decoding filters in its own way, and shifts the far edges. A model that looks at detail would see that.
 _LEAST_DETAILED_SIDE = 4096
+_AUXILIARY = re.compile(rb"hdrgm|21496|gainmap|auxiliary|depth", re.IGNORECASE)  # in the metadata of a phone's maps
 
 
 class _Jpeg(JpegImageFile):
@@ -28,6 +31,8 @@ def open_jpeg(file: IO[bytes], framing: Framing | None) -> Opened:
     image = _Jpeg(file)  # `Image.open` would judge the declared size
     width, height = image.size
     streams = _has_one_scan(image, file) and width * height <= _MOST_PIXELS_A_BYTE * file.seek(0, os.SEEK_END)
+    if _has_another_frame(image, file):
+        raise several_frames()
     if framing:
         left, top, right, bottom = framing.region or (0, 0, 1, 1)
         least = _LEAST_DETAILED_SIDE if framing.step else 0
@@ -41,3 +46,16 @@ def _has_one_scan(image: JpegImageFile, file: IO[bytes]) -> bool:
     """With more, the decoder keeps every coefficient whatever the scale. The file stands after the first's header."""
     file.seek(-(8 + 2 * image.layers), os.SEEK_CUR)  # the length of a header that lists all the components
     return file.read(2) == _START_OF_SCAN and "progressive" not in image.info
+
+
+def _has_another_frame(image: JpegImageFile, file: IO[bytes]) -> bool:
+    """Cameras append previews, and maps of depth or brightness. Another frame is a picture like the first."""
+    with contextlib.suppress(Exception):  # editors leave an index that points nowhere
+        for entry in (image._getmp() or {}).get(0xB002, [])[1:]:
+            file.seek(image.info["mpoffset"] + entry["DataOffset"])
+            other = _Jpeg(file)
+            is_preview = "Thumbnail" in entry["Attribute"]["MPType"]
+            is_map = any(_AUXILIARY.search(segment) for _, segment in other.applist)
+            if (other.size, other.mode) == (image.size, image.mode) and not (is_preview or is_map):
+                return True
+    return False

@@ -7,7 +7,7 @@ import numpy as np
 from PIL.PpmImagePlugin import PpmImageFile
 
 from streamalign.images import pillow
-from streamalign.images.frame import Frame, Opened, Samples
+from streamalign.images.frame import Frame, Opened, Samples, several_frames
 
 SIGNATURE = re.compile(rb"P[1-6]\s+[#\d]")
 
@@ -15,6 +15,8 @@ SIGNATURE = re.compile(rb"P[1-6]\s+[#\d]")
 def open_netpbm(file: IO[bytes]) -> Opened:
     image = PpmImageFile(file)
     decoder, _, offset, arguments = image.tile[0]
+    if decoder != "ppm_plain" and _has_another_frame(image, file):
+        raise several_frames()
     if not isinstance(arguments, tuple):  # 1 or 8 bits, or 16 of grey
         if image.mode != "I":
             return pillow.opened(image)
@@ -30,3 +32,12 @@ def open_netpbm(file: IO[bytes]) -> Opened:
         return Frame(Samples(values[: np.prod(shape)].reshape(shape), top=top))
 
     return Opened(image.width, image.height, load)
+
+
+def _has_another_frame(image: PpmImageFile, file: IO[bytes]) -> bool:
+    """The next header follows the last sample."""
+    _, _, offset, arguments = image.tile[0]
+    is_deep = image.mode == "I" or (isinstance(arguments, tuple) and arguments[1] > 255)
+    row = -(-image.width // 8) if image.mode == "1" else image.width * len(image.getbands()) * (1 + is_deep)
+    file.seek(offset + row * image.height)
+    return bool(SIGNATURE.match(file.read(16).lstrip()))

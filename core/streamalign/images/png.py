@@ -12,7 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, PngStream
 
 from streamalign.images import pillow
-from streamalign.images.frame import Frame, Opened, Samples
+from streamalign.images.frame import Frame, Opened, Samples, several_frames
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
@@ -28,6 +28,8 @@ def open_png(file: IO[bytes]) -> Opened:
     for kind, chunk in _chunks(file):
         if kind in _PIXEL_CHUNKS:
             bare.write(chunk)
+        elif kind == b"fdAT":
+            raise several_frames()
         elif kind in (b"iCCP", b"eXIf"):
             metadata[kind] = kind, chunk[8:-4]
         elif kind in _TEXT_CHUNKS and (keyword := chunk[8:88].partition(b"\0")[0]) in _ORIENTATION_KEYWORDS:

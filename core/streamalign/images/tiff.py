@@ -1,6 +1,7 @@
 """TIFF. tifffile reads what cameras and instruments write, and Pillow the palettes, faxes and photos of 8 bits."""
 
 import functools
+import itertools
 from typing import IO, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLE
 
 from streamalign.errors import InputError
 from streamalign.images import pillow
-from streamalign.images.frame import Frame, Opened, Samples
+from streamalign.images.frame import Frame, Opened, Samples, several_frames
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MODES = {
@@ -23,20 +24,36 @@ _ALPHAS = {EXTRASAMPLE.UNASSALPHA: "A", EXTRASAMPLE.ASSOCALPHA: "a"}
 
 # These unpack to a size that the header gives. An embedded JPEG, say, could claim any size.
 _BOUNDED = {COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")}
+_MOST_PAGES = 64  # a pyramid has far fewer
 
 
 def open_tiff(file: IO[bytes]) -> Opened:
-    page: Any = tifffile.TiffFile(file, name="image").pages.first
+    page = _only_frame([*itertools.islice(tifffile.TiffFile(file, name="image").pages, _MOST_PAGES)])
     width, height = max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
     if _suits_pillow(page):
         file.seek(0)
         image = TiffImageFile(file)
+        image.seek(page.index)
         return Opened(width, height, functools.partial(pillow.load, image)) if page.is_tiled else pillow.opened(image)
     colours = len(_MODES[page.photometric])
     if not colours <= page.samplesperpixel <= colours + 1 or max(page.imagedepth, page.tiledepth) > 1:
         bands = page.samplesperpixel * page.imagedepth
         raise InputError(f"is a TIFF of {bands} bands or layers; save the grey or RGB view", "unsupported_format")
     return Opened(width, height, functools.partial(_load, page))
+
+
+def _only_frame(pages: list[Any]) -> Any:
+    """Not all writers flag a thumbnail or a pyramid's levels, which have the frame's shape at half its size or less."""
+    frames = [each for each in pages if not (each.is_reduced or each.is_mask)] or pages[:1]
+    largest = max(frames, key=lambda each: each.imagewidth * each.imagelength)
+
+    def is_smaller_copy(page: Any) -> bool:
+        across, down = page.imagewidth / largest.imagewidth, page.imagelength / largest.imagelength
+        return bool(max(across, down) <= 0.25 or (across < 0.55 and abs(across - down) < 0.03))
+
+    if len(pages) == _MOST_PAGES or not all(each is largest or is_smaller_copy(each) for each in frames):
+        raise several_frames()
+    return largest
 
 
 def _suits_pillow(page: Any) -> bool:

@@ -150,6 +150,6 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_n
     assert not redis_server.client.exists("streamalign:default:lease")
     standby.stop()
     api.stop()
-    assert "in format 3" in standby.refusal()
+    assert "format 3" in standby.refusal()  # the releases word it differently
     assert "has format 3" in api.refusal(role="learner")  # with an empty data directory
     assert (nodes.keys(redis_server.client), nodes.files(standby.data_dir)) == (keys, files)

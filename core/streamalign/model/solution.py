@@ -5,14 +5,32 @@ from functools import cached_property
 
 from torch import Tensor
 
+from streamalign.adaptation.carry import Head
 from streamalign.config import Settings
 from streamalign.inspection.inspection import Inspection
 from streamalign.memory.catalogue import Catalogue
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
+from streamalign.memory.neighbours import Neighbours
 from streamalign.memory.solved import Memory
 
 Tensors = dict[str, Tensor]
+
+ADAPTER = "adapter/"  # before the names of the adapter's weights, among the adapted view's tensors
+
+
+def tensors_of(record: object) -> Tensors:
+    return {name: value for name, value in vars(record).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class _Mix:
+    """How formats 1 and 2 held the views."""
+
+    weights: dict[str, float]
+    adapter: Tensors
+    head: Head | None
+    neighbours: Neighbours | None = None
 
 
 @dataclass(frozen=True)
@@ -20,11 +38,23 @@ class Solution:
     version: int
     classes: Classes
     memory: Memory
-    weights: dict[str, float]  # by view
-    views: dict[str, Tensors]  # of those that have a weight
+    weights: dict[str, float] = field(default_factory=dict)  # by view
+    views: dict[str, Tensors] = field(default_factory=dict)  # of those that have a weight
     settings: Settings = field(default_factory=dict)
     pages: tuple[Page, ...] = ()  # the ledger's
     inspection: Inspection | None = None  # None without `good`
+    mix: _Mix | None = None
+
+    def __post_init__(self) -> None:
+        if self.weights:
+            return
+        mix, views = self.mix, dict[str, Tensors]()
+        if mix and mix.head:
+            views["adapted"] = tensors_of(mix.head) | {ADAPTER + name: each for name, each in mix.adapter.items()}
+        if mix and mix.neighbours:
+            views["neighbours"] = tensors_of(mix.neighbours)
+        alone = {"memory": self.memory.calibration.scale, "adapted": 0.0, "neighbours": 0.0}
+        vars(self).update(weights=mix.weights if mix else alone, views=views, mix=None)
 
     @cached_property
     def labels(self) -> list[str]:

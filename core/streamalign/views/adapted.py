@@ -18,12 +18,10 @@ from streamalign.encoder import hardware
 from streamalign.encoder.encoded import Encoded
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
-from streamalign.model.solution import Solution, Tensors
+from streamalign.model.solution import ADAPTER, Solution, Tensors, tensors_of
 from streamalign.model.state import State
 from streamalign.tensors import grown, keep
 from streamalign.views.view import Inputs, Part, Room, Scores, View
-
-_ADAPTER = "adapter/"
 
 
 class AdaptedView(View):
@@ -63,14 +61,13 @@ class AdaptedView(View):
         else:
             adapter = self.trainer.adapter_weights(state.adaptation)
             head = self.trainer.head(state.adaptation, state.ledger.total, memory.class_ids)
-        tensors = {name: value for name, value in vars(head).items() if value is not None}
-        return tensors | {_ADAPTER + name: value for name, value in adapter.items()}
+        return tensors_of(head) | {ADAPTER + name: value for name, value in adapter.items()}
 
     def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part | None:
         if not (solved := solution.views.get(self.name)):
             return None
-        head = Head(**{name: value for name, value in solved.items() if not name.startswith(_ADAPTER)})
-        weights = {name.removeprefix(_ADAPTER): value for name, value in solved.items() if name.startswith(_ADAPTER)}
+        head = Head(**{name: value for name, value in solved.items() if not name.startswith(ADAPTER)})
+        weights = {name.removeprefix(ADAPTER): value for name, value in solved.items() if name.startswith(ADAPTER)}
         tail = self.trainer.adapter.freeze(storage.to_device(weights, self.backbone.device))
         return _Adapted(tail, head, room(len(solution.labels)), self.backbone.bf16)
 

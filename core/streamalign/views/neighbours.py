@@ -7,7 +7,7 @@ from streamalign.adaptation.guard import Fold, Trial
 from streamalign.config import LearningConfig
 from streamalign.memory.neighbours import Neighbours, votes
 from streamalign.memory.solved import Memory
-from streamalign.model.solution import Solution, Tensors
+from streamalign.model.solution import Solution, Tensors, tensors_of
 from streamalign.model.state import State
 from streamalign.tensors import grown, keep
 from streamalign.views.view import Inputs, Part, Room, Scores, View
@@ -25,7 +25,7 @@ class NeighboursView(View):
 
     def solve(self, state: State, memory: Memory) -> Tensors:
         neighbours = self.solver.neighbours(state.ledger, self.config.changed(state.settings))
-        return {name: value for name, value in vars(neighbours).items() if value is not None}
+        return tensors_of(neighbours)
 
     def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part | None:
         if not (solved := solution.views.get(self.name)):

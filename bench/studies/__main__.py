@@ -1,9 +1,8 @@
-"""Runs the three studies, and prints their tables."""
+"""Runs the studies, and prints their tables."""
 
 import contextlib
 import functools
 import hashlib
-import itertools
 import statistics
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from bench.studies.heads import HEADS
 from bench.studies.preparation import Preparer
 from bench.studies.streams import choose
 from bench.studies.study import BASE, Study
+from bench.studies.variants import RUNNING, TRIED, VARIANTS
 from streamalign import LearningConfig
 from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign_cli.config import ConfigFile
@@ -24,13 +24,22 @@ SMALL = Path(__file__).with_name("small.toml")
 Row = tuple[str, str]  # a preparation and a learner
 # Each table's gains are over its first row.
 TABLES: dict[str, list[Row]] = {
-    "Preparation": [(name, BASE) for name in ("none", "joint", "sequential", "OML", "MetaPrep")],
-    "Output alignment": [("none", head) for head in HEADS],
-    "Alone and together": [
-        *((name, head) for head in (BASE, "mask + StreamAlign", "memory") for name in ("none", "MetaPrep")),
-        ("none", "guarded"),
-    ],
+    "alignment": [("none", head) for head in (BASE, *(each for each in HEADS if each != BASE))],
+    "parts": [("none", name) for name in (RUNNING, *(name for name, each in VARIANTS.items() if each.of == RUNNING))],
+    "streamalign": [("none", "streamalign, no alignment"), ("none", "streamalign")],
+    "guarded": [("none", name) for name in ("guarded", "guarded, format 2's settings", "guarded, no steps", "memory")],
+    "preparation": [(name, BASE) for name in ("none", "joint", "sequential", "OML", "MetaPrep")],
+    "together": [(name, head) for head in (BASE, RUNNING, "memory") for name in ("none", "MetaPrep")],
 }
+
+
+def settings_table(study: Study) -> str:
+    lines = ["| setting | value | A_AUC | A_Last |", "|---" * 4 + "|"]
+    for name, values in TRIED.items():
+        lines += [
+            "| {} | {:g} | {:.1f} | {:.1f} |".format(name, each, *study.tried(RUNNING, {name: each})) for each in values
+        ]
+    return "\n".join(lines)
 
 
 def table(study: Study, rows: Sequence[Row], seeds: Sequence[int]) -> str:
@@ -41,7 +50,7 @@ def table(study: Study, rows: Sequence[Row], seeds: Sequence[int]) -> str:
     for row in rows:
         columns = list(zip(*(study.figures(*row, seed) for seed in seeds), strict=True))
         gains = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(columns, first, strict=True)]
-        cells = [*row, *(f"{rate:g}" if rate else "" for rate in (study.encoder_rate(row[0]), study.head_rate(*row)))]
+        cells = [*row, *(f"{rate:g}" if rate else "" for rate in (study.encoder_rate(row[0]), study.head_rate(row[1])))]
         cells += [*map(_spread, columns), *(_spread(each, "+") if row != rows[0] else "" for each in gains)]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -57,12 +66,15 @@ def main(
     work: Path,
     config: Path = SMALL,
     classes: int = 40,
-    learned: int = 75,
-    scored: int = 25,
+    learned: int = 40,
+    scored: int = 10,
     prep_images: int = 2000,
+    test: Path | None = None,
     tune_on: Path | None = None,
     seeds: str = "1,2,3",
     device: str = "auto",
+    tables: str = ",".join(["settings", *TABLES]),
+    tune_encoders: bool = False,
 ) -> None:
     """`learned` and `scored` count the images of a class. Rates are tuned on other classes, or on those of `tune_on`.
 
@@ -73,19 +85,25 @@ def main(
     prep, learning = file.prep(), LearningConfig(**file.learning())
     images = sorted(path for path in unlabeled.rglob("*") if path.is_file())
     images = images[:: max(1, len(images) // prep_images)][:prep_images]
-    reported = choose(labeled, slice(0, classes), learned, scored)
-    tuning = choose(tune_on or labeled, slice(0, classes) if tune_on else slice(classes, 2 * classes), learned, scored)
-    setting = repr((labeled, unlabeled, tune_on, classes, learned, scored, prep_images, config.read_text()))
-    (folder := work / hashlib.sha256(setting.encode()).hexdigest()[:12]).mkdir(parents=True, exist_ok=True)
+    reported = choose(labeled, slice(0, classes), learned, scored, test)
+    others = slice(classes, 2 * classes)
+    tuning = (
+        choose(tune_on, slice(0, classes), learned, scored)
+        if tune_on
+        else choose(labeled, others, learned, scored, test)
+    )
+    folder = work / _digest(unlabeled, prep_images, config.read_text())
+    (folder := folder / _digest(labeled, test, tune_on, classes, learned, scored)).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=work) as cache:
         preparer = functools.cache(lambda: Preparer(images, prep, place, cache))
-        with contextlib.closing(Study(folder, preparer, learning, reported, tuning, place)) as study:
-            # Runs on one encoder go together, since it takes a while to open one.
-            every = sorted({row for rows in TABLES.values() for row in rows}, reverse=True)
-            for row, seed in itertools.product(every, numbers):
-                study.figures(*row, seed)
-            for title, rows in TABLES.items():
-                print(f"\n{title}\n\n{table(study, rows, numbers)}\n", flush=True)
+        with contextlib.closing(Study(folder, preparer, learning, reported, tuning, place, tune_encoders)) as study:
+            for title in tables.split(","):
+                text = settings_table(study) if title == "settings" else table(study, TABLES[title], numbers)
+                print(f"\n{title}\n\n{text}\n", flush=True)
+
+
+def _digest(*setting: object) -> str:
+    return hashlib.sha256(repr(setting).encode()).hexdigest()[:12]
 
 
 if __name__ == "__main__":

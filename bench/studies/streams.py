@@ -19,18 +19,27 @@ Images = list[tuple[File, str]]
 Figures = tuple[float, float]  # A_AUC and A_Last
 
 
-def choose(folder: Path, classes: slice, learned: int, scored: int) -> tuple[Images, Images]:
-    """Of these classes in a fixed shuffle, `learned` images each for the stream and `scored` others."""
+def choose(folder: Path, classes: slice, learned: int, scored: int, test: Path | None = None) -> tuple[Images, Images]:
+    """Of these classes in a fixed shuffle, `learned` images each for the stream and `scored` others.
+
+    Photos that come in bursts need a `test` folder to be scored on. Then a class may have fewer of either.
+    """
+    members = _by_class(folder)
+    others = _by_class(test) if test else {label: images[learned:] for label, images in members.items()}
+    labels, least = np.random.default_rng(1).permutation(sorted(members))[classes].tolist(), 1 if test else scored
+    if len(labels) < classes.stop - classes.start or min(len(others.get(each, ())) for each in labels) < least:
+        raise SystemExit(f"{folder} needs {classes.stop} classes with {least} images to score; ask for fewer")
+    return (
+        [image for label in labels for image in members[label][:learned]],
+        [image for label in labels for image in others[label][:scored]],
+    )
+
+
+def _by_class(folder: Path) -> dict[str, Images]:
     members: dict[str, Images] = {}
     for item in read_labeled(folder):
         members.setdefault(item.label, []).append((item.path, item.label))
-    labels = np.random.default_rng(1).permutation(sorted(members))[classes].tolist()
-    if len(labels) < classes.stop - classes.start or min(len(members[each]) for each in labels) < learned + scored:
-        raise SystemExit(f"{folder} needs {classes.stop} classes of {learned + scored} images; ask for fewer")
-    return (
-        [image for label in labels for image in members[label][:learned]],
-        [image for label in labels for image in members[label][learned:][:scored]],
-    )
+    return members
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Tunes and runs the rows. A row is a preparation and a learner: a linear head's name, or a method of the product."""
+"""Tunes and runs the rows. A row is a preparation and a learner: a linear head, a product's method or a variant."""
 
 import json
 import math
@@ -10,27 +10,32 @@ from typing import Any
 
 import torch
 
-from bench.common import emit
+from bench.common import emit, features_of
 from bench.studies.heads import HEADS
 from bench.studies.learner import BaseLearner
 from bench.studies.preparation import Preparer
 from bench.studies.streams import Figures, Images, Streams
 from bench.studies.tuning import best_rate
+from bench.studies.variants import TRIED, VARIANTS, Variant
 from streamalign import Bundle, LearningConfig, UpdateError
+from streamalign.bundle import Prior
 from streamalign.encoder.run import Backbone
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.replay import EngineContestant
 from streamalign.model.engine import Engine
+from streamalign_prep import clusters
 
 BASE = "mask"  # the learner that the preparations are compared under
-_PREP_SEED, _TUNING_SEEDS = 1, (101, 102)
-_FIRST_HEAD_RATE = 1e-3
+_PREP_SEED, _TUNING_SEED = 1, 101
+_FIRST_HEAD_RATE = 3e-3
+_OWN_CLUSTERS = 100
 _FIRST_ENCODER_RATES = {"joint": 1e-4, "sequential": 1e-5, "OML": 3e-6, "MetaPrep": 3e-5}
 Prepared = tuple[str, float, int]  # a preparation, its rate and its seed
+_UNPREPARED = ("none", 0.0, _PREP_SEED)
 
 
 class Study:
-    """Bundles and figures are kept in `folder`, so a run that was stopped goes on where it was."""
+    """Figures are kept in `folder` and bundles in its parent, so a run that was stopped goes on where it was."""
 
     def __init__(
         self,
@@ -40,68 +45,76 @@ class Study:
         reported: tuple[Images, Images],
         tuning: tuple[Images, Images],
         device: torch.device,
+        tunes_encoders: bool,
     ) -> None:
         self.folder, self.preparer, self.config, self.device = folder, preparer, config, device
         self.reported, self.tuning, self.classes = reported, tuning, len({label for _, label in reported[0]})
         self._file, self._opened = folder / "figures.jsonl", dict[Prepared, _Opened]()
         lines = self._file.read_text().splitlines() if self._file.exists() else []
-        self._known = dict(map(json.loads, lines))
+        self._known, self._tunes_encoders = dict(map(json.loads, lines)), tunes_encoders
 
     def figures(self, preparation: str, learner: str, seed: int) -> Figures:
         """The seed is that of the stream's order and the adapter. All seeds share the prepared encoder."""
         prepared = (preparation, self.encoder_rate(preparation), _PREP_SEED)
-        rate = self.head_rate(preparation, learner)
+        variant = VARIANTS.get(learner, Variant(learner))
+        return self._run("reported", prepared, variant, self.head_rate(learner), seed)
 
-        def run() -> Figures:
-            opened, config = self._open(prepared), self.config
-            if rate is None:  # the product as it comes, on the same encoder and adapter
-                shared = config.model_dump(include={"adapter", "adapt_blocks", "precision"})
-                engine = Engine(opened.bundle, LearningConfig(method=learner, seed=seed, **shared), opened.backbone)
-                return opened.reported.run(EngineContestant(engine), seed, config.step_size)
-            return opened.reported.run(self._learner(opened, learner, rate, seed, adapts=True), seed, config.step_size)
-
-        return self._once(run, stage="report", prepared=prepared, learner=learner, head_rate=rate, seed=seed)
+    def tried(self, learner: str, settings: dict[str, Any]) -> Figures:
+        """On the tuning classes."""
+        return self._run("tuning", _UNPREPARED, Variant(learner, settings), self.head_rate(learner), _TUNING_SEED)
 
     def encoder_rate(self, preparation: str) -> float:
         """Tuned with no adapter, which costs far less."""
 
         def score(rate: float) -> float:
             prepared = (preparation, rate, _PREP_SEED)
-            return self._tuning_score(prepared, BASE, self._head_rate(prepared, BASE, adapts=False), adapts=False)
+            return self._best_head("frozen_tuning", prepared, BASE)[1]
 
-        return 0.0 if preparation == "none" else best_rate(score, _FIRST_ENCODER_RATES[preparation])
+        first = _FIRST_ENCODER_RATES.get(preparation, 0.0)
+        return best_rate(score, first) if first and self._tunes_encoders else first
 
-    def head_rate(self, preparation: str, learner: str) -> float | None:
+    def head_rate(self, learner: str) -> float | None:
         """Tuned with the adapter: a rate that suits fixed features can be too slow to follow moving ones."""
-        prepared = (preparation, self.encoder_rate(preparation), _PREP_SEED)
-        return self._head_rate(prepared, learner, adapts=True) if learner in HEADS else None
+        head = VARIANTS.get(learner, Variant(learner)).of
+        return self._best_head("tuning", _UNPREPARED, head)[0] if head in HEADS else None
 
-    def _head_rate(self, prepared: Prepared, head: str, adapts: bool) -> float:
-        return best_rate(lambda rate: self._tuning_score(prepared, head, rate, adapts), _FIRST_HEAD_RATE)
+    def _best_head(self, images: str, prepared: Prepared, head: str) -> tuple[float, float]:
+        """The rate with the best mean of A_AUC and A_Last, and that mean."""
 
-    def _tuning_score(self, prepared: Prepared, head: str, rate: float, adapts: bool) -> float:
-        """The mean of A_AUC and A_Last on the tuning classes."""
+        def score(rate: float) -> float:
+            return statistics.fmean(self._run(images, prepared, Variant(head), rate, _TUNING_SEED))
 
-        def run() -> float:
+        return (best := best_rate(score, _FIRST_HEAD_RATE)), score(best)
+
+    def _run(self, images: str, prepared: Prepared, variant: Variant, rate: float | None, seed: int) -> Figures:
+        """Without a rate it is the product as it comes, on the same encoder and adapter."""
+        shared = self.config.model_dump(include=None if rate else {"adapter", "adapt_blocks", "precision"})
+        own = {"head_rate": rate} if rate else {"method": variant.of}
+        config = LearningConfig(**shared | own | {"seed": seed} | variant.settings)
+
+        def run() -> Figures:
             try:
                 opened = self._open(prepared)
             except UpdateError:  # the preparation diverged
-                return -math.inf
-            streams = opened.tuning if adapts else opened.frozen_tuning
-            learners = {seed: self._learner(opened, head, rate, seed, adapts) for seed in _TUNING_SEEDS}
-            runs = (streams.run(learner, seed, self.config.step_size) for seed, learner in learners.items())
-            return statistics.fmean(figure for figures in runs for figure in figures)
+                return -math.inf, -math.inf
+            prior, adapts = opened.own_prior if variant.own_prior else opened.bundle.prior, images != "frozen_tuning"
+            contestant = (
+                BaseLearner(opened.backbone, prior, config, variant.of, self.classes, adapts)
+                if rate
+                else EngineContestant(Engine(opened.bundle, config, opened.backbone))
+            )
+            streams: Streams = getattr(opened, images)
+            return streams.run(contestant, seed, self.config.step_size)
 
-        return self._once(run, stage="tune" if adapts else "screen", prepared=prepared, learner=head, head_rate=rate)
-
-    def _learner(self, opened: "_Opened", head: str, rate: float, seed: int, adapts: bool) -> BaseLearner:
-        config = self.config.model_copy(update={"head_rate": rate, "seed": seed})
-        return BaseLearner(opened.backbone, opened.bundle.prior, config, head, self.classes, adapts)
+        settings = config.model_dump(include={*TRIED, *variant.settings})
+        what = {"images": images, "prepared": prepared, "learner": variant.of, "own_prior": variant.own_prior}
+        figures: Figures = self._once(run, **what, head_rate=rate, seed=seed, **settings)
+        return figures
 
     def _open(self, prepared: Prepared) -> "_Opened":
         """One encoder is open at a time."""
         if prepared not in self._opened:
-            if not (path := self.folder / "-".join(map(str, prepared))).exists():
+            if not (path := self.folder.parent / "-".join(map(str, prepared))).exists():
                 self.preparer().prepare(*prepared).save(path)
             self.close()
             self._opened = {prepared: _Opened(Bundle.load(path), self)}
@@ -139,3 +152,10 @@ class _Opened:
     @cached_property
     def frozen_tuning(self) -> Streams:
         return self.tuning.frozen()
+
+    @cached_property
+    def own_prior(self) -> Prior:
+        """As `prep` makes it with no meta-epoch and no views."""
+        features = features_of(self.reported.learned)
+        count = min(_OWN_CLUSTERS, len(features) // 2)
+        return clusters.prior(features, clusters.cluster(features, count, clusters.generator_for(_PREP_SEED, 0)))

@@ -116,11 +116,10 @@ def test_the_command_prints_every_row_and_a_second_run_repeats_no_work(bundle_di
         '[learning]\nadapter = "dualprompt"\nadapt_blocks = 99\nstep_size = 8\nprecision = "fp32"\n'
     )
     folders = tiny.write_classes(tmp_path / "data", range(8), 8), bundle_dir.parent / "images", tmp_path / "work"
-    outputs = []
+    outputs, sizes = [], {"classes": 4, "learned": 6, "scored": 2, "prep_images": 40}
     for _ in range(2):
-        command.main(*folders, config, classes=4, learned=6, scored=2, prep_images=40, seeds="1", device="cpu")
+        command.main(*folders, config, **sizes, seeds="1", device="cpu", tune_encoders=True)
         outputs.append(capsys.readouterr().out)
-    assert outputs[0].endswith(outputs[1])
-    assert "result" not in outputs[1]
+    assert [line for line in outputs[0].splitlines() if '"result"' not in line] == outputs[1].splitlines()
     assert all(f"| {name} | {learner} |" in outputs[1] for rows in command.TABLES.values() for name, learner in rows)
     assert "| none | memory |  |  | 100.0 | 100.0 |" in outputs[1]

@@ -65,6 +65,7 @@ def test_models_keep_apart_through_a_kill_and_a_deletion_lasts(make_server):
     assert labels(server, create(server, "gone")) == []
     metrics = server.http.get("/metrics").text
     assert {'streamalign_samples{model="a"} 48.0', 'streamalign_samples{model="default"} 32.0'} < {*metrics.split("\n")}
+    assert "\nstreamalign_failed_graphs 0.0\n" in metrics
 
 
 def test_a_replica_makes_serves_and_deletes_models(make_server, redis_server):

@@ -137,14 +137,15 @@ def installed(monkeypatch):
 
 
 class Meter(TorchFunctionMode):
-    """Counts the operators that this thread runs outside graphs, and the times that it would wait for a GPU.
+    """Lists what this thread runs outside graphs: operators on a GPU and on the host, and waits for the GPU.
 
     `DEVICE` stands for the GPU. A tensor is on it if it was sent there, or comes from a graph or from one that is.
+    A view moves no data, and is no operator here.
     """
 
     def __init__(self):
         super().__init__()
-        self.operators, self.views, self.waits, self._dispatch = [], [], [], _Dispatch(self)
+        self.on_device, self.on_host, self.waits, self._dispatch = [], [], [], _Dispatch(self)
 
     def __enter__(self):
         self._dispatch.__enter__()
@@ -163,7 +164,7 @@ class Meter(TorchFunctionMode):
         goes_there = DEVICE in devices if devices else is_there and name != "cpu"
         if name in ("to", "cpu") and goes_there != is_there:
             self.waits += [] if options.get("non_blocking") else [name]
-            self.operators.append("copy")
+            self.on_device.append("copy")
             with _disable_current_modes():
                 return _placed(function(*arguments, **options).clone(), goes_there)
         if name == "to" and devices:  # it is there already
@@ -180,7 +181,9 @@ class _Dispatch(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         is_there = any(map(_is_on_device, tree_leaves((arguments, options))))
-        (self.meter.views if operator.is_view else self.meter.operators).append(str(operator))
+        is_there = is_there or (options or {}).get("device") == DEVICE
+        if not operator.is_view:
+            (self.meter.on_device if is_there else self.meter.on_host).append(str(operator))
         if is_there and any(name in str(operator) for name in (*_WAITS_FOR_THE_DEVICE, "check_errors", "eigh")):
             self.meter.waits.append(str(operator))
         return _placed(operator(*arguments, **options or {}), is_there)

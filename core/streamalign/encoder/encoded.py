@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,7 +32,8 @@ def chosen(images: Tensor | Sequence[Tensor] | Encoded, rows: list[int]) -> Tens
     return torch.stack([images[row] for row in rows])
 
 
-def digests(pixels: Tensor) -> Tensor:
+def digests(pixels: Tensor | Sequence[Tensor]) -> Tensor:
     """64 bits for each image. Equal images have equal digests."""
-    hashes = (hashlib.sha256(image).digest()[:8] for image in pixels.cpu().contiguous().numpy())
-    return torch.frombuffer(bytearray().join(hashes), dtype=torch.int64)
+    images = pixels.cpu().numpy() if isinstance(pixels, Tensor) else [each.numpy() for each in pixels]
+    hashes = (hashlib.sha256(np.ascontiguousarray(image)).digest()[:8] for image in images)
+    return torch.from_numpy(np.frombuffer(bytearray().join(hashes), np.int64))

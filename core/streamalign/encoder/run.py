@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from streamalign.encoder import cores, hardware, int8
+from streamalign.encoder.graphs import Graphed, Named
 from streamalign.encoder.halves import M, sharing_copy
 from streamalign.encoder.load import Encoder
 from streamalign.encoder.pacing import frugal
@@ -52,6 +54,7 @@ class Backbone:
         # Autocast would cast each weight again on every call.
         self._typed_trunk = _in_bf16(self.trunk) if self.bf16 and not self._int8_trunk else self.trunk
         self.typed_tail = _in_bf16(self.tail) if self.bf16 else self.tail
+        self._graphed = Graphed("The learner's trunk", functools.partial(Backbone._frozen, weakref.proxy(self)), device)
         hidden = self.hidden(self.blank(1))
         self.width = self.features(hidden).shape[1]
         if hidden.dim() == 3:
@@ -72,6 +75,13 @@ class Backbone:
     def features(self, hidden: Tensor) -> Tensor:
         """The frozen view, [N, d]."""
         return self.infer(self.typed_tail, hidden)
+
+    def frozen(self, pixels: Tensor, with_patches: bool) -> Named:
+        """Fields of an `Encoded`, for the learner. On a GPU those without patches are one graph."""
+        if with_patches:
+            hidden, patches = self.tapped(pixels)
+            return {"hidden": hidden, "features": self.features(hidden), "patches": patches}
+        return self._frozen(pixels) if frugal.get() else self._graphed(hardware.upload(pixels, self.device))
 
     def infer(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         """Apply layers of the encoder, in its number type."""
@@ -120,6 +130,9 @@ class Backbone:
 
     def _pinned(self, pixels: Tensor) -> Tensor:
         return pixels.pin_memory() if self.device.type == "cuda" and not pixels.is_cuda else pixels
+
+    def _frozen(self, pixels: Tensor) -> Named:
+        return {"hidden": (hidden := self.hidden(pixels)), "features": self.features(hidden)}
 
     def _hidden(self, pixels: Tensor) -> Tensor:
         return _half((self._int8_trunk or self._typed_trunk)(pixels))

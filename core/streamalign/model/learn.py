@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -61,7 +62,8 @@ class Learn(Change, kind="learn"):
         if not rows:
             return replace(new, version=report.version), report
 
-        labels, encoded = [self.labels[row] for row in rows], method.encode(chosen(self.pixels, rows))
+        labels = [self.labels[row] for row in rows]
+        encoded = method.encode(chosen(self.pixels, rows), lambda: self._digests[rows])
         if not encoded.features.isfinite().all():
             raise UpdateError("the encoder gave non-finite features")
         accuracy, loss, disputed = judge(before, encoded, labels, rows) if before else (None, None, ())
@@ -79,12 +81,17 @@ class Learn(Change, kind="learn"):
         )
 
     def matches(self, state: State) -> list[Match]:
-        def of_pixels() -> Tensor | None:
-            if self.pixels is None or isinstance(self.pixels, Encoded):
-                return self.pixels.digests if self.pixels else None
-            return torch.cat([digests(each[None]) for each in self.pixels])
+        return matched(state, self.labels, self.sample_ids, self.files, self.again, lambda: self._digests)
 
-        return matched(state, self.labels, self.sample_ids, self.files, self.again, of_pixels)
+    @cached_property
+    def _digests(self) -> Tensor:
+        """Empty where they are not known."""
+        found = (
+            self.pixels.digests
+            if isinstance(self.pixels, Encoded)
+            else digests(() if self.pixels is None else self.pixels)
+        )
+        return torch.zeros(0, dtype=torch.int64) if found is None else found
 
     def takes_back(self, state: State) -> list[int]:
         return [each.known.key for each in self.matches(state) if each.known and each.outcome == "learned"]

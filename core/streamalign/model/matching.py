@@ -26,7 +26,7 @@ def matched(
     ids: Sequence[str] | None,
     files: Sequence[str] | None,
     again: bool,
-    digests: Callable[[], Tensor | None],
+    digests: Callable[[], Tensor],
 ) -> list[Match]:
     """`files` has the start of each file's SHA-256, or "" where there was no file. `digests` are of the pixels."""
     rows = [*zip(ids or [""] * len(labels), files or [""] * len(labels), strict=True)]
@@ -66,9 +66,9 @@ def matched(
     return matches
 
 
-def _twins(state: State, digests: Callable[[], Tensor | None]) -> dict[int, list[Known]]:
+def _twins(state: State, digests: Callable[[], Tensor]) -> dict[int, list[Known]]:
     """By row, the samples with the same pixels whose file is not known, since an earlier release learned them."""
-    if int(state.sample_ids.files.count_nonzero()) >= state.samples or (wanted := digests()) is None:
+    if int(state.sample_ids.files.count_nonzero()) >= state.samples or not len(wanted := digests()):
         return {}
     found, keys = state.ledger.column(lambda page: page.digests), state.ledger.column(lambda page: page.keys)
     rows = among(found, wanted.tolist())

@@ -1,5 +1,6 @@
 """A model is a list of views. The first is the memory, and the guard gives each other the weight that it earns."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
@@ -34,11 +35,13 @@ class Method:
         self._solver = Solver(trainer.prior)
         self.views = {kind.name: kind(trainer, self._solver) for kind in VIEWS[self.name]}
 
-    def encode(self, images: Tensor | Encoded) -> Encoded:
+    def encode(self, images: Tensor | Encoded, hashed: Callable[[], Tensor] | None = None) -> Encoded:
+        """`hashed` gives the images' digests, if the caller may have them already."""
         needs_patches = PatchesView.name in self.views
         if not isinstance(images, Encoded):
-            hidden, patches = self.backbone.tapped(images) if needs_patches else (self.backbone.hidden(images), None)
-            return Encoded(hidden, self.backbone.features(hidden).cpu(), digests(images), patches)
+            found = self.backbone.frozen(images, needs_patches)
+            found["digests"] = hashed() if hashed else digests(images)  # while a GPU works
+            return Encoded(**found | {"features": found["features"].cpu()})
         if needs_patches and images.patches is None:
             raise InputError("these images were encoded without their patches; use an inspection model's `encode`")
         return images

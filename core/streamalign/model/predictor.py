@@ -40,13 +40,23 @@ class Prediction:
 class Predictor:
     """Any number of threads may use one."""
 
-    def __init__(self, solution: Solution, backbone: Backbone, views: Sequence[View], config: LearningConfig) -> None:
+    def __init__(
+        self,
+        solution: Solution,
+        backbone: Backbone,
+        views: Sequence[View],
+        config: LearningConfig,
+        on_host: bool = False,
+    ) -> None:
+        self._on_host = on_host
         self.solution, self.backbone, self.views, self.config = solution, backbone, views, config
 
     @cached_property
     def scorer(self) -> Scorer:
         if not self.solution.labels:
             raise NoClassesError("the model has no classes yet; teach it labeled images first")
+        if self._on_host:
+            return Scorer(self.solution, self.backbone, self.views, self.config)
         device = self.backbone.device
         return Scorer(self.solution, self.backbone, self.views, self.config, device.type == "cuda").to(device)
 
@@ -56,8 +66,8 @@ class Predictor:
 
     @cached_property
     def memory_alone(self) -> "Predictor":
-        """It needs only the frozen features, which saves a pass through the adapter."""
-        return Predictor(self.solution.memory_alone(), self.backbone, self.views, self.config)
+        """It needs only the frozen features, which saves a pass through the adapter and a wait for the device."""
+        return Predictor(self.solution.memory_alone(), self.backbone, self.views, self.config, not self.needs_patches)
 
     def scores(self, encoded: Encoded) -> Scores:
         """On the model's device."""
@@ -65,7 +75,7 @@ class Predictor:
             assert encoded.patches is not None
             parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features, encoded.patches)
         elif not self.scorer.runs_tail:
-            parts = [self.scorer(encoded.hidden, encoded.features.to(self.backbone.device))]
+            parts = [self.scorer(encoded.hidden, encoded.features.to(self.scorer.basis.device))]
         else:
             parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features)
         scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

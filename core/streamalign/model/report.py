@@ -48,7 +48,7 @@ def judge(
         solution.memory.class_ids, torch.tensor([solution.classes.ids[labels[row]] for row in known])
     )
     judging = predictor.memory_alone if solution.weights["memory"] else predictor
-    probabilities = judging.scores(encoded[known])["probabilities"].cpu()
+    probabilities = judging.scores(encoded if len(known) == len(labels) else encoded[known])["probabilities"].cpu()
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
     limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(solution.labels) - 1, 1))

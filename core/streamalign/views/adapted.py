@@ -20,7 +20,7 @@ from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.model.solution import ADAPTER, Solution, Tensors, tensors_of
 from streamalign.model.state import State
-from streamalign.tensors import grown, keep
+from streamalign.tensors import copies, grown, keep
 from streamalign.views.view import Inputs, Part, Room, Scores, View
 
 
@@ -90,5 +90,5 @@ class _Adapted(Part):
 
 def _samples(page: Page, encoded: Encoded) -> list[Sample]:
     """Cloned, or one kept row would keep its whole batch alive."""
-    tensors = ([row.clone() for row in batch] for batch in (encoded.hidden, encoded.features))
+    tensors = (copies(batch) for batch in (encoded.hidden, encoded.features))
     return [*map(Sample, page.serials.tolist(), page.class_ids.tolist(), page.keys.tolist(), *tensors)]

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamalign.encoder import graphs
 from streamalign_server.errors import LogError
 from streamalign_server.messages import Served
 from streamalign_server.models.hosted import Hosted
@@ -65,6 +66,10 @@ class Metrics(Collector):
         device = self._models.engines.device
         reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
         yield GaugeMetricFamily("streamalign_gpu_memory_bytes", "GPU memory that PyTorch holds; 0 on a CPU.", reserved)
+        failed = len(graphs.failures)
+        yield GaugeMetricFamily(
+            "streamalign_failed_graphs", "CUDA graphs whose work runs eagerly; see the log.", failed
+        )
         yield GaugeMetricFamily("streamalign_trunks", "Trunks that are loaded.", len(self._models.engines.backbones))
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
         for model in self._models.models.values():

@@ -1,7 +1,7 @@
 """The changes that only a server has. With the core's, they are the log's entries."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
 from torch import Tensor
@@ -36,9 +36,8 @@ class Learn(learn.Learn, kind="learn"):
         return replace(self, pixels=None, images=images), files
 
     def rows(self, rows: list[int]) -> "Learn":
-        lists = {
-            name: each for name, each in vars(self).items() if each is not None and not isinstance(each, int | float)
-        }
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        lists = {name: each for name, each in values.items() if each is not None and not isinstance(each, int | float)}
         picked: dict[str, Any] = {
             name: each[rows] if isinstance(each, Tensor) else tuple(each[row] for row in rows if each)
             for name, each in lists.items()

@@ -7,7 +7,20 @@ import sys
 
 import typer
 
-from streamalign_cli import edge, models, offline, operate, predict, query, relearn, samples, score, serve, teach
+from streamalign_cli import (
+    edge,
+    models,
+    offline,
+    operate,
+    predict,
+    query,
+    record,
+    relearn,
+    samples,
+    score,
+    serve,
+    teach,
+)
 
 app = typer.Typer(
     help="An image classifier that keeps learning in production.",
@@ -16,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (serve, teach, predict, score, query, samples, operate, models, offline, relearn, edge):
+for module in (serve, teach, predict, score, query, samples, record, operate, models, offline, relearn, edge):
     app.add_typer(module.commands)
 
 

@@ -88,18 +88,23 @@ def settings(
     false_reject_rate: Annotated[
         float | None, typer.Option(help="The share of good parts that may be rejected, as in 0.05.")
     ] = None,
+    keep: Annotated[str | None, typer.Option(help="The predictions to keep: asked, rejects, unsure or all.")] = None,
     json: Json = False,
 ) -> None:
     """Show the settings that can change while a model serves, or change them."""
     with connect(url, key, model=model) as client:
-        if (class_prior, unknown_rate, false_reject_rate) != (None, None, None):
+        if (class_prior, unknown_rate, false_reject_rate, keep) != (None,) * 4:
             update = client.change_settings(
-                class_prior=class_prior, unknown_rate=unknown_rate, false_reject_rate=false_reject_rate, wait=True
+                class_prior=class_prior,
+                unknown_rate=unknown_rate,
+                false_reject_rate=false_reject_rate,
+                keep=keep,
+                wait=True,
             )
             if not json:
                 confirm(update)
         facts = client.model()
-    live = ("class_prior", "unknown_rate", *(["false_reject_rate"] if facts.learning.get("good") else []))
+    live = ("class_prior", "unknown_rate", "keep", *(["false_reject_rate"] if facts.learning.get("good") else []))
     values = {name: facts.learning[name] for name in live}
     if json:
         return terminal.say_json(values)

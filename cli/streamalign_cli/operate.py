@@ -35,7 +35,7 @@ def retract(version: int, url: Url = LOCAL, key: Key = None, model: ModelName = 
 
 @commands.command()
 def erase(sample_ids: list[str], url: Url = LOCAL, key: Key = None, model: ModelName = None) -> None:
-    """Take samples back by their ids."""
+    """Take samples or kept predictions back by their ids, with their pictures."""
     with connect(url, key, model=model) as client:
         confirm(client.erase(sample_ids, wait=True))
 

@@ -67,6 +67,43 @@ class Predictions(Answer):
     warnings: list[str] = []
 
 
+class KeptPrediction(Prediction):
+    id: str
+    time: float
+    name: str | None
+    version: int
+    given_label: str | None
+
+
+class Gap(Answer):
+    reason: str
+    since: float
+    until: float
+    count: int
+
+
+class KeptPredictions(Answer):
+    predictions: list[KeptPrediction]
+    total: int
+    next_offset: int | None
+    gaps: list[Gap]
+    last_event_id: str
+
+
+class Count(Answer):
+    time: int
+    predictions: int
+    passes: int
+    rejects: int
+    unsure: int
+
+
+class Event(Answer):
+    id: str
+    event: str  # prediction, update, drift or gap
+    data: dict[str, Any]
+
+
 class KeptImages(Answer):
     keep: str
     count: int

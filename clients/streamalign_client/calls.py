@@ -1,11 +1,12 @@
 """One method for each route."""
 
+import contextlib
 import json
 import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
@@ -14,7 +15,10 @@ import httpx
 
 from streamalign_client.answers import (
     ClassInfo,
+    Count,
     Drift,
+    Event,
+    KeptPredictions,
     Model,
     ModelInfo,
     Predictions,
@@ -33,11 +37,19 @@ Label = str | int
 Crop = Sequence[float]  # left, top, right and bottom, in shares of the upright image
 Mark = Mapping[str, Any]  # a box, polygon or mask, with an optional label
 _KNOWN_AT_ONCE = 10_000
+_RECONNECT_SECONDS = 0.2
 
 
 class ChangeOptions(TypedDict, total=False):
     wait: bool  # return once the change is applied, and raise if it failed
     idempotency_key: str  # a random one by default, which covers this call's own retries
+
+
+class Filter(TypedDict, total=False):
+    verdict: str | None
+    label: Label | None
+    since: float | None  # Unix seconds
+    until: float | None
 
 
 class Calls:
@@ -92,13 +104,50 @@ class Calls:
         """`explain` adds examples and heat maps. With `record=False`, drift and the traffic metrics see nothing."""
         query = {"top_k": top_k, "min_version": min_version, "keep": keep, "explain": explain, "record": record}
         files = await self._transport.on_disk(lambda: _files(images, names))
-        response = await self._send("POST", "/predict", params=query, files=files, data=_json_fields(crops=crops))
+        headers = {"Idempotency-Key": uuid.uuid4().hex}  # so that a retry is not kept twice
+        response = await self._send(
+            "POST", "/predict", headers=headers, params=query, files=files, data=_json_fields(crops=crops)
+        )
         return Predictions.model_validate_json(response.content)
+
+    async def predictions(self, *, offset: int = 0, limit: int = 100, **wanted: Unpack[Filter]) -> KeptPredictions:
+        """A page of the kept predictions, the newest first."""
+        return KeptPredictions.model_validate(await self._get("/predictions", offset=offset, limit=limit, **wanted))
+
+    async def export_predictions(self, path: str | os.PathLike[str], **wanted: Unpack[Filter]) -> None:
+        """Write all that match as a CSV file that only its owner can read."""
+        content = (await self._send("GET", "/predictions.csv", params=_given(wanted))).content
+        await self._transport.on_disk(lambda: _write_privately(Path(path), content))
+
+    async def prediction_image(self, id_: str) -> bytes:
+        """The whole picture of a kept prediction, which is a PNG unless it came as a JPEG."""
+        return (await self._send("GET", f"/review/{_segment(id_)}/image", params={"size": "full"})).content
+
+    async def counts(self, since: float | None = None, until: float | None = None, step: int = 60) -> list[Count]:
+        """Of all predictions, for each `step` of seconds. The last hour by default."""
+        found = await self._get("/predictions/counts", since=since, until=until, step=step)
+        return [Count.model_validate(each) for each in found["counts"]]
+
+    async def events(self, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """Without end: those after this id, all for "0", or by default the new ones. A lost connection loses none."""
+        while True:
+            fields: dict[str, str] = {}
+            lines = self._transport.lines(f"{self._prefix}/events", params=_given({"after": after}))
+            async with contextlib.aclosing(lines):
+                async for line in lines:
+                    if line:
+                        name, _, fields[name] = line.partition(": ")
+                        continue
+                    after = fields.get("id", after)
+                    if "data" in fields:
+                        yield Event(id=fields["id"], event=fields["event"], data=json.loads(fields["data"]))
+                    fields = {}
+            await self._transport.sleep(_RECONNECT_SECONDS)
 
     async def feedback(
         self, ids: Sequence[str], labels: Sequence[Label], *, only_new: bool = False, **options: Unpack[ChangeOptions]
     ) -> Update:
-        """Label images that `predict(keep=True)` left on the server. `only_new` refuses to replace a label."""
+        """Label images of kept predictions. `only_new` refuses to replace a label."""
         body = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
         return await self._change("POST", "/feedback", options, json=body)
 
@@ -192,10 +241,11 @@ class Calls:
         class_prior: str | None = None,
         unknown_rate: float | None = None,
         false_reject_rate: float | None = None,
+        keep: str | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Update:
         settings = {"class_prior": class_prior, "unknown_rate": unknown_rate, "false_reject_rate": false_reject_rate}
-        return await self._change("PATCH", "/settings", options, json=_given(settings))
+        return await self._change("PATCH", "/settings", options, json=_given(settings | {"keep": keep}))
 
     async def relearn(
         self, learning: Mapping[str, Any], *, allow_gaps: bool = False, **options: Unpack[ChangeOptions]

@@ -1,9 +1,10 @@
 """The two clients. What they do is in `calls.py`."""
 
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from streamalign_client.answers import Event
 from streamalign_client.calls import Calls
 from streamalign_client.transport import Asyncio, Blocking
 
@@ -33,14 +34,18 @@ class AsyncClient(Calls):
         await self.close()
 
 
+def _finished(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError(f"{work} awaits something other than its transport")
+
+
 def _blocking(call: Callable[Concatenate[Calls, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(call)
     def run(client: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
-        try:
-            call(client._calls, *arguments, **options).send(None)
-        except StopIteration as end:
-            return cast(T, end.value)
-        raise AssertionError(f"{call.__name__} awaits something other than its transport")
+        return _finished(call(client._calls, *arguments, **options))
 
     return run
 
@@ -69,9 +74,19 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def events(self, after: str | None = None) -> Generator[Event, None, None]:
+        """Without end: those after this id, all for "0", or by default the new ones. A lost connection loses none."""
+        events = self._calls.events(after)
+        try:
+            while True:
+                yield _finished(events.asend(None))
+        finally:
+            _finished(events.aclose())
+
     change_settings = _blocking(Calls.change_settings)
     classes = _blocking(Calls.classes)
     close = _blocking(Calls.close)
+    counts = _blocking(Calls.counts)
     create_model = _blocking(Calls.create_model)
     delete = _blocking(Calls.delete)
     delete_model = _blocking(Calls.delete_model)
@@ -79,6 +94,7 @@ class Client:
     drift = _blocking(Calls.drift)
     erase = _blocking(Calls.erase)
     export = _blocking(Calls.export)
+    export_predictions = _blocking(Calls.export_predictions)
     feedback = _blocking(Calls.feedback)
     known = _blocking(Calls.known)
     learn = _blocking(Calls.learn)
@@ -87,6 +103,8 @@ class Client:
     model = _blocking(Calls.model)
     models = _blocking(Calls.models)
     predict = _blocking(Calls.predict)
+    prediction_image = _blocking(Calls.prediction_image)
+    predictions = _blocking(Calls.predictions)
     relabel = _blocking(Calls.relabel)
     rename = _blocking(Calls.rename)
     relearn = _blocking(Calls.relearn)

@@ -1,11 +1,12 @@
 """HTTP with retries. A retry is safe because every change carries an idempotency key."""
 
 import asyncio
+import contextlib
 import logging
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, TypeVar
 
 import httpx
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _PASSING = (429, 502, 503, 504)
 _BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=5) + tenacity.wait_random(0, 0.05)
 _CONNECT_SECONDS = 5
+_STREAM_SECONDS = 30  # a server that streams says something every 10
 _SILENT_SECONDS, _POLL_SECONDS = 5, 0.25
 
 
@@ -46,7 +48,10 @@ class Transport(ABC):
     def _open(self, **settings: Any) -> None: ...
 
     @abstractmethod
-    async def _request(self, method: str, path: str, **options: Any) -> httpx.Response: ...
+    async def _request(self, method: str, path: str, stream: bool = False, **options: Any) -> httpx.Response: ...
+
+    @abstractmethod
+    def _lines(self, response: httpx.Response) -> AsyncGenerator[str, None]: ...
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -67,6 +72,15 @@ class Transport(ABC):
             reraise=True,
         )
         return await retrying(self._send_once, method, path, **options)
+
+    async def lines(self, path: str, **options: Any) -> AsyncGenerator[str, None]:
+        """Of an answer as it comes, until it ends or the connection is lost."""
+        timeout = httpx.Timeout(_STREAM_SECONDS, connect=_CONNECT_SECONDS)
+        response = await self.send("GET", path, stream=True, timeout=timeout, **options)
+        async with contextlib.aclosing(self._lines(response)) as lines:
+            with contextlib.suppress(httpx.TransportError):
+                async for line in lines:
+                    yield line
 
     async def await_start(self, path: str, timeout: float, on_wait: Callable[[str], None]) -> None:
         """A server that is starting takes a connection and is silent, and then answers 503 while it replays its log."""
@@ -107,8 +121,16 @@ class Blocking(Transport):
     def _open(self, **settings: Any) -> None:
         self._http = httpx.Client(**settings)
 
-    async def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        return self._http.request(method, path, **options)
+    async def _request(self, method: str, path: str, stream: bool = False, **options: Any) -> httpx.Response:
+        response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
+        if not response.is_success:
+            response.read()
+        return response
+
+    async def _lines(self, response: httpx.Response) -> AsyncGenerator[str, None]:
+        with contextlib.closing(response):
+            for line in response.iter_lines():
+                yield line
 
     async def close(self) -> None:
         self._http.close()
@@ -124,8 +146,16 @@ class Asyncio(Transport):
     def _open(self, **settings: Any) -> None:
         self._http = httpx.AsyncClient(**settings)
 
-    async def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        return await self._http.request(method, path, **options)
+    async def _request(self, method: str, path: str, stream: bool = False, **options: Any) -> httpx.Response:
+        response = await self._http.send(self._http.build_request(method, path, **options), stream=stream)
+        if not response.is_success:
+            await response.aread()
+        return response
+
+    async def _lines(self, response: httpx.Response) -> AsyncGenerator[str, None]:
+        async with contextlib.aclosing(response):
+            async for line in response.aiter_lines():
+                yield line
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -8,12 +8,14 @@ from streamalign.labels import check_labels
 
 MethodName = Literal["guarded", "streamalign", "memory"]
 ClassPrior = Literal["uniform", "observed"]
+Keep = Literal["asked", "rejects", "unsure", "all"]  # the predictions that a server keeps
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Settings = dict[str, str | float]  # values of LIVE settings
 
 LARGEST_UNTILED = 518  # the largest image_size that the encoder takes in one piece
-LIVE = ("class_prior", "unknown_rate", "false_reject_rate")  # they bear on answers, and not on what is learned
+# They bear on answers, and not on what is learned.
+LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "keep")
 
 
 class LearningConfig(BaseModel):
@@ -25,6 +27,7 @@ class LearningConfig(BaseModel):
     image_size: Annotated[int, Field(ge=16, le=2048)] | Literal["bundle"] | None = None
     method: MethodName = "guarded"
     class_prior: ClassPrior = "uniform"
+    keep: Keep = "asked"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     seed: int = Field(0, ge=0, lt=2**31)
 

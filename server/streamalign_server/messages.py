@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from streamalign.images import Framing, Pixels, Region, WhiteLevel
 
@@ -35,6 +35,35 @@ class PredictOptions(NamedTuple):
     keep: bool = False
     explain: bool = False
     record: bool = True
+
+
+class ToKeep(NamedTuple):
+    """A prediction for the record. Only its file then crosses from a worker, and not all of its request's."""
+
+    row: int
+    version: int
+    answer: Json
+    features: bytes
+    why: Literal["asked", "set"]
+
+
+class Sent(NamedTuple):
+    file: bytes
+    name: str
+    crop: Region | None
+
+
+class Filter(NamedTuple):
+    verdict: str | None
+    label: str | None
+    since: float
+    until: float
+
+
+class Event(NamedTuple):
+    id: str
+    event: str
+    data: str  # JSON in ASCII, so that no reader finds a line break in it
 
 
 class ChangeOptions(NamedTuple):

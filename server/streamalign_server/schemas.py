@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
 from pydantic_core import PydanticCustomError
 
-from streamalign.config import ClassPrior, LearningConfig, Rate, Share
+from streamalign.config import ClassPrior, Keep, LearningConfig, Rate, Share
 
 Text = StrictStr | StrictInt
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
@@ -88,6 +88,7 @@ class SettingsBody(Body):
     class_prior: ClassPrior | None = None
     unknown_rate: Rate | None = None
     false_reject_rate: Rate | None = None
+    keep: Keep | None = None
 
 
 class ModelBody(Body):
@@ -234,7 +235,7 @@ class Prediction(Candidate):
     unknown: bool
     novelty: float
     top: list[Candidate]
-    id: str | None = Field(None, description="Only with keep=true")
+    id: str | None = Field(None, description="If it is kept")
     verdict: Literal["pass", "reject"] | None = Field(
         None, description="Of an inspection model; null until it has a threshold"
     )
@@ -247,6 +248,43 @@ class Predictions(BaseModel):
     version: int
     predictions: list[Prediction]
     warnings: list[str] = []
+
+
+class KeptPrediction(Prediction):
+    time: float = Field(description="Unix seconds")
+    name: str | None
+    version: int
+    given_label: str | None = Field(description="What its image has been taught as")
+
+
+class Gap(BaseModel):
+    """Predictions that the record lacks."""
+
+    reason: Literal["room", "age", "unrecorded"]
+    since: float
+    until: float
+    count: int
+
+
+class KeptPredictions(BaseModel):
+    predictions: list[KeptPrediction]
+    total: int
+    next_offset: int | None
+    gaps: list[Gap]
+    last_event_id: str = Field(description="/events goes on from here")
+
+
+class Count(BaseModel):
+    time: int = Field(description="The start of its step, in Unix seconds")
+    predictions: int = 0
+    passes: int = 0
+    rejects: int = 0
+    unsure: int = 0
+
+
+class Counts(BaseModel):
+    step: int
+    counts: list[Count]
 
 
 class Mix(BaseModel):

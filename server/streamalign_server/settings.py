@@ -81,6 +81,7 @@ class ServerSettings(BaseSettings):
     thumbnail_bytes: int = Field(128 * _MIB, ge=1)
     held_bytes: int | None = Field(None, ge=1)
     held_seconds: int = Field(86_400, ge=1)
+    record_days: float = Field(30, gt=0, le=36_500)
     drift_window: int = Field(256, ge=16)
 
     @property

@@ -36,7 +36,7 @@ def proxy():
 def test_both_clients_have_every_method():
     blocking, awaited = ({name for name in dir(kind) if not name.startswith("_")} for kind in (Client, AsyncClient))
     assert blocking == awaited
-    assert all(inspect.iscoroutinefunction(getattr(AsyncClient, name)) for name in awaited)
+    assert all(inspect.iscoroutinefunction(getattr(AsyncClient, name)) for name in awaited - {"events"})
 
 
 def test_the_asynchronous_client_gets_the_answers_of_the_other(server, tmp_path):

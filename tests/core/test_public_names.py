@@ -8,8 +8,9 @@ PUBLIC = {
     streamalign: """Bundle Candidate ConfigError Dispute Encoded InputError Learner LearningConfig NoClassesError
         Prediction RefusedError Report StorageError StreamAlignError UpdateError""",
     streamalign_prep: "PrepConfig prepare",
-    streamalign_client: """AsyncClient Candidate ClassInfo Client ClientError Dispute Drift Example HeldImage Item
-        ItemError Model ModelInfo Prediction Predictions ReadError ReviewGroup Sample Samples ServerError Snapshot
+    streamalign_client: """AsyncClient Candidate ClassInfo Client ClientError Count Dispute Drift Event Example
+        Gap HeldImage Item ItemError KeptPrediction KeptPredictions
+        Model ModelInfo Prediction Predictions ReadError ReviewGroup Sample Samples ServerError Snapshot
         UnreachableError Update find_images read_labeled""",
 }
 

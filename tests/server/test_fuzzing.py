@@ -12,6 +12,7 @@ def test_schemathesis_finds_no_server_error(make_server, tmp_path):
         "--checks=not_a_server_error",
         "--max-examples=25",
         "--seed=1",
+        "--exclude-path=/events",  # it never ends
         "--phases=coverage,fuzzing",
         "--generation-database=none",
     ]

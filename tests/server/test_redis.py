@@ -1,6 +1,7 @@
 """Redis as people run it: old, restricted, replicated and failing over."""
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -12,7 +13,8 @@ import redis
 
 from streamalign.errors import ConfigError
 from streamalign.model.changes import Erase, Rename
-from streamalign_server.store import requirements
+from streamalign_server.messages import Filter
+from streamalign_server.store import events, requirements
 from streamalign_server.store.connection import Client, connect
 from streamalign_server.store.entries import Restore, TakeSnapshot
 from streamalign_server.store.log import Ticket
@@ -85,12 +87,13 @@ def test_the_commands_that_are_checked_are_enough(make_node, make_redis):
     node.learn(["a", "b"], ["1", "2"])
     for change in (TakeSnapshot("s", 9), Erase(("1",)), Rename("missing", "z"), Restore("s")):
         node.send(change)
-    held = node.model.held
-    ids = held.hold(nodes.images([1]), node.solution().pages[0].features[:1], [""])
-    held.mark_labeled(ids, 1)
-    assert [each.labeled for each in held.latest(1)] == [1]
+    record, kept = node.model.store.record, nodes.recorded(node, 1)
+    record.update("labeled", {kept.id: 1})
+    assert [each.labeled for each in record.latest()] == [1]
+    assert (record.page(Filter(None, "k1", 0, math.inf), 0, 9)[1], record.trim()) == (1, None)
+    assert events.newest(node.model.log) != events.START
     assert (node.model.log.reports("failed", 9, 9)[0]["version"], node.model.problem) == (4, None)
-    assert node.stop().start().counts() == {"a": 1, "b": 1}
+    assert node.stop().start().counts() == {"b": 1}
     assert "does not tell whether it fsyncs" in node.registry.warnings[0]
 
 

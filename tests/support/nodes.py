@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import time
+import uuid
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from streamalign_server.models.opening import open_models
 from streamalign_server.rebuild import rebuild
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.entries import Learn, Relearn
+from streamalign_server.store.record import Recorded
 from streamalign_server.writer.saving import await_saves
 from tests.support import tiny
 
@@ -109,6 +111,14 @@ def png(seed):
 
 def digest(seed):
     return hashlib.sha256(png(seed)).hexdigest()
+
+
+def recorded(node, seed, age=0, why="set"):
+    """Keep a prediction that was made `age` seconds ago."""
+    image, answer = KeptImage.of(png(seed)), {"label": f"k{seed % 7}"}
+    row = Recorded(image.file[:16] + uuid.uuid4().hex[:16], time.time() - age, f"{seed}.png", 1, image, answer, why)
+    node.model.store.record.add([row], {image.digest: png(seed)})
+    return row
 
 
 def images(seeds):

@@ -140,9 +140,13 @@ class Erase(Change, kind="erase"):
         found = zip(self.sample_ids, state.resolve(self.sample_ids), strict=True)
         return [known.key if known else key_of(id_) for id_, known in found]
 
+    @staticmethod
+    def unknown(id_: str) -> str:
+        return f"the sample id {id_!r} is not known"
+
     def warnings(self, old: State, new: State) -> tuple[str, ...]:
         found = dict(zip(self.sample_ids, old.resolve(self.sample_ids), strict=True))
-        texts = [f"the sample id {id_!r} is not known" for id_, known in found.items() if not known]
+        texts = [self.unknown(id_) for id_, known in found.items() if not known]
         if (too_old := len({*filter(None, found.values())}) - (old.samples - new.samples)) > 0:
             texts.append(
                 f"{too_old} of these samples left the retract window and have no kept image, so their old evidence "

@@ -19,9 +19,11 @@ from streamalign_server.api.routes import (
     console,
     corrections,
     docs,
+    events,
     learn,
     models,
     predict,
+    record,
     review,
     samples,
     status,
@@ -48,7 +50,20 @@ def create_app(settings: ServerSettings, transport: Transport, budgets: Budgets,
         responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
     )
     app.state.api = Api(settings, transport, budgets, Decoder(threads, budgets, settings.max_pixels))
-    for module in (predict, learn, review, updates, samples, corrections, models, status, console, docs):
+    for module in (
+        predict,
+        learn,
+        review,
+        record,
+        events,
+        updates,
+        samples,
+        corrections,
+        models,
+        status,
+        console,
+        docs,
+    ):
         app.include_router(module.router)
     problems.install(app, settings)
     gate = Gate(app, app.state.api)

@@ -14,6 +14,7 @@ from streamalign.storage import NewerFormatError
 from streamalign_server.errors import LeaseLostError, LogError, LostLogError, UnavailableError, UnfitError
 from streamalign_server.models.current import Current
 from streamalign_server.models.engines import Engines
+from streamalign_server.models.notes import Notes
 from streamalign_server.models.traffic import Traffic
 from streamalign_server.store import broadcast
 from streamalign_server.store.identity import Setup
@@ -34,7 +35,7 @@ class Hosted:
     def __init__(self, name: str, store: Store, engines: Engines, engine: Engine) -> None:
         self.name, self.store, self.log, self.settings = name, store, store.log, store.settings
         self.current, self.traffic = Current(), Traffic(self.settings.drift_window)
-        self.engine, self._engines = engine, engines
+        self.engine, self._engines, self.notes = engine, engines, Notes(store)
         self._made = weakref.WeakValueDictionary({store.identity.setup: engine})
         self.next_engine: Engine | None = None
         self._next_since = 0

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -54,18 +55,21 @@ def _open(settings: ServerSettings, asked: dict[str, Any], stack: contextlib.Exi
         logger.warning(warning)
     engines = Engines(Bundles(settings, keyspace, folder), device)
     if folder and settings.from_export:
-        _import(folder, Export.read(settings.from_export), engines.bundles, settings)
+        _import(folder, Export.read(settings.from_export), engines.bundles, settings, asked.get("keep", "asked"))
     identity, engine = _resolve(settings, asked, folder, keyspace, engines)
     engines.bundles.default = identity.bundle_id
     default = Hosted(settings.name, Store(identity, keyspace, folder, settings), engines, engine)
     return Registry(default, engines, folder, asked, warnings)
 
 
-def _import(folder: DataDir, export: Export, bundles: Bundles, settings: ServerSettings) -> None:
+def _import(folder: DataDir, export: Export, bundles: Bundles, settings: ServerSettings, keep: str) -> None:
+    """What the export's server kept of its predictions is no reason for this one to keep any."""
     if folder.identity()[0]:
         raise ConfigError(f"{folder.path} holds a model already; drop --from-export, or pick an empty --data-dir")
-    identity = Identity.new(Setup.of(export.bundle.manifest.id, export.config), seeded=True).told(settings, is_new=True)
-    checkpoints.seed(folder.saves, identity, export.state)
+    setup = Setup.of(export.bundle.manifest.id, export.config.changed({"keep": keep}))
+    identity = Identity.new(setup, seeded=True).told(settings, is_new=True)
+    live = {name: value for name, value in export.state.settings.items() if name != "keep"}
+    checkpoints.seed(folder.saves, identity, replace(export.state, settings=live))
     bundles.keep(export.bundle)
     folder.keep(identity, has_log=False)
 

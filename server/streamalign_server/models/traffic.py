@@ -21,11 +21,18 @@ class Traffic:
     def __init__(self, window: int) -> None:
         self._window, self._lock = window, threading.Lock()
         self._latest: deque[tuple[Tensor, Prediction]] = deque(maxlen=window)
+        self._has_news = False
 
     def note(self, predictions: Sequence[Prediction], features: Tensor) -> None:
         rows = [(row.clone(), replace(each, top=())) for each, row in zip(predictions, features, strict=True)]
         with self._lock:
             self._latest.extend(rows)
+            self._has_news = True
+
+    def news(self, solution: Solution) -> Drift | None:
+        """The drift, if there have been predictions since the last call."""
+        has_news, self._has_news = self._has_news, False
+        return self.drift(solution) if has_news else None
 
     def inspected(self) -> tuple[float | None, float | None]:
         """The share of verdicts that reject, and the mean defect score."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from streamalign_server.errors import LeaseLostError, LogError, LostLogError
 from streamalign_server.settings import ServerSettings
-from streamalign_server.store import broadcast
+from streamalign_server.store import broadcast, events
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.lease import Lease
@@ -106,6 +106,7 @@ class Consumer:
             for outcome in fresh:
                 transaction.hset(self._key("reports"), outcome.version, json.dumps(outcome.record))
                 transaction.hdel(self._key("crashes"), outcome.version)
+                events.announce(self._log, "update", outcome.version, transaction)
                 if outcome.record["status"] == "failed":
                     transaction.zadd(self._key("failed"), {outcome.version: outcome.version})
                 if outcome.failed_batch:

@@ -4,9 +4,9 @@ from streamalign_server.settings import ServerSettings
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity, Setup
 from streamalign_server.store.images import Images
-from streamalign_server.store.images.held import HeldImages
 from streamalign_server.store.lease import Lease
 from streamalign_server.store.log import Keyspace, Log, stamped
+from streamalign_server.store.record import PredictionRecord
 from streamalign_server.store.saves import DiskSaves, RedisSaves, Saves
 
 _BUDGET_IN_REDIS, _BUDGET_ELSEWHERE = 1 << 30, 10 << 30
@@ -25,7 +25,7 @@ class Store:
         places: list[Saves] = [self.disk, RedisSaves(keyspace.client, keyspace.key, self.lease.fenced)]
         self.saves, self.other_saves = places if settings.role == "all" else places[::-1]
         self.images = Images(self.log, folder.images if folder else None, settings)
-        self.held = HeldImages(self.log, self.images, settings)
+        self.record = PredictionRecord(self.log, self.images, settings)
         if folder:
             self.log.reached(max(self.disk.versions("checkpoints"), default=0))
             self.log.position()

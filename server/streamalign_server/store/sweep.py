@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -48,7 +48,10 @@ class Sweeper:
         home = self._images.home()
         self._stored = self._stored or {name: place.sizes() for name, place in self._images.places.items()}
         self._stored[home].update(made)
-        self._store.held.index({})
+        self._store.record.trim()
+        for digest, size in self._store.record.take_released():
+            for name in (name for name, place in self._images.places.items() if place.has(digest)):
+                self._stored[name][digest] = size
         wanted = self._wanted(checkpoint, keep)
         pinned = self._pinned()
         self._bring_home(home, wanted.keys() - pinned)
@@ -77,7 +80,7 @@ class Sweeper:
         """The claims are read first, since a claim ends only once one of the others names its files."""
         claimed, log = self._claimed(), self._store.log
         failed = (image.digest for entry in log.failed_batches().values() for image in entry.images)
-        return claimed | log.named_images() | {*failed, *(each.digest for each in self._store.held.images().values())}
+        return claimed | log.named_images() | {*failed}
 
     def _claimed(self) -> set[str]:
         """Claims also tell of new files, so that no place has to be listed twice."""
@@ -115,8 +118,11 @@ class Sweeper:
         self._is_full |= bool(surplus)
         return surplus | _past_budget(by_form["thumbnail"], wanted, sizes, settings.thumbnail_bytes)
 
-    def _remove(self, place: str, digests: Iterable[str]) -> None:
-        waiting, flag = iter(digests), self._key("sweeping")
+    def _remove(self, place: str, digests: set[str]) -> None:
+        """The record's files stay. They are too many to follow here, and it tells when it lets go of one."""
+        for digest in (recorded := self._store.record.named(digests)):
+            del self._stored[place][digest]
+        waiting, flag = iter(digests - recorded), self._key("sweeping")
         while batch := set(itertools.islice(waiting, _AT_ONCE)):
             with self._store.lease.fenced() as transaction:
                 transaction.set(flag, "", ex=_FLAG_SECONDS)

@@ -57,6 +57,10 @@ class Applier:
                 snapshot = find_snapshot(old.snapshots, name)
                 saved = self.engines(snapshot.setup).adopt(read_snapshot(self._saves, snapshot))
                 saved = self._erased(saved, snapshot, old.erasures)
+                # Going back to an older model neither stops the record nor starts it.
+                keep, config = engine.config.changed(old.state.settings).keep, self.engines(snapshot.setup).config
+                if keep != config.changed(saved.settings).keep:
+                    saved = replace(saved, settings=saved.settings | {"keep": keep})
                 new = replace(new, state=old.state.restored(saved), setup=snapshot.setup)
             case entries.Learn(snapshot_every=None) if new.version in self._saves.versions("snapshots"):
                 # Format 1 did not log its settings. The file shows that a snapshot was taken, and none is dropped.

@@ -15,7 +15,7 @@ from streamalign.model import changes
 from streamalign.model.predictor import Predictor
 from streamalign.storage import NewerFormatError
 from streamalign_server.errors import ConflictError, LeaseLostError, LogError, UnavailableError, UnfitError
-from streamalign_server.store.checkpoints import Checkpoint, Erasure, Relearning
+from streamalign_server.store.checkpoints import Checkpoint, Relearning
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
 from streamalign_server.store.entries import Learn
 from streamalign_server.store.log import ITEMS_SHOWN, Record
@@ -121,7 +121,9 @@ class Attempts:
             self._store.images.places[self._store.images.home()].write(files)
             self._saver.made |= {digest: len(data) for digest, data in files.items()}
         if isinstance(change, changes.Erase | changes.Delete) and not delivery.is_replay:
-            keeping.drop_waiting(self._store, Erasure.between(old.state, new.state, getattr(change, "sample_ids", ())))
+            predicted = keeping.drop_waiting(self._store, old.state, new.state, getattr(change, "sample_ids", ()))
+            known = {changes.Erase.unknown(id_) for id_ in predicted}
+            report = replace(report, warnings=tuple(each for each in report.warnings if each not in known))
         return new, asdict(report) | _details(old, change, delivery.record) | ({"frugal": True} if frugal else {})
 
     def _own(self, error: Exception, current: Checkpoint) -> Exception:

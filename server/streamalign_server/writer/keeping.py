@@ -8,7 +8,9 @@ from PIL import Image
 from torch import Tensor
 
 from streamalign import storage
+from streamalign.memory.sample_ids import given_id
 from streamalign.memory.sources import KeptImage
+from streamalign.model.state import State
 from streamalign_server.messages import THUMBNAIL_SIDE
 from streamalign_server.store.checkpoints import Erasure
 from streamalign_server.store.entries import Learn
@@ -36,9 +38,16 @@ def _thumbnail(pixels: Tensor) -> bytes:
     return file.getvalue()
 
 
-def drop_waiting(store: Store, erasure: Erasure) -> None:
-    """Held images and failed batches, through which an erased image could come back."""
-    store.held.drop([id_ for id_ in store.held.images() if erasure.covers(id_)])
+def drop_waiting(store: Store, old: State, new: State, ids: Sequence[str]) -> list[str]:
+    """Kept predictions and failed batches, through which an erased image could come back.
+
+    Returns those of `ids` that were predictions.
+    """
+    erasure, record = Erasure.between(old, new, ids), store.record
+    predicted = [each.id for each in record.find(ids) if each]
+    cut_from = {each.image.digest for each in old.sources.find(erasure.keys).values() if each.image.crop}
+    files = {*cut_from, *(given_id(file).removeprefix("~") for file in erasure.files)}
+    record.drop({*ids, *record.ids_of(files), *filter(erasure.covers, record.labeled())})
     for version, batch in store.log.failed_batches().items():
         rows = range(len(batch.labels))
         kept = [
@@ -51,3 +60,4 @@ def drop_waiting(store: Store, erasure: Erasure) -> None:
                 transaction.hdel(store.log.key("failed_batches"), version)
                 if kept:
                     transaction.hset(store.log.key("failed_batches"), version, storage.dumps(batch.rows(kept)))
+    return predicted

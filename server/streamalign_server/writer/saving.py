@@ -71,12 +71,14 @@ class Saver:
         return current.needing(saving.result())
 
     def tidy(self, current: Checkpoint) -> None:
-        """For an idle writer, since held images come and go with no entry."""
+        """For an idle writer, since kept predictions come and go with no entry."""
         if self._must_rewrite:
             self._rewrite_redis_file()
         if self._saving or current.has_leftovers or time.monotonic() - self._swept_at < _IDLE_SWEEP_SECONDS:
             return
-        if not self._swept_at or self._store.log.client.exists(*map(self._store.log.key, ("claims", "held"))):
+        if not self._swept_at or self._store.log.client.exists(
+            *map(self._store.log.key, ("claims", "record:order", "record:released"))
+        ):
             self._saving = _thread.submit(self._sweep, current, self._take_made(), 0)
         self._swept_at = time.monotonic()
 

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from streamalign_server.models.calls.events import Listening
 from streamalign_server.models.calls.history import History
 from streamalign_server.models.calls.predict import Predicting
 from streamalign_server.models.calls.relearn import Relearning
@@ -13,7 +14,7 @@ from streamalign_server.models.calls.status import Describing
 from streamalign_server.models.service import Service
 
 
-class Calls(Predicting, Relearning, Reviewing, History, Sampling, Describing, Serving):
+class Calls(Predicting, Listening, Relearning, Reviewing, History, Sampling, Describing, Serving):
     """Those of one model."""
 
 

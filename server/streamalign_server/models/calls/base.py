@@ -40,6 +40,10 @@ class Base:
         )
         raise ProblemError(503, "not_ready", self.model.problem or waiting)
 
+    def _tag(self, serving: current.Serving) -> bytes:
+        """It tells the features of this engine from those of an earlier one."""
+        return (serving.published.setup or self.store.identity.first).fingerprint.encode()
+
     def _picture(self, image: KeptImage) -> Picture:
         config = self.model.engine.config
         return Picture(

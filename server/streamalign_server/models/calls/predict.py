@@ -1,14 +1,12 @@
 """From pixels to answers."""
 
-from collections.abc import Sequence
-
-import redis
 import torch
 
+from streamalign.config import Keep
 from streamalign.errors import NoClassesError
 from streamalign.images import Framing
 from streamalign.model.predictor import Prediction
-from streamalign_server.messages import Images, Json, PredictOptions
+from streamalign_server.messages import Images, Json, PredictOptions, ToKeep
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import ProblemError
 
@@ -23,8 +21,8 @@ class Predicting(Base):
             raise ProblemError(status, "version_not_reached", detail)
         return self.model.engine.framing
 
-    async def predict(self, images: Images, options: PredictOptions) -> Json | None:
-        """None if the model sees its files in another way now."""
+    async def predict(self, images: Images, options: PredictOptions) -> tuple[Json, list[ToKeep]] | None:
+        """With what is to be kept of it. None if the model sees its files in another way now."""
         if not (serving := self.model.current.serving) or images.framing != serving.engine.framing:
             return None
         if not serving.published.solution.labels:
@@ -37,16 +35,27 @@ class Predicting(Base):
         if options.explain:
             answers = [each for piece in pieces for each in await threaded(predictor.explained)(*piece)]
         predictions = [_as_json(each, options.top_k, bool(serving.engine.config.good)) for each in answers]
-        result: Json = {"version": serving.version, "predictions": predictions}
-        if options.keep:
-            ids: Sequence[str | None] = [None] * len(answers)
-            setup = (serving.published.setup or self.store.identity.first).fingerprint
-            try:
-                ids = await threaded(self.store.held.hold)(images.files, images.names, features, setup)
-            except (redis.RedisError, OSError) as error:
-                result["warnings"] = [f"the images could not be held: {error}"]
-            result["predictions"] = [each | {"id": id_} for each, id_ in zip(predictions, ids, strict=True)]
-        return result
+        keep = predictor.config.keep if options.record else "asked"
+        if keep != "asked":
+            self.model.notes.count(predictions)
+        kept = [
+            ToKeep(
+                row,
+                serving.version,
+                each,
+                self._tag(serving) + features[row].numpy().tobytes(),
+                "set" if is_set else "asked",
+            )
+            for row, each in enumerate(predictions)
+            if (is_set := _is_kept(each, keep)) or options.keep
+        ]
+        return {"version": serving.version, "predictions": predictions}, kept
+
+
+def _is_kept(answer: Json, keep: Keep) -> bool:
+    if keep == "rejects":
+        return answer.get("verdict") == "reject"
+    return keep == "all" or (keep == "unsure" and not answer.get("sure_label"))
 
 
 def _as_json(prediction: Prediction, top_k: int, inspects: bool) -> Json:

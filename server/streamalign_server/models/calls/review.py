@@ -16,10 +16,9 @@ from streamalign_server.models.calls.learn import Learning
 from streamalign_server.models.current import Serving
 from streamalign_server.problems import ProblemError
 from streamalign_server.schemas import HeldImage, Review, ReviewGroup
-from streamalign_server.store.images.held import Held
+from streamalign_server.store.record import Recorded
 from streamalign_server.writer.reading import ImageReader
 
-_MOST_REVIEWED = 5000
 _MOST_ENCODED = 64  # in one call, of the images that were held before the model relearned
 
 
@@ -37,23 +36,22 @@ class Reviewing(Learning):
         answer = await self._answer(options, version, duplicate, entry, warnings)
         with contextlib.suppress(redis.RedisError):  # the batch is acknowledged either way
             # They stay held, so that a wrong label can be corrected or taken back.
-            await threaded(self.store.held.update)(ids, "labeled", [version] * len(ids))
+            await threaded(self.store.record.update)("labeled", dict.fromkeys(ids, version))
         return answer
 
     @threaded
     def held_picture(self, id_: str) -> Picture:
-        if not (held := self.store.held.find([id_])[0]):
+        if not (held := self.store.record.find([id_])[0]):
             raise ProblemError(404, "expired_id", f"the id {id_!r} has expired or never existed")
         return self._picture(held.image)
 
     @threaded
     def review(self, limit: int) -> Review:
-        serving, latest = self.serving, self.store.held.latest(_MOST_REVIEWED)
+        serving, latest = self.serving, self.store.record.latest()
         waiting = [each for each, has_label in zip(latest, self._labeled(latest), strict=True) if not has_label]
-        solution, held = serving.published.solution, self._encoded(waiting, serving)
+        solution, (held, features) = serving.published.solution, self._encoded(waiting, serving)
         if not held or not solution.labels:
             return Review(held=len(waiting), groups=[])
-        features = torch.stack([each.features for each in held if each.features is not None])
         memory = serving.engine.predictor(
             replace(solution.memory_alone(), inspection=None)
         )  # only the features are held
@@ -85,8 +83,8 @@ class Reviewing(Learning):
         return Review(held=len(waiting), groups=shown)
 
     @threaded
-    def _all_held(self, ids: tuple[str, ...], only_new: bool) -> list[Held]:
-        found, gone = self.store.held.find(ids), "has expired or never existed; send the image to /learn"
+    def _all_held(self, ids: tuple[str, ...], only_new: bool) -> list[Recorded]:
+        found, gone = self.store.record.find(ids), "has expired or never existed; send the image to /learn"
         errors = {
             at: InputError(f"the id {ids[at]!r} {gone}", "expired_id") for at, each in enumerate(found) if not each
         }
@@ -101,35 +99,30 @@ class Reviewing(Learning):
             raise ItemsError(errors)
         return held
 
-    def _labeled(self, images: list[Held]) -> list[bool]:
+    def _labeled(self, images: list[Recorded]) -> list[bool]:
         """By any route. A label whose update failed or was taken back does not count."""
         published, failed = (
             self.serving.published,
             {each["version"] for each in self.log.reports("failed", 1000, 2**53)},
         )
         return [
-            each.features is None
-            or known is not None
+            known is not None
             or bool(each.labeled and each.labeled not in failed and not published.undoing(each.labeled))
             for each, known in zip(images, published.ids.resolve([each.id for each in images]), strict=True)
         ]
 
-    def _encoded(self, images: list[Held], serving: Serving) -> list[Held]:
-        """Those whose features are this engine's, after making some more of them so."""
-        setup = (serving.published.setup or self.store.identity.first).fingerprint
-        stale = [each for each in images if each.setup != setup][:_MOST_ENCODED]
-        pixels = ImageReader(self.store.images, self.settings).readable(
-            [each.image for each in stale], serving.engine.framing
-        )
-        fresh = {each.id: image for each, image in zip(stale, pixels, strict=True) if image is not None}
-        self.store.held.drop([each.id for each in stale if each.id not in fresh])
-        if not fresh:
-            return [each for each in images if each.setup == setup]
-        rows = dict(zip(fresh, serving.engine.encode([*fresh.values()]).features, strict=True))
-        self.store.held.update([*rows], "features", [row.numpy().tobytes() for row in rows.values()])
-        self.store.held.update([*rows], "setup", [setup] * len(rows))
-        return [
-            replace(each, features=rows.get(each.id, each.features))
-            for each in images
-            if each.setup == setup or each.id in rows
-        ]
+    def _encoded(self, images: list[Recorded], serving: Serving) -> tuple[list[Recorded], torch.Tensor]:
+        """Those whose features are this engine's, after making some more of them so, and those features."""
+        tag, reader = self._tag(serving), ImageReader(self.store.images, self.settings)
+        features = {each.id: each.features for each in images if each.features.startswith(tag)}
+        stale = [each for each in images if each.id not in features][:_MOST_ENCODED]
+        pixels = zip(stale, reader.readable([each.image for each in stale], serving.engine.framing), strict=True)
+        if fresh := {each.id: image for each, image in pixels if image is not None}:
+            rows = serving.engine.encode([*fresh.values()]).features.numpy()
+            features |= {id_: tag + row.tobytes() for id_, row in zip(fresh, rows, strict=True)}
+        if stale:  # the tag alone marks one that cannot be read, so that it is not tried again
+            self.store.record.update("features", {each.id: features.get(each.id, tag) for each in stale})
+        if not (held := [each for each in images if features.get(each.id, tag) != tag]):
+            return [], torch.empty(0)
+        data = bytearray(b"".join(features[each.id].removeprefix(tag) for each in held))
+        return held, torch.frombuffer(data, dtype=torch.float32).view(len(held), -1)

@@ -131,6 +131,8 @@ class Describing(Base):
                 warnings.append(
                     f"{name} is {own}, not the configured {value}: a model keeps its own; use `streamalign {how}`"
                 )
+        if config.keep == "rejects" and not config.good:
+            warnings.append("keep is rejects, but only an inspection model rejects; use unsure or all")
         if swept.is_full:
             warnings.append(
                 f"the image store is full ({swept.budget:,} bytes), so the largest classes' oldest images go, and "

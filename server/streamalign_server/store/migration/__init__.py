@@ -24,6 +24,7 @@ from streamalign_server.store.checkpoints import Checkpoint, readable_snapshot
 from streamalign_server.store.identity import Setup
 from streamalign_server.store.images.places import Place
 from streamalign_server.store.migration.archive import Archive
+from streamalign_server.store.record import Recorded
 from streamalign_server.store.saves import Saves
 from streamalign_server.store.stored import Store
 
@@ -119,17 +120,21 @@ def _set_aside(path: Path, error: sqlite3.DatabaseError) -> None:
 
 
 def _migrate_held(store: Store) -> None:
-    client, key = store.log.client, store.log.key
-    for id_ in {*map(bytes.decode, client.zrange(key("held"), 0, -1))} - store.held.images().keys():
-        if not (pixels := client.hget(key(f"held:{id_}"), "pixels")):
-            client.zrem(key("held"), id_)
-            continue
-        side = math.isqrt(len(pixels) // 3)
-        png = to_png(np.frombuffer(pixels, np.uint8).reshape(side, side, 3))
-        image = KeptImage.of_pixels(png, bool(store.identity.config.region))
-        with store.images.adding({image.digest: png}):
-            store.held.update([id_], "setup", [store.identity.first.fingerprint])
-            store.held.index({id_: image}, client.pipeline().hdel(key(f"held:{id_}"), "pixels"), evicts=False)
+    """They have no answer, so they can be reviewed and labeled, but are not listed."""
+    client, key, setup = store.log.client, store.log.key, store.identity.first.fingerprint.encode()
+    for member, moment in client.zrange(key("held"), 0, -1, withscores=True):
+        id_ = member.decode()
+        if pixels := (fields := client.hgetall(key(f"held:{id_}"))).get(b"pixels"):
+            side = math.isqrt(len(pixels) // 3)
+            png = to_png(np.frombuffer(pixels, np.uint8).reshape(side, side, 3))
+            image, name = KeptImage.of_pixels(png, bool(store.identity.config.region)), fields.get(b"name", b"")
+            features = setup + fields[b"features"] if b"features" in fields else b""
+            row = Recorded(id_, moment, name.decode(), 0, image, {}, "asked", features)
+            store.record.add([row], {image.digest: png}, evicts=False)
+            # Format 1 dropped the features of an image that had a label, and noted no version.
+            if labeled := int(fields.get(b"labeled", 0 if features else -1)):
+                store.record.update("labeled", {id_: labeled})
+        client.pipeline().delete(key(f"held:{id_}")).zrem(key("held"), id_).execute()
 
 
 def _strip_names(store: Store) -> None:

@@ -53,6 +53,7 @@ class LearningConfig(BaseModel):
     class_cap: int = Field(1500, ge=2)
     held_out: int = Field(512, ge=1)
     audit_every: int = Field(1000, ge=1)
+    rest_after: int = Field(2, ge=0)
     unknown_rate: Rate = 0.05
     retract_window: int = Field(20_000, ge=1)
     sample_id_window: int = Field(1_000_000, ge=1)
@@ -92,7 +93,7 @@ class LearningConfig(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _keep_the_alignment_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
-        older = {"prior_shrinkage": 0.1, "add_prior_mean": True}
+        older = {"prior_shrinkage": 0.1, "add_prior_mean": True, "rest_after": 0}
         return older | stored if info.context and isinstance(stored, dict) else stored
 
     @model_validator(mode="after")

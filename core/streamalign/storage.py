@@ -1,7 +1,7 @@
 """Stored records: frozen dataclasses as safetensors plus JSON, with a format version and a checksum.
 
 The names of a record's fields are its stored format. A field that is added needs a default, and one that is renamed
-keeps its old name in its metadata, under "stored_as".
+keeps its old name in its metadata, under "stored_as". A record that has a method `finished` is stored as its result.
 """
 
 import dataclasses
@@ -159,6 +159,7 @@ def _flatten(value: Any, path: str, place: Callable[[Tensor, str], str]) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value):
+        value = value.finished() if hasattr(value, "finished") else value
         value = {stored: getattr(value, name) for stored, name in _field_names(type(value)).items()}
     if isinstance(value, dict):
         return {key: _flatten(item, f"{path}/{key}", place) for key, item in value.items()}
@@ -169,7 +170,8 @@ def _flatten(value: Any, path: str, place: Callable[[Tensor, str], str]) -> Any:
 
 def _field_names(kind: Any) -> dict[str, str]:
     """By stored name."""
-    return {field.metadata.get("stored_as", field.name): field.name for field in dataclasses.fields(kind)}
+    stored = (field for field in dataclasses.fields(kind) if field.metadata.get("stored", True))
+    return {field.metadata.get("stored_as", field.name): field.name for field in stored}
 
 
 def _rebuild(kind: Any, value: Any, tensors: dict[str, Tensor], format_: int) -> Any:

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from streamalign import LearningConfig
+from streamalign.adaptation import guard
 from streamalign.adaptation.records import Sample
 from streamalign.adaptation.step import HEAD
 from streamalign.model.engine import Engine
@@ -131,3 +132,19 @@ def test_rehearsed_samples_are_each_classs_latest_never_held_out_and_follow_corr
     learner.erase([erased])
     learner.relabel([moved], ["k3"])
     assert (serials("k2"), moved in serials("k3")) == ({left}, True)
+
+
+def test_an_adapter_that_earns_no_weight_rests_between_trials_and_goes_on_once_it_earns_some(make_learner, monkeypatch):
+    learner, mix = make_learner(audit_every=16), {"memory": 0.1}
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: dict(mix))
+    learner.learn(*tiny.batch(0, size=128))
+
+    def stepped(number):
+        before = learner._state.adaptation.steps
+        learner.learn(*tiny.batch(number))
+        return int(learner._state.adaptation.steps > before)
+
+    assert [*map(stepped, range(1, 13))] == [1, 1, *[0] * 7, 1, 0, 0]
+    mix |= {"adapted": 1.0}
+    assert [*map(stepped, range(13, 17))] == [0, 0, 1, 1]
+    assert LearningConfig.model_validate({}, context={"format": 2}).rest_after == 0

@@ -3,12 +3,16 @@
 import threading
 from unittest import mock
 
+import pytest
 import torch
 
+from streamalign import storage
 from streamalign.adaptation import guard
+from streamalign.model.changes import Retract
+from streamalign.model.methods import Method
 from streamalign_server.store import checkpoints
 from streamalign_server.store.entries import Learn
-from streamalign_server.writer import reading
+from streamalign_server.writer import overlap, reading, writer
 from tests.support.nodes import counts, images
 
 LABELS = ["a", "b", "c"]
@@ -38,6 +42,61 @@ def test_queued_batches_share_a_trunk_pass_and_keep_their_own_rows(make_node, tm
     assert (sum(sizes), len(sizes) <= 2) == (18, True)
     assert torch.allclose(features(sharing), features(plain.work()), atol=1e-2)
     assert counts(sharing.stop().rebuilt(tmp_path / "rebuilt")) == dict.fromkeys(LABELS, 6)
+
+
+def content(state):
+    return storage._flatten(state, "", lambda tensor, _: tensor.numpy().tobytes())
+
+
+@pytest.fixture
+def overlapping(monkeypatch):
+    """As beside a GPU, with a solve due after every update."""
+    monkeypatch.setattr(overlap, "pays", lambda _: True)
+    monkeypatch.setattr(writer, "_PUBLISH_SECONDS", 0)
+    monkeypatch.setattr(writer, "OVERHEAD", 1e9)
+
+
+def test_updates_go_on_beside_an_audit_and_a_solve_and_give_the_same_model(make_node, overlapping):
+    learning, free = {"method": "guarded", "audit_every": 32}, threading.Event()
+    plain, node = (make_node(learning, name=name, checkpoint_seconds=1e6).start() for name in ("plain", "other"))
+    first = plain.batch(LABELS * 44)
+    later = [plain.batch(LABELS * 6, seeds=range(500 + 18 * at, 518 + 18 * at)) for at in range(6)]
+    backlog = [*later[:4], (Retract(3),), *later[4:]]
+    for each in (first, *backlog):
+        plain.send(*each)  # each is the last, so none overlaps
+
+    node.send(*first)
+    for each in backlog:
+        node.queue(*each)
+    overlap._thread.submit(free.wait, 60)
+    for _ in range(3):
+        node.model.turn()
+    held_up = node.model.writer._current.state
+    assert (held_up.version, held_up.auditing.done(), node.model.current.version) == (4, False, 1)
+    free.set()
+    overlap._thread.submit(int).result()
+    assert content(storage.loads(type(held_up), storage.dumps(held_up), "")) == content(held_up.finished())
+    node.model.writer._settle()
+    assert [node.model.log.report(version)["status"] for version in (2, 3)] == ["applied", "queued"]
+    assert node.model.current.version == 2
+    ours, theirs = (each.work().model.writer._current.state for each in (node, plain))
+    assert content(ours) == content(theirs)
+
+
+def test_an_audit_that_fails_beside_later_updates_is_held_against_its_own_batch(make_node, overlapping):
+    node, revise = make_node({"method": "guarded", "audit_every": 32}).start(), Method.revise
+    node.learn(LABELS * 44)
+    for size in (2, 10, 1, 1):
+        node.queue(*node.batch(LABELS * size))
+
+    def failing(method, state):
+        return 1 / 0 if state.version == 3 else revise(method, state)
+
+    with mock.patch.object(Method, "revise", failing):
+        assert "starting again" in node.work().model.problem
+        node.start()
+    statuses = [node.model.log.report(version)["status"] for version in range(2, 6)]
+    assert (statuses, node.counts()) == (["applied", "failed", "applied", "applied"], dict.fromkeys(LABELS, 48))
 
 
 def test_a_checkpoint_that_fails_beside_a_backlog_is_named_and_made_again(make_node):

@@ -102,9 +102,9 @@ class Trainer:
 
     def distances(self, geometry: Geometry) -> tuple[float, float]:
         """From the prior, before and after the alignment. They change only with a step."""
-        if not (self._measured and self._measured[0] is geometry):
-            self._measured = geometry, Transport.between(geometry, self._reference).distances(self.config.alpha)
-        return self._measured[1]
+        if not (last := self._measured) or last[0] is not geometry:
+            last = self._measured = geometry, Transport.between(geometry, self._reference).distances(self.config.alpha)
+        return last[1]
 
     def adapter_weights(self, adaptation: Adaptation | None) -> Weights:
         return {name: value for name, value in (adaptation or self.fresh()).weights.items() if name != HEAD}

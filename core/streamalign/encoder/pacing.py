@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextvars import ContextVar
 
 from torch import Tensor
 
 give_way: ContextVar[Callable[[], None] | None] = ContextVar("give_way", default=None)
 frugal = ContextVar("frugal", default=False)  # hold the activations of one image at a time
+auditor: ContextVar[Executor | None] = ContextVar("auditor", default=None)  # runs audits beside the next updates
 
 
 @contextlib.contextmanager

@@ -34,7 +34,7 @@ class Change:
 
     def apply(self, state: State, method: Method) -> tuple[State, Report]:
         """The state at the next version. `state` itself is left as it is."""
-        new = replace(self.effect(state, method), version=state.version + 1)
+        new = replace(self.effect(state.finished(), method), version=state.version + 1)
         return new, Report(new.version, removed=state.samples - new.samples, warnings=self.warnings(state, new))
 
     def effect(self, state: State, method: Method) -> State:
@@ -218,7 +218,7 @@ class ResetAdapter(Change, kind="reset_adapter"):
     def effect(self, state: State, method: Method) -> State:
         if not state.adaptation:
             raise RefusedError("this model has no trained adapter")
-        return replace(state, adaptation=None, audit=None)
+        return replace(state, adaptation=None, audit=None, misses=0)
 
 
 def _remove(

@@ -71,7 +71,9 @@ class Engine:
         )
 
     def solve(self, state: State) -> Solution:
-        return self.method.solve(state)
+        state = state.finished()
+        with self.method.solving:
+            return self.method.solve(state)
 
     def predictor(self, solution: Solution) -> Predictor:
         return Predictor(solution, self.backbone, [*self.method.views.values()], self.config.changed(solution.settings))

@@ -1,13 +1,17 @@
 """A model is a list of views. The first is the memory, and the guard gives each other the weight that it earns."""
 
+import contextvars
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
 
-from streamalign.adaptation import guard
+from streamalign.adaptation import guard, resting
+from streamalign.adaptation.records import Audit
 from streamalign.adaptation.trainer import Trainer
 from streamalign.encoder.encoded import Encoded, digests
+from streamalign.encoder.pacing import auditor
 from streamalign.errors import InputError
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
@@ -33,6 +37,7 @@ class Method:
         self.trainer, self.backbone, self.config = trainer, trainer.backbone, trainer.config
         self.name = "inspection" if self.config.good else self.config.method
         self._solver = Solver(trainer.prior)
+        self.solving = threading.RLock()  # the solver and the views remember their last work
         self.views = {kind.name: kind(trainer, self._solver) for kind in VIEWS[self.name]}
 
     def encode(self, images: Tensor | Encoded, hashed: Callable[[], Tensor] | None = None) -> Encoded:
@@ -53,7 +58,24 @@ class Method:
         """Learn a batch that the ledger already has."""
         for view in self.views.values():
             state = view.learn(state, page, encoded)
-        return self.revise(state) if guard.audit_is_due(state.audit, state.serial, self.config.audit_every) else state
+        is_due = self.name == "guarded" and guard.audit_is_due(state.audit, state.serial, self.config.audit_every)
+        return self._audited(state.finished()) if is_due else state
+
+    def _audited(self, state: State) -> State:
+        """No update reads an audit until the next is due, so where it runs changes no result."""
+        if not state.audit:
+            with self.solving:
+                return self.revise(state)
+        begun = replace(state.audit, serial=state.serial)
+        state = replace(state, audit=begun, misses=resting.misses(state.misses, state.audit, self.config))
+
+        def audit() -> Audit:
+            with self.solving:
+                return self.revise(state).audit or begun
+
+        if thread := auditor.get():
+            return replace(state, auditing=thread.submit(contextvars.copy_context().run, audit))
+        return replace(state, audit=audit())
 
     def revise(self, state: State) -> State:
         """Weigh the views again, as is due after samples or classes were taken away."""

@@ -1,6 +1,7 @@
 """Everything that a model knows. This record is the checkpoint format."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -51,6 +52,12 @@ class State:
     surveyed: int = 0  # its good images from this serial on wait for the next bank
     sources: Sources = field(default_factory=Sources)
     withheld: Tensor = field(default_factory=no_keys)  # see memory/withheld.py
+    misses: int = 0  # audits in a row that gave the adapter no weight
+    auditing: Future[Audit] | None = field(default=None, metadata={"stored": False})
+
+    def finished(self) -> "State":
+        """With the result of an audit that runs on another thread. Until then `audit` only says when it began."""
+        return replace(self, audit=self.auditing.result(), auditing=None) if self.auditing else self
 
     @property
     def samples(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from streamalign import storage
-from streamalign.adaptation import adapters, guard
+from streamalign.adaptation import adapters, guard, resting
 from streamalign.adaptation.carry import Carry, Head, head_scores
 from streamalign.adaptation.guard import Fold, Trial
 from streamalign.adaptation.records import Sample
@@ -31,6 +31,8 @@ class AdaptedView(View):
         held, samples = state.held_out, _samples(page, encoded)
         if self.config.method == "guarded":
             held, samples = guard.hold_out(held, samples, state.ledger.total.seen, self.config.held_out)
+        if resting.rests(state.misses, self.config):
+            return replace(state, held_out=held)
         adaptation, waiting, rehearsed = self.trainer.train(state.adaptation, state.waiting, state.rehearsed, samples)
         return replace(state, adaptation=adaptation, waiting=waiting, rehearsed=rehearsed, held_out=held)
 

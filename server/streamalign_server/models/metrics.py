@@ -144,6 +144,7 @@ def _learning(published: Published) -> Iterator[_Figure]:
     yield _Figure("loss", "Losses of the last gradient step.", health.losses, "term")
     yield _Figure("held_out_accuracy_ratio", "Accuracy at the last audit.", health.held_out_accuracy, "view")
     yield _Figure("mix_weight", "Weight of each view in the answer.", solution.weights, "view")
+    yield _Figure("adapter_resting", "1 while an adapter that earns no weight takes no steps.", health.resting)
     yield _Figure("class_recall_ratio", "Held-out recall of the ten worst classes.", health.worst_classes, "label")
     yield _Figure("geometry_distance", "Feature covariance against the prior's.", health.geometry, "alignment")
     yield _Figure("feature_shift", "1 minus the cosine of adapted and frozen features.", health.feature_shift)

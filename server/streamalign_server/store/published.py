@@ -1,12 +1,13 @@
 """What the writer hands to readers, in its own process or through Redis."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from streamalign.adaptation.resting import rests
 from streamalign.memory.sample_ids import Known, SampleIds, file_key, no_keys
 from streamalign.memory.sources import SourcePage, Sources
 from streamalign.model.engine import Engine
@@ -37,6 +38,7 @@ class Health:
     recent_samples: int = 0
     recent_labels: tuple[str, ...] = ()
     recent_time: float | None = None
+    resting: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Published:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, engine: Engine) -> "Published":
+        checkpoint = replace(checkpoint, state=checkpoint.state.finished())
         state, progress = checkpoint.state, checkpoint.relearning
         images, image_bytes = state.sources.totals(len(state.classes.labels))
         return cls(
@@ -136,6 +139,7 @@ def _health(checkpoint: Checkpoint, engine: Engine) -> Health:
         recent_samples=len(recent),
         recent_labels=_labels(checkpoint, recent.unique()),
         recent_time=float(latest[-1].times[-1]) or None if latest else None,
+        resting=rests(checkpoint.state.misses, engine.config),
     )
 
 

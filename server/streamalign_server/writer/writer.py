@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 
 from streamalign import storage
@@ -16,6 +17,7 @@ from streamalign_server.store.identity import Setup
 from streamalign_server.store.log import Ticket
 from streamalign_server.store.published import Published
 from streamalign_server.store.stored import Store
+from streamalign_server.writer import overlap
 from streamalign_server.writer.apply import Applier
 from streamalign_server.writer.attempts import Attempts
 from streamalign_server.writer.reading import ImageReader
@@ -49,6 +51,7 @@ class Writer:
         self._attempts = Attempts(store, self._consumer, self._applier, self.reader, self.saver, keep)
         self._judge: Predictor | None = None
         self._unreported: list[Outcome] = []
+        self._solving: Future[Published] | None = None
         self._publish_at, self._rescued = 0.0, -1
         self._must_publish = not self.is_replaying
         logger.info("Learning from version %d", self._current.version)
@@ -92,7 +95,9 @@ class Writer:
 
     def _apply(self, delivery: Delivery) -> None:
         started, old = time.monotonic(), self._current
-        new, outcome = self._attempts.apply(old, delivery, self._judge)
+        overlaps = not (delivery.is_last or delivery.is_replay) and overlap.pays(self._engines(old.setup))
+        with overlap.audits(overlaps):
+            new, outcome = self._attempts.apply(old, delivery, self._judge)
         if has_switched := new.setup != old.setup or (old.relearning and not new.relearning):
             # No replay could tell how far relearning had come at each correction.
             self._store.saves.write("checkpoints", new.version, storage.dumps(new))
@@ -104,6 +109,8 @@ class Writer:
         # Under a backlog, several updates share one solve. A replay must know each verdict, so those go at once.
         is_verdict = outcome.record["status"] == "failed" or "frugal" in outcome.record or has_switched
         is_due = delivery.is_last or is_verdict or time.monotonic() > self._publish_at
+        if overlaps and is_due and not is_verdict:
+            self._solving, is_due = self._solving or overlap.solve(new, self._engines(new.setup)), False
         self._must_publish = not self.is_replaying and bool(is_due)
         self._settle()
 
@@ -135,22 +142,27 @@ class Writer:
         self._current = self.saver.awaited(self._current, patiently=False)
         if self._must_publish:
             self._publish()
+        elif self._solving and self._solving.done():
+            self._publish(self._solving)
         if self.saver.is_due(self._current):
             self._save()
 
-    def _publish(self) -> None:
-        started, engine = time.monotonic(), self._engines(self._current.setup)
+    def _publish(self, solved: Future[Published] | None = None) -> None:
+        """The current version, or an earlier one that was `solved` meanwhile."""
+        started, engine, self._solving = time.monotonic(), self._engines(self._current.setup), None
         try:
-            published = Published.of(self._current, engine)
+            published = solved.result() if solved else Published.of(self._current, engine)
             judge = engine.predictor(published.solution)
         except Exception:
             self._consumer.suspect(self._unreported)  # the next writer tries each alone, and so finds the one at fault
             raise
-        self._consumer.report(self._unreported, self._current.version, published if self._settings.redis_url else None)
+        version = published.solution.version
+        outcomes = [each for each in self._unreported if each.version <= version]
+        self._consumer.report(outcomes, version, published if self._settings.redis_url else None)
         self._serve(published)
         self._store.follow(self._current.setup)
-        self._reported = self._current.version
-        self._unreported, self._must_publish, self._judge = [], False, judge
+        self._reported = version
+        self._unreported, self._must_publish, self._judge = self._unreported[len(outcomes) :], False, judge
         self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / OVERHEAD)
 
     def _save(self) -> None:

@@ -1,7 +1,6 @@
 """Images in batches that fit the server's limits, several at a time, going on past those that cannot be read."""
 
 import gc
-import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.pool import AsyncResult, ThreadPool
@@ -15,7 +14,7 @@ R = TypeVar("R")
 Skip = Callable[[Item, str], None]
 
 IN_FLIGHT = 4
-_BATCH_BYTES, _FLIGHT_BYTES = 32 << 20, 64 << 20
+BATCH_BYTES, _FLIGHT_BYTES = 32 << 20, 64 << 20
 _COLLECT_BYTES = 8 << 20
 _PART_OVERHEAD = 2048
 
@@ -48,7 +47,7 @@ def load(items: Iterable[Item], limits: dict[str, int], skip: Skip) -> Iterator[
             yield image
 
 
-def group(images: Iterable[Loaded], size: int, limits: dict[str, int], room: int = _BATCH_BYTES) -> Iterator[Batch]:
+def group(images: Iterable[Loaded], size: int, limits: dict[str, int], room: int = BATCH_BYTES) -> Iterator[Batch]:
     size, room = min(size, limits["max_images"]), min(room, limits["max_body_bytes"])
     batch: Batch = []
     used = 0
@@ -116,13 +115,3 @@ def _collecting(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 def _bytes(batch: Batch) -> int:
     return sum(len(each.content) + len(str(each.marks or "")) + _PART_OVERHEAD for each in batch)
-
-
-def cut(image: Loaded) -> bytes:
-    """The file, or its crop as the core's decoder cuts it."""
-    if not image.crop:
-        return image.content
-    from streamalign import images
-
-    images.picture(image.content, crop=image.crop).save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()

@@ -32,7 +32,7 @@ def learn(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Of the shuffle. With it, batches also arrive in order.")] = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Also teach files that were corrected, and known ones once more.")
+        bool, typer.Option("--again", help="Also teach files that were erased, retracted or relabeled.")
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Go on teaching files as they appear.")] = False,
     dry_run: DryRun = False,
@@ -42,9 +42,9 @@ def learn(
     """Stream labeled images to a server. A rerun learns nothing twice."""
     from dataclasses import asdict, replace
 
+    from streamalign_cli.incoming import Watch
     from streamalign_cli.journal import LearnedWithoutIds
     from streamalign_cli.teaching import Plan, Teaching, good_classes
-    from streamalign_cli.watching import Watch
     from streamalign_data import Copies, DataSet
 
     if dry_run:

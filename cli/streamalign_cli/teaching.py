@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,12 +9,13 @@ from dataclasses import dataclass, replace
 from streamalign_cli import batches, terminal
 from streamalign_cli.batches import Batch, Loaded
 from streamalign_cli.journal import LearnedWithoutIds
-from streamalign_client import Client, Item, Model, ServerError, Update
+from streamalign_client import Client, Item, Model, ServerError, Standing, Update
 from streamalign_data import Copies, Part
 
 logger = logging.getLogger(__name__)
 _AHEAD = 4  # batches ahead of the learner: enough to keep it busy, and the bar honest
 _ASKED_AT_ONCE, _ASKED_BYTES = 256, 4 << 20
+_NEW = Standing(known=False, withheld=False, taught=False, lacks_image=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Tally:
     corrected: int = 0
     marked: int = 0
     known: int = 0
+    resent: int = 0
     withheld: int = 0
     copies: int = 0
     unreadable: int = 0
@@ -58,6 +59,7 @@ class Tally:
             "of them replace another label": self.corrected,
             "of them have marks": self.marked,
             "were learned before": self.known,
+            "of them were sent since the server lacked their image": self.resent,
             "stay out since they were erased, retracted or relabeled": self.withheld,
             "are copies of another file": self.copies,
             "could not be used": self.unreadable,
@@ -80,14 +82,25 @@ class Teaching:
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._client, self._earlier, self._copies, self._advance = client, earlier, copies, advance
-        self._tally = Tally()
+        self._tally, self._withheld = Tally(), list[Item]()
 
     def run(self, items: Iterable[Item], plan: Plan, model: Model) -> Tally:
-        images = batches.load(items, model.limits, self._skip)
-        asked = batches.group(images, _ASKED_AT_ONCE, model.limits, _ASKED_BYTES)
-        new = (image for some in asked for image in self._new(some, plan.again))
-        stream = batches.group(new, plan.batch_size, model.limits)
-        send = functools.partial(self._send, again=plan.again)
+        """The server's `again` would also double a known file, so only what it has withheld is sent that way."""
+        asked = batches.group(batches.load(items, model.limits, self._skip), _ASKED_AT_ONCE, model.limits, _ASKED_BYTES)
+        self._send((image for some in asked for image in self._wanted(some)), plan, model, again=False)
+        if plan.again:
+            self._advance(-len(withheld := self._withheld))
+            self._withheld = []
+            self._send(batches.load(withheld, model.limits, self._skip), plan, model, again=True)
+        elif self._withheld:
+            files = terminal.plain(terminal.some([item.location for item in self._withheld]))
+            logger.warning("A correction holds against %s. To undo it, run `learn` with --again", files)
+        self._tally.withheld = len(self._withheld)
+        return self._tally
+
+    def _send(self, images: Iterable[Loaded], plan: Plan, model: Model, again: bool) -> None:
+        stream = batches.group(images, plan.batch_size, model.limits)
+        send = functools.partial(teach, self._client, again=again)
         pending: deque[tuple[int, Batch]] = deque()
         for batch, update in batches.send(stream, send, self._skip, plan.requests(model)):
             pending.append((update.version, [image._replace(content=b"") for image in batch]))
@@ -95,23 +108,27 @@ class Teaching:
                 self._collect(*pending.popleft())
         for each in pending:
             self._collect(*each)
-        return self._tally
 
-    def _new(self, images: Batch, again: bool) -> Iterator[Loaded]:
+    def _wanted(self, images: Batch) -> Iterator[Loaded]:
+        """Those that the model lacks, or has without their image."""
         firsts = [(image, sample_id) for image in images if (sample_id := self._sample_id(image))]
-        known = [False] * len(firsts)
         try:
-            if firsts and not again:
-                known = self._client.known([each for _, each in firsts], [image.item.label for image, _ in firsts])
+            found = self._client.standing([each for _, each in firsts], [image.item.label for image, _ in firsts])
         except ServerError as error:
             if error.status != 422:  # /learn names the bad label or id, and skips the known ones by itself
                 raise
-        for (image, sample_id), is_known in zip(firsts, known, strict=True):
-            if is_known or (not again and image in self._earlier):
-                self._tally.known += 1
-                self._advance(1)
+            found = [_NEW] * len(firsts)
+        for (image, sample_id), standing in zip(firsts, found, strict=True):
+            item = replace(image.item, sample_id=sample_id)
+            self._tally.resent += standing.lacks_image
+            if standing.lacks_image or not (standing.known or image in self._earlier):
+                yield image._replace(item=item)
+                continue
+            self._advance(1)
+            if standing.withheld:
+                self._withheld.append(item)
             else:
-                yield image._replace(item=replace(image.item, sample_id=sample_id))
+                self._tally.known += 1
 
     def _sample_id(self, image: Loaded) -> str | None:
         """None for a copy. One file is one sample, unless a manifest gives it several ids."""
@@ -129,16 +146,6 @@ class Teaching:
             self._advance(1)
         return item.sample_id
 
-    def _send(self, batch: Batch, again: bool) -> Update:
-        items = [image.item for image in batch]
-        return self._client.learn(
-            [batches.cut(image) for image in batch],
-            [item.label for item in items],
-            [f"{item.sample_id}-{uuid.uuid4().hex[:8]}" if again else item.sample_id or "" for item in items],
-            names=[item.name for item in items],
-            again=again,
-        )
-
     def _collect(self, version: int, sent: Batch) -> None:
         update, tally, items = self._client.wait(version), self._tally, [image.item for image in sent]
         self._advance(len(items))
@@ -153,7 +160,7 @@ class Teaching:
         tally.corrected += len(update.corrected)
         tally.marked += sum(bool(image.marks) for at, image in enumerate(sent) if at not in update.skipped)
         tally.known += len(update.skipped) - len(update.withheld)
-        tally.withheld += len(update.withheld)
+        self._withheld += [items[index] for index in update.withheld]
         tally.disputed += len(update.disputed)
         for warning in update.warnings:
             logger.warning("Version %d: %s", version, warning)
@@ -179,3 +186,15 @@ def good_classes(client: Client, model: Model) -> list[str]:
     good = model.inspection["good"] if model.inspection else []
     spellings = [(each.label, *each.aliases) for each in client.classes()] if good else []
     return [*dict.fromkeys([*good, *(name for each in spellings if set(each) & set(good) for name in each)])]
+
+
+def teach(client: Client, batch: Batch, again: bool) -> Update:
+    items = [image.item for image in batch]
+    return client.learn(
+        [image.content for image in batch],
+        [item.label for item in items],
+        [image.item.sample_id or image.digest for image in batch],
+        names=[item.name for item in items],
+        crops=[image.crop for image in batch],
+        again=again,
+    )

@@ -50,6 +50,13 @@ class Example(Answer):
     similarity: float
 
 
+class Region(Answer):
+    box: tuple[float, float, float, float]  # left, top, right and bottom, in shares of the upright image
+    area: float
+    score: float
+    label: str | None = None
+
+
 class Prediction(Candidate):
     unknown: bool
     novelty: float
@@ -57,6 +64,7 @@ class Prediction(Candidate):
     id: str | None = None
     verdict: str | None = None
     defect_score: float | None = None
+    regions: list[Region] | None = None
     heatmap: list[list[float]] | None = None
     examples: list[Example] | None = None
 
@@ -147,15 +155,15 @@ class Model(Answer):
     recent_accuracy: float | None
     problems: list[str]
     warnings: list[str]
-    name: str | None = None
-    scope: str | None = None
-    thumbnails: bool | None = None
-    recent: dict[str, Any] | None = None
-    inspection: dict[str, Any] | None = None
-    defect_threshold: float | None = None
+    name: str
+    scope: str
+    thumbnails: bool
+    recent: dict[str, Any] | None
+    inspection: dict[str, Any] | None
+    defect_threshold: float | None
     bundles: list[str]
     images: KeptImages
-    relearning: Relearning | None = None
+    relearning: Relearning | None
 
 
 class ModelInfo(Answer):
@@ -171,8 +179,8 @@ class ClassInfo(Answer):
     label: str
     samples: int
     aliases: list[str]
-    recall: float | None = None
-    recall_samples: int | None = None
+    recall: float | None
+    recall_samples: int
 
 
 class Sample(Answer):
@@ -189,6 +197,15 @@ class Samples(Answer):
     samples: list[Sample]
     total: int
     next_offset: int | None = None
+
+
+class Standing(Answer):
+    """What a model has of a sample id and a label."""
+
+    known: bool  # it would skip them
+    withheld: bool  # only since a correction holds against them
+    taught: bool  # it has the id, under any label
+    lacks_image: bool  # it would keep the file, if that came again
 
 
 class Drift(Answer):

@@ -26,6 +26,7 @@ from streamalign_client.answers import (
     ReviewGroup,
     Samples,
     Snapshot,
+    Standing,
     Update,
 )
 from streamalign_client.errors import ServerError
@@ -199,12 +200,17 @@ class Calls:
 
     async def known(self, sample_ids: Sequence[Label], labels: Sequence[Label]) -> list[bool]:
         """Whether the model has each id under that label."""
-        ids, texts, known = _texts(sample_ids), _texts(labels), []
+        return [each.known and not each.withheld for each in await self.standing(sample_ids, labels)]
+
+    async def standing(self, sample_ids: Sequence[Label], labels: Sequence[Label]) -> list[Standing]:
+        ids, texts, found = _texts(sample_ids), _texts(labels), []
         for start in range(0, max(len(ids), len(texts)), _KNOWN_AT_ONCE):
             part = slice(start, start + _KNOWN_AT_ONCE)
             body = {"sample_ids": ids[part], "labels": texts[part]}
-            known += (await self._send("POST", "/samples/known", json=body)).json()["known"]
-        return known
+            columns = (await self._send("POST", "/samples/known", json=body)).json()
+            rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+            found += [Standing.model_validate(row) for row in rows]
+        return found
 
     async def relabel(
         self, sample_ids: Sequence[Label], labels: Sequence[Label], **options: Unpack[ChangeOptions]

@@ -119,6 +119,7 @@ class Client:
     samples = _blocking(Calls.samples)
     snapshot = _blocking(Calls.snapshot)
     snapshots = _blocking(Calls.snapshots)
+    standing = _blocking(Calls.standing)
     unalias = _blocking(Calls.unalias)
     update = _blocking(Calls.update)
     updates = _blocking(Calls.updates)

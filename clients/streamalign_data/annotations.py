@@ -22,9 +22,9 @@ class Annotated(NamedTuple):
     shapes: list[Shape]
 
 
-def rows(images: Sequence[Annotated], reading: Reading, notes: Notes) -> Iterator[Row]:
+def rows(images: Sequence[Annotated], reading: Reading, notes: Notes, has_outlines: bool = False) -> Iterator[Row]:
     are_marks = reading.good and not _outline_parts([shape for each in images for shape in each.shapes], reading)
-    is_outlined = any(image.shapes for image in images)
+    is_outlined = has_outlines or any(image.shapes for image in images)
     for image in images:
         if len(set(image.labels)) > 1:
             notes.pass_over("images with several labels", image.name)

@@ -18,20 +18,23 @@ logger = logging.getLogger("streamalign_data")
 
 def find_images(path: str | os.PathLike[str]) -> list[Path]:
     """The file itself, or every image under a folder, sorted. Hidden and system files are passed over."""
-    path = Path(path)
+    return _find(Path(path), quietly=False)
+
+
+def _find(path: Path, quietly: bool) -> list[Path]:
     if not path.exists():
         raise ReadError(f"{path} does not exist")
     if not path.is_dir():
         return [path]
     files = sorted(path / name for name in Folder(path).walk())
-    if others := [file for file in files if not names.ends(file.name, names.IMAGES)]:
+    if not quietly and (others := [file for file in files if not names.ends(file.name, names.IMAGES)]):
         logger.warning(
             "Passing over %d files in %s with no image extension, such as %s", len(others), path, others[0].name
         )
     return [file for file in files if names.ends(file.name, names.IMAGES)]
 
 
-def read_unlabeled(source: str, reading: Reading) -> Iterator[Item]:
+def read_unlabeled(source: str, reading: Reading, quietly: bool = False) -> Iterator[Item]:
     """An image, or every image in a folder or an archive, on disk or at a URL. Their label is empty."""
     if names.is_url(source) and names.ends(source, names.IMAGES):
         yield item_of(Row(source, ""), Bucket(source))
@@ -39,7 +42,7 @@ def read_unlabeled(source: str, reading: Reading) -> Iterator[Item]:
         listing = list_files(open_source(source, reading)[0], reading)
         yield from (item_of(Row(name, ""), listing.tree) for name in listing.of_kind("image"))
     else:
-        for file in find_images(source):
+        for file in _find(Path(source), quietly):
             if file == Path(source) or reading.admits(file.relative_to(source).as_posix()):
                 yield Item(file, "")
 

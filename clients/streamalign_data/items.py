@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamalign_data import names
-from streamalign_data.errors import ReadError
+from streamalign_data.errors import ClientError, ReadError
 from streamalign_data.shapes import Box, Crop, Shape
 from streamalign_data.trees import Bucket, Folder, Tree, reading
 
@@ -60,7 +60,7 @@ class Item:
         try:
             marks = [mark for shape in self.marks if (mark := shape.as_mark(content, tree.read))]
             return Loaded(self, content, self.box and self.box.shares(content), marks or None)
-        except ReadError:
+        except ClientError:
             raise
         except Exception as error:  # Pillow's decoders raise many types on damaged masks
             what = "cut out" if self.box else "read the marks of"

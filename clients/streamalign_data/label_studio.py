@@ -100,7 +100,10 @@ def opinions(records: Sequence[dict[str, Any]], reading: Reading) -> dict[str, l
     return found
 
 
-def annotated(tasks: dict[str, list[Opinion]], reading: Reading, notes: Notes) -> list[Annotated]:
+def annotated(
+    tasks: dict[str, list[Opinion]], reading: Reading, notes: Notes, has_outlines: bool = False
+) -> list[Annotated]:
+    """`has_outlines` says that annotators could draw, even if none did in these tasks."""
     labeling = {
         (control, bool(value.shape()))
         for said in tasks.values()
@@ -113,7 +116,7 @@ def annotated(tasks: dict[str, list[Opinion]], reading: Reading, notes: Notes) -
     rivals = {control for control, is_drawn in labeling if not (reading.good and is_drawn)}
     if len(rivals) > 1 and not reading.label_column:
         raise ReadError(f"it has labels for {names.some(rivals)}; choose with --label-column")
-    is_outlined, found = any(is_drawn for _, is_drawn in labeling), []
+    is_outlined, found = has_outlines or any(is_drawn for _, is_drawn in labeling), []
     for image, said in tasks.items():
         views = [_view(image, opinion, reading) for opinion in said]
         if not (reading.good and is_outlined):  # there an annotation with nothing in it says that the part is sound

@@ -44,8 +44,9 @@ def without_query(name: str) -> str:
     return name.partition("?")[0] if name.startswith(("http://", "https://")) else name
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+def without_secrets(text: str) -> str:
+    """Each URL in the text loses its password, and its query, which often holds a signature."""
+    return re.sub(r"(?<=://)(?:[^/\s]*@|[^/:\s]*:(?!\d+/)\S*@)?([^?\s]*)(?:\?[^\s']*)?", r"\1", text)
 
 
 def ends(name: str, suffixes: tuple[str, ...]) -> bool:

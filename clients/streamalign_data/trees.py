@@ -5,7 +5,6 @@ import glob
 import io
 import os
 import posixpath
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,6 @@ from typing import IO, Any
 from streamalign_data import names
 from streamalign_data.errors import ReadError
 
-_QUERY = r"\?[^\s']+"
 _SILENT_SECONDS = 120
 
 
@@ -101,7 +99,7 @@ class Bucket(Tree):
         return (name for name in relative if name and not any(map(names.is_hidden, name.split("/"))))
 
     def location(self, name: str = "") -> str:
-        return names.without_password(self._address(name))
+        return names.without_secrets(self._address(name))
 
     def exists(self, name: str) -> bool:
         with self._connected(name) as (store, path):
@@ -140,7 +138,7 @@ class Bucket(Tree):
         except FileNotFoundError as error:
             raise ReadError(f"cannot read {location}: it does not exist, or cannot be reached") from error
         except Exception as error:  # each store's package has errors of its own
-            reason = names.without_password(re.sub(_QUERY, "", str(error))) or type(error).__name__
+            reason = names.without_secrets(str(error)) or type(error).__name__
             raise ReadError(f"cannot read {location}: {reason}") from error
 
 

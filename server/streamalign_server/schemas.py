@@ -53,13 +53,13 @@ class Body(BaseModel):
 
 class PredictBody(Body):
     images: Strings = Field(description="Base64 or data: URLs")
+    crops: Crops | None = Field(None, description="For each image, null or the box to cut out, in shares of the whole")
 
 
 class LearnBody(PredictBody):
     labels: Texts
     sample_ids: Texts | None = None
     names: Strings | None = Field(None, description="For people to know the images by; file names by default")
-    crops: Crops | None = Field(None, description="For each image, null or the box to cut out, in shares of the whole")
 
 
 class FeedbackBody(Body):
@@ -158,6 +158,8 @@ class Samples(BaseModel):
 
 class Known(BaseModel):
     known: list[bool] = Field(description="The model has it under that label, or a correction holds against that")
+    withheld: list[bool] = Field(description="It is known only since a correction holds against it")
+    taught: list[bool] = Field(description="The model has it, under any label")
     lacks_image: list[bool] = Field(description="It is known, but the model would keep its file if it came again")
 
 

@@ -8,12 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imagecodecs
+import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from streamalign_cli.main import app
 from streamalign_client import Client, read_labeled
 from tests.support import tiny
-from tests.support.datasets import pack, photo, write
-from tests.support.processes import COMMAND, command, environment, until
+from tests.support.datasets import pack, photo, pixels_of, write
+from tests.support.processes import COMMAND, command, environment, is_gone, until
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +28,21 @@ def server(make_shared_server):
 class Pupil:
     """A model of its own on the shared server."""
 
-    def __init__(self, server, name, **learning):
+    def __init__(self, server, name, caplog, **learning):
+        self._caplog = caplog
         server.client.create_model(name, tiny.LEARNING | {"method": "memory"} | learning)
         self.flags, self.client = ["--url", server.url, "--model", name], Client(server.url, model=name)
 
+    def run(self, *arguments):
+        """In this process, which spares an interpreter's start."""
+        self._caplog.clear()
+        result = CliRunner().invoke(app, [*map(str, arguments), *self.flags], catch_exceptions=False)
+        self.warnings = self._caplog.text
+        assert result.exit_code == 0, result.output + self.warnings
+        return result
+
     def learn(self, source, *flags):
-        result = command("learn", source, *self.flags, "--json", *flags)
-        assert result.returncode == 0, result.stderr
-        self.warnings = result.stderr
+        result = self.run("learn", source, "--json", *flags)
         return {
             name: count
             for name, count in json.loads(result.stdout).items()
@@ -47,11 +58,11 @@ class Pupil:
 
 
 @pytest.fixture
-def make_pupil(server, request):
+def make_pupil(server, request, caplog):
     with contextlib.ExitStack() as stack:
 
         def make(**learning):
-            pupil = Pupil(server, hashlib.sha256(request.node.name.encode()).hexdigest()[:12], **learning)
+            pupil = Pupil(server, hashlib.sha256(request.node.name.encode()).hexdigest()[:12], caplog, **learning)
             stack.enter_context(pupil.client)
             return pupil
 
@@ -90,16 +101,63 @@ def test_moving_a_file_corrects_its_label(pupil, tmp_path):
     assert pupil.learn(photos) == {"learned": 1, "corrected": 1, "known": 8, "copies": 1}
     assert pupil.classes() == {"k0": 4, "k1": 5}
     assert pupil.learn(shutil.make_archive(tmp_path / "packed", "gztar", photos)) == {"known": 9, "copies": 1}
-    assert pupil.learn(photos, "--again") == {"learned": 9, "copies": 1}
-    assert pupil.classes() == {"k0": 8, "k1": 10}
+    assert pupil.learn(photos, "--again") == {"known": 9, "copies": 1}
+    assert pupil.classes() == {"k0": 4, "k1": 5}
 
 
-def test_a_rerun_sends_what_a_retract_a_delete_or_a_restore_took(pupil, tmp_path):
+def test_corrections_hold_until_again(pupil, tmp_path):
+    photos = tiny.write_classes(tmp_path / "photos", range(2), 4)
+    write(tmp_path, {"m.csv": "path,label,sample_id\nphotos/k2/0.png,k2,mine", "photos/k2/0.png": tiny.png(2)})
+    pupil.learn(tmp_path / "m.csv")
+    pupil.learn(photos, "--exclude", "k2")
+    erased, relabeled = (each["id"] for each in pupil.samples() if each["name"] == "1.png")
+    pupil.run("erase", erased, "mine")
+    pupil.run("samples", "relabel", "k3", relabeled)
+    corrected = {"k0": 3, "k1": 3, "k3": 1}
+    assert (pupil.learn(photos), pupil.classes()) == ({"known": 6, "withheld": 3}, corrected)
+    assert all(words in pupil.warnings for words in ("k0/1.png", "k1/1.png", "--again"))
+    assert (pupil.learn(tmp_path / "m.csv"), pupil.classes()) == ({"withheld": 1}, corrected)
+    assert pupil.learn(tmp_path / "m.csv", "--again") == {"learned": 1}
+    assert pupil.learn(photos, "--again") == {"learned": 2, "corrected": 1, "known": 7}
+    assert pupil.classes() == {"k0": 4, "k1": 4, "k2": 1}
+
+
+def test_feedback_and_learn_make_one_sample(pupil, tmp_path):
+    photos = tiny.write_classes(tmp_path / "photos", range(2), 2)
+    pupil.learn(photos, "--include", "0.png")
+    (held,) = json.loads(pupil.run("predict", photos / "k1/1.png", "--keep", "--json").stdout)
+    pupil.run("feedback", "k1", held["id"])
+    assert (pupil.learn(photos), pupil.classes()) == ({"learned": 1, "known": 3}, {"k0": 2, "k1": 2})
+    pupil.run("erase", held["id"])
+    assert (pupil.learn(photos), pupil.classes()) == ({"known": 3, "withheld": 1}, {"k0": 2, "k1": 1})
+
+
+def test_the_server_cuts_a_box_out_of_a_deep_image(make_pupil, tmp_path):
+    pupil, frame = make_pupil(white_level=4095), np.zeros((32, 64, 3), np.uint16)
+    frame[:, 32:] = 2048
+    boxes = [{"image_id": 1, "category_id": kind, "bbox": [32 * kind, 0, 32, 32]} for kind in (0, 1)]
+    kinds = [{"id": 0, "name": "black"}, {"id": 1, "name": "grey"}]
+    coco = {"images": [{"id": 1, "file_name": "a.png"}], "categories": kinds, "annotations": boxes}
+    write(tmp_path, {"coco.json": json.dumps(coco), "a.png": imagecodecs.png_encode(frame)})
+    pupil.learn(tmp_path / "coco.json")
+    shown = {each["label"]: pixels_of(pupil.client.sample_image(each["id"], full=True)) for each in pupil.samples()}
+    assert {label: (each.shape[:2], each.mean()) for label, each in shown.items()} == {
+        "black": ((32, 32), 0),
+        "grey": ((32, 32), 128),
+    }
+    assert json.loads(pupil.run("score", tmp_path / "coco.json", "--keep-taught", "--json").stdout)["accuracy"] == 100
+    held = pupil.client.predict([tmp_path / "a.png"], crops=[(0.5, 0, 1, 1)], keep=True).predictions[0]
+    assert pupil.client.feedback([held.id], ["grey"], wait=True).skipped == [0]
+
+
+def test_a_rerun_sends_what_a_delete_or_a_restore_took_and_not_what_was_retracted(pupil, tmp_path):
     photos, client = tiny.write_classes(tmp_path / "photos", range(3), 4), pupil.client
     client.snapshot("empty", wait=True)
     pupil.learn(photos, "--batch-size", 3)
+    client.retract(client.model().version, wait=True)
+    assert pupil.learn(photos) == {"known": 9, "withheld": 3}
+    assert pupil.learn(photos, "--again") == {"known": 9, "learned": 3}
     for change, lost in (
-        (lambda: client.retract(client.model().version, wait=True), 3),
         (lambda: client.delete("k1", wait=True), 4),
         (lambda: client.restore("empty", wait=True), 12),
     ):
@@ -122,6 +180,16 @@ def test_boxes_are_learned_once_and_a_manifest_keeps_its_ids(pupil, tmp_path):
     assert pupil.learn(tmp_path / "coco.json") == {"known": 2, "unreadable": 1}
     pupil.learn(tmp_path / "m.csv")
     assert [pupil.samples()[-1][field] for field in ("id", "name")] == ["t1", "a.jpg"]
+
+
+def test_a_file_is_sent_again_if_the_server_lacks_its_image(pupil, server, tmp_path):
+    photos = tiny.write_classes(tmp_path / "photos", range(2), 2, first=700)
+    pupil.learn(photos)
+    digest = hashlib.sha256((photos / "k0/700.png").read_bytes()).hexdigest()
+    (kept,) = server.data_dir.rglob(f"*{digest[2:]}*")
+    kept.unlink()
+    assert (pupil.learn(photos), pupil.classes()) == ({"known": 4, "resent": 1}, {"k0": 2, "k1": 2})
+    assert (kept.exists(), pupil.learn(photos)) == (True, {"known": 4})
 
 
 def test_a_bad_label_costs_only_its_image(pupil, tmp_path):
@@ -189,7 +257,7 @@ def test_an_old_journal_is_checked_against_the_server_once(pupil, tmp_path):
     assert sorted(path.suffix for path in (tmp_path / "state/streamalign").iterdir()) == [".learned", ".migrated"]
     assert rerun() == (0, {"k0": 8, "k1": 8})
     client.delete("k1", wait=True)
-    assert rerun()[0] == 10
+    assert rerun()[0] == 8  # the retract still holds
 
 
 def test_memory_does_not_grow_with_the_upload(pupil, tmp_path):
@@ -230,10 +298,14 @@ def test_watch_waits_for_whole_files_and_outlasts_restarts(server, tmp_path):
         write(folder, {"k0/slow.png": slow, "k1/0.png": tiny.png(1)})
         (folder / "k0/astray.png").rename(folder / "k1/astray.png")
         has(k0=2, k1=2)
+        server.client.erase([hashlib.sha256(tiny.png(0)).hexdigest()[:32]], wait=True)
+        (folder / "k0/0.png").touch()
+        until(lambda: "1 stay out" in (tmp_path / "watch.log").read_text())
     write(folder, {"k1/1.png": tiny.png(1, 1)})
     with watching(folder, server) as process:
-        has(k0=2, k1=3)
+        has(k0=1, k1=3)
         server.kill()
+        until(lambda: all(map(is_gone, server.descendants)))
         shutil.rmtree(server.data_dir / "redis")
         write(folder, {"k2/0.png": tiny.png(2)})
         server.start(new_log=True)

@@ -124,6 +124,7 @@ def test_updates_say_what_they_did_and_status_what_it_rests_on(run, make_model):
     client.snapshot("early", wait=True)
     client.learn([tiny.png(0, 9)], ["k0"], names=["\x1b[2J.png"], wait=True)
     assert re.search(r"held-out accuracy +[\d.]+% on \d+ images of all classes .*just now, 1 samples", run("status"))
+    assert run("updates").splitlines()[1].endswith("1 k0; \ufffd[2J.png")
     run("retract", 3)
     run("classes", "rename", "k1", "orange")
     run("classes", "unalias", "k1")
@@ -131,7 +132,7 @@ def test_updates_say_what_they_did_and_status_what_it_rests_on(run, make_model):
     run("snapshots", "restore", "early")
     lines = run("updates").splitlines()[::-1]
     assert "just now  16 k0, 16 k1, 16 k2 and 1 more" in lines[0]
-    assert re.search(r"in version \d; 1 k0; .\[2J.png$", lines[2])
+    assert re.search(r"in version \d; 1 k0", lines[2])
     assert lines[4].endswith("undone by a restore in version 7; k1 to orange")
     assert [each["version"] for each in run("updates", "--before", 3, "--json")] == [2, 1]
 

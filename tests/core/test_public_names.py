@@ -10,8 +10,8 @@ PUBLIC = {
     streamalign_prep: "PrepConfig prepare",
     streamalign_client: """AsyncClient Candidate ClassInfo Client ClientError Count Dispute Drift Event Example
         Gap HeldImage Item ItemError KeptPrediction KeptPredictions
-        Model ModelInfo Prediction Predictions ReadError ReviewGroup Sample Samples ServerError Snapshot
-        UnreachableError Update find_images read_labeled""",
+        Model ModelInfo Prediction Predictions ReadError Region ReviewGroup Sample Samples ServerError Snapshot
+        Standing UnreachableError Update find_images read_labeled""",
 }
 
 

@@ -45,7 +45,7 @@ class Subject:
     threshold: float | None
     learning: dict[str, Any]
     ask: Callable[[Iterable[Item], batches.Skip, bool], Answers]  # the last argument is `explain`
-    knows: Callable[[list[str], list[str]], list[bool]]  # whether it was taught each sample id under that label
+    knows: Callable[[list[str]], list[bool]]  # whether it was taught each sample id
 
     @property
     def good_names(self) -> list[str]:
@@ -86,7 +86,7 @@ def untaught(part: Part, subjects: Sequence[Subject]) -> list[Item]:
     for batch in batches.group(batches.load(part, _LOCAL_LIMITS, lambda *_: None), 256, _LOCAL_LIMITS):
         asked = [(image.item, id_) for image in batch for id_ in (image.digest, image.item.sample_id) if id_]
         for subject in subjects:
-            known = subject.knows([id_ for _, id_ in asked], [item.label for item, _ in asked])
+            known = subject.knows([id_ for _, id_ in asked])
             taught |= {item for (item, _), is_known in zip(asked, known, strict=True) if is_known}
     if not (items := [item for item in part if item not in taught]):
         raise ReadError(f"the model was taught all {len(part)} images; score others, or pass --keep-taught")
@@ -100,8 +100,9 @@ def live(client: Client) -> Subject:
 
     def ask(items: Iterable[Item], skip: batches.Skip, explain: bool) -> Answers:
         def send(batch: batches.Batch) -> Predictions:
-            contents, names = [batches.cut(each) for each in batch], [each.item.name for each in batch]
-            return client.predict(contents, top_k=1, explain=explain, record=False, names=names)
+            contents, names = [each.content for each in batch], [each.item.name for each in batch]
+            crops = [each.crop for each in batch]
+            return client.predict(contents, top_k=1, explain=explain, record=False, names=names, crops=crops)
 
         for batch, answer in batches.answered(items, send, facts.limits, skip):
             versions.add(answer.version)
@@ -109,17 +110,14 @@ def live(client: Client) -> Subject:
                 logger.warning("In the batch from %s: %s", terminal.plain(batch[0].item.location), warning)
             yield from zip(batch, answer.predictions, strict=True)
 
-    def knows(ids: list[str], labels: list[str]) -> list[bool]:
-        asked = [at for at, label in enumerate(labels) if _spelled(label) in classes]  # others may not even be valid
+    def knows(ids: list[str]) -> list[bool]:
         try:
-            known = client.known([ids[at] for at in asked], [labels[at] for at in asked])
+            return [each.taught for each in client.standing(ids, [next(iter(classes))] * len(ids))]
         except ServerError as error:
             if error.status != 403:
                 raise
             warn_once("This key may not ask which images were taught, so any such are scored too")
-            known = [False] * len(asked)
-        found = {at for at, is_known in zip(asked, known, strict=True) if is_known}
-        return [at in found for at in range(len(ids))]
+            return [False] * len(ids)
 
     good = [classes.get(label, label) for label in facts.inspection["good"]] if facts.inspection else []
     title = f"model {facts.name}"
@@ -141,7 +139,6 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
     from streamalign.encoder.hardware import pick_device, tune_process
     from streamalign.export import Export
     from streamalign.images import Decoded, read_image
-    from streamalign.memory.sample_ids import key_of
     from streamalign.model.engine import Engine
 
     tune_process()
@@ -172,9 +169,8 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
                 for (image, _), answer in zip(readable, answers, strict=True):
                     yield image, Prediction.model_validate(asdict(answer))
 
-    def knows(sample_ids: list[str], _labels: list[str]) -> list[bool]:
-        found = export.state.find(sample_ids)
-        return [key_of(each) in found for each in sample_ids]
+    def knows(sample_ids: list[str]) -> list[bool]:
+        return [each is not None for each in export.state.resolve(sample_ids)]
 
     ids, known = solution.classes.ids, set(solution.labels)
     classes = {name: label for name, id_ in ids.items() if (label := solution.classes.label(id_)) in known}

@@ -161,7 +161,7 @@ def _from_json(data: bytes, schema: type[PredictBody], settings: ServerSettings)
     return (
         Upload(_with_crops(_with_names(images, body.names), body.crops), body.labels, body.sample_ids)
         if isinstance(body, LearnBody)
-        else Upload(images)
+        else Upload(_with_crops(images, body.crops))
     )
 
 

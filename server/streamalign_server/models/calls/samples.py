@@ -52,6 +52,8 @@ class Sampling(Base):
         wants_files = notes.get("keep") == "files"
         return Known(
             known=[*map(bool.__or__, has, withheld)],
+            withheld=[each and not is_had for each, is_had in zip(withheld, has, strict=True)],
+            taught=[each is not None for each in found],
             lacks_image=[
                 bool(wants_files and each and is_had and lacks_image(each.key))
                 for each, is_had in zip(found, has, strict=True)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint up check-image check-kubernetes check-install
+.PHONY: demo test lint up check-image check-kubernetes check-install check-label-studio
 
 demo: .venv/.installed
 	$(BIN)/streamalign demo
@@ -21,6 +21,11 @@ up: deploy/.env
 
 check-image check-kubernetes check-install: check-%:
 	$(PYTHON) -m deploy.checks.$* $(ARGS)
+
+check-label-studio: .venv/.installed
+	$(PYTHON) -m venv .venv/label-studio
+	.venv/label-studio/bin/pip install --quiet label-studio
+	.venv/label-studio/bin/python -m deploy.checks.label_studio $(BIN)/streamalign
 
 deploy/.env:
 	umask 077; $(PYTHON) -c "import secrets; [print(f'{name}={secrets.token_hex(24)}') for name in \

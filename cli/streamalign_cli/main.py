@@ -20,7 +20,9 @@ from streamalign_cli import (
     score,
     serve,
     teach,
+    watch,
 )
+from streamalign_cli.studio import command as studio
 
 app = typer.Typer(
     help="An image classifier that keeps learning in production.",
@@ -29,7 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (serve, teach, predict, score, query, samples, record, operate, models, offline, relearn, edge):
+_ASKING = (predict, watch, score, query, samples, record)
+for module in (serve, teach, *_ASKING, operate, models, offline, relearn, edge, studio):
     app.add_typer(module.commands)
 
 

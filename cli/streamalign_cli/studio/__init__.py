@@ -1,0 +1,1 @@
+"""A Label Studio ML backend in front of a server."""

@@ -1,0 +1,138 @@
+"""Keeps a model in step with a project's annotations.
+
+A webhook is neither signed nor sent twice, so it only says where to look. What is taught is read from Label Studio.
+"""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+from streamalign_cli import batches
+from streamalign_cli.studio.api import Project, Task
+from streamalign_cli.studio.form import Form
+from streamalign_cli.teaching import good_classes, teach
+from streamalign_client import Client, Item, ServerError
+from streamalign_data import Loaded, ReadError, Reading, read_task
+
+logger = logging.getLogger(__name__)
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS tasks (task INTEGER PRIMARY KEY, summary TEXT);
+CREATE TABLE IF NOT EXISTS samples (task INTEGER, id TEXT, PRIMARY KEY (task, id));
+CREATE INDEX IF NOT EXISTS by_id ON samples (id);
+"""
+
+
+class Mirror:
+    """It notes which samples came from each task, since a deleted task no longer says. For one thread."""
+
+    def __init__(self, project: Project, client: Client, control: str | None) -> None:
+        self._project, self._client, self._model = project, client, client.model()
+        form = Form.parse(project.label_config(), control)
+        self._has_outlines, good = form.has_outlines, good_classes(client, self._model)
+        self._reading = Reading(path_column=form.field, label_column=form.control, good=good)
+        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "streamalign")
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        pair = hashlib.sha256(f"{self._model.model_id} {project.url} {project.number}".encode()).hexdigest()[:16]
+        self._db = sqlite3.connect(folder / f"label-studio-{pair}.sqlite")
+        self._db.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def update_all(self) -> None:
+        unlisted = {number for (number,) in self._db.execute("SELECT DISTINCT task FROM samples")}
+        for page in self._project.pages():
+            self._follow({task["id"]: task for task in page})
+            unlisted -= {task["id"] for task in page}
+        self.update(unlisted)  # deleted, or passed over as the pages shifted
+
+    def update(self, numbers: Iterable[int]) -> None:
+        self._follow({number: self._project.task(number) for number in numbers})
+
+    def _follow(self, tasks: dict[int, Task | None]) -> None:
+        first: dict[int, tuple[str, list[Loaded]]] = {}
+        for number, task in tasks.items():
+            before = self._db.execute("SELECT summary FROM tasks WHERE task = ?", (number,)).fetchone()
+            try:
+                fetch = functools.cache(self._project.image)
+                items = read_task(task, self._reading, fetch, self._has_outlines) if task else []
+                summary = _summary(items)
+                if summary == (before[0] if before else _summary([])):
+                    continue
+                images = [item.load() for item in items]
+            except ReadError as error:
+                logger.warning("Skipping task %d: %s", number, error)
+                continue
+            if before:
+                self._correct(number, images)
+                self._note(number, summary, images)
+            else:
+                first[number] = summary, images
+            if sum(len(image.content) for _, images in first.values() for image in images) > batches.BATCH_BYTES:
+                self._teach_first(first)
+        self._teach_first(first)
+
+    def _teach_first(self, first: dict[int, tuple[str, list[Loaded]]]) -> None:
+        self._teach([image for _, images in first.values() for image in images])
+        for number, (summary, images) in first.items():
+            self._note(number, summary, images)
+        first.clear()
+
+    def _correct(self, number: int, images: list[Loaded]) -> None:
+        """The annotator has changed their mind, which outweighs any earlier correction."""
+        query = (
+            "SELECT id FROM samples WHERE id IN (SELECT id FROM samples WHERE task = ?) GROUP BY id HAVING count(*) = 1"
+        )
+        for (sample_id,) in self._db.execute(query, (number,)).fetchall():
+            if sample_id not in {image.digest for image in images}:
+                self._erase(sample_id)
+                logger.info("Took back a sample of task %d", number)
+        for image in images:
+            try:
+                self._client.relabel([image.digest], [image.item.label], wait=True)
+            except ServerError as error:
+                if error.status not in (404, 409, 422):
+                    raise
+                self._teach([image], again=True)  # it is new, or was erased
+            else:
+                if self._reading.good:
+                    self._client.mark([image.digest], [image.marks or []], wait=True)
+                logger.info("Task %d is now %r", number, image.item.label)
+
+    def _erase(self, sample_id: str) -> None:
+        try:
+            self._client.erase([sample_id], wait=True)
+        except ServerError as error:
+            if error.status not in (404, 409, 422):  # it is gone already
+                raise
+
+    def _teach(self, images: list[Loaded], again: bool = False) -> None:
+        def skip(item: Item, reason: str) -> None:
+            logger.warning("Skipping %s: %s", item.name, reason)
+
+        distinct = batches.group({image.digest: image for image in images}.values(), 64, self._model.limits)
+        for batch, update in batches.send(distinct, lambda batch: teach(self._client, batch, again), skip, 1):
+            if (update := self._client.wait(update.version)).status == "failed":
+                logger.error(
+                    "Version %d failed: %s. Run: streamalign retry %d", update.version, update.error, update.version
+                )
+            else:
+                logger.info("Learned %d images as version %d", len(batch) - len(update.skipped), update.version)
+
+    def _note(self, number: int, summary: str, images: list[Loaded]) -> None:
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO tasks VALUES (?, ?)", (number, summary))
+            self._db.execute("DELETE FROM samples WHERE task = ?", (number,))
+            self._db.executemany(
+                "INSERT OR IGNORE INTO samples VALUES (?, ?)", ((number, each.digest) for each in images)
+            )
+
+
+def _summary(items: list[Item]) -> str:
+    return hashlib.sha256(json.dumps([(item.label, item.box, item.marks) for item in items]).encode()).hexdigest()

@@ -24,7 +24,7 @@ _NAMESPACE = "check"
 
 
 def main() -> None:
-    for program in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl"):
+    for program in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl", "promtool"):
         require(shutil.which(program), f"{program} is not on the PATH")
     with tempfile.TemporaryDirectory(prefix="streamalign-kubernetes-") as name, contextlib.ExitStack() as stack:
         folder = Path(name)
@@ -36,6 +36,8 @@ def main() -> None:
             _apply(folder)
         with step("Check the pods that they make"):
             _check_pods()
+        with step("Let Prometheus find them"):
+            _check_discovery(folder)
     print("PASSED")
 
 
@@ -117,6 +119,25 @@ def _check_pods() -> None:
             offered = {port.get("name") for each in pod["spec"]["containers"] for port in each.get("ports", [])}
             require(named <= offered, f"{pod['metadata']['name']} lacks a port of the service {name}")
     print(output("kubectl", "get", "pods,services,persistentvolumeclaims"))
+
+
+def _check_discovery(folder: Path) -> None:
+    """The pods get addresses that are reserved for documentation, as a node would give them. None is scraped."""
+    wanted = set()
+    for number, pod in enumerate(_get("pods"), 1):
+        name, address = pod["metadata"]["name"], f"192.0.2.{number}"
+        status = json.dumps({"status": {"podIP": address, "podIPs": [{"ip": address}]}})
+        run("kubectl", "patch", "pod", name, "--subresource=status", "--type=merge", "--patch", status)
+        if pod["metadata"]["labels"]["app"] == "streamalign":
+            wanted.add((f"streamalign-{_NAMESPACE}", name, f"{address}:8000"))
+    config = (ROOT / "deploy/prometheus/kubernetes.yaml").read_text()
+    outside = f"      - role: pod\n        kubeconfig_file: {folder / 'kubeconfig'}\n"
+    (folder / "prometheus.yaml").write_text(config.replace("      - role: pod\n", outside))
+    found = output("promtool", "check", "service-discovery", "--timeout=10s", folder / "prometheus.yaml", "streamalign")
+    labels = [each["labels"] for each in json.loads(found) if each["labels"]]
+    targets = {(each["job"], each["instance"], each["__address__"]) for each in labels}
+    require(targets == wanted, f"Prometheus finds {sorted(targets)}, not {sorted(wanted)}")
+    print(*sorted(targets), sep="\n")
 
 
 def _get(kinds: str) -> list[Resource]:

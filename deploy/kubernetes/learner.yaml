@@ -52,6 +52,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 3Gi}
+            limits: {cpu: "2"} # the server starts a thread for each core of its limit
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

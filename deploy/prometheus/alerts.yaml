@@ -79,7 +79,7 @@ groups:
           summary: Held-out accuracy is ten points below its daily mean
           runbook: docs/runbook.md#streamalignforgetting
       - alert: StreamAlignErrors
-        expr: sum by (job, model) (rate(streamalign_requests_total{status=~"5..", route!="/readyz"}[5m])) > 0.05 * sum by (job, model) (rate(streamalign_requests_total[5m]))
+        expr: sum by (job, model) (rate(streamalign_requests_total{status=~"5..", route!~"/readyz|/v2/health/ready"}[5m])) > 0.05 * sum by (job, model) (rate(streamalign_requests_total[5m]))
         for: 5m
         labels: {severity: critical}
         annotations:

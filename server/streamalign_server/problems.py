@@ -10,7 +10,7 @@ from typing import Any
 import redis
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import Response
+from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -72,7 +72,7 @@ class ProblemError(Exception):
         ]
         return cls.of_items(items)
 
-    def response(self, headers: dict[str, str] | None = None) -> Response:
+    def response(self, path: str, headers: dict[str, str] | None = None) -> Response:
         status = self.problem.status
         extra = {
             408: {"Connection": "close"},
@@ -80,6 +80,8 @@ class ProblemError(Exception):
             429: {"Retry-After": "1"},
             503: {"Retry-After": "1"},
         }
+        if f"{path}/".startswith("/v2/"):  # the Open Inference Protocol has its own form
+            return JSONResponse({"error": self.problem.detail}, status, extra.get(status, {}) | (headers or {}))
         body = self.problem.model_dump_json(exclude={"version"} if self.problem.version is None else None)
         return Response(body, status, extra.get(status, {}) | (headers or {}), "application/problem+json")
 
@@ -127,8 +129,8 @@ def translate(error: Exception, settings: ServerSettings) -> ProblemError:
 
 
 def install(app: FastAPI, settings: ServerSettings) -> None:
-    async def handle(_: Request, error: Exception) -> Response:
-        return translate(error, settings).response(dict(getattr(error, "headers", None) or {}))
+    async def handle(request: Request, error: Exception) -> Response:
+        return translate(error, settings).response(request.scope["path"], dict(getattr(error, "headers", None) or {}))
 
     expected = (ProblemError, InputError, RequestValidationError, HTTPException, redis.RedisError, OSError, MemoryError)
     for kind in (*expected, *_STATUSES, Exception):

@@ -46,6 +46,15 @@ def test_the_manifests_fit_the_kubernetes_schema():
     assert len(resources) == 5
     for resource in resources:
         kubernetes_validate.validate(resource, "1.34", strict=True)
+    monitor = yaml.safe_load((folder / "podmonitor.yaml").read_text())["spec"]
+    for pod in (each["spec"]["template"] for each in resources if each["kind"] == "Deployment"):
+        (container,), (endpoint,) = pod["spec"]["containers"], monitor["podMetricsEndpoints"]
+        assert container["resources"]["limits"]["cpu"] == container["resources"]["requests"]["cpu"]
+        assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert endpoint["port"] == container["ports"][0]["name"]
+        assert {"secretKeyRef": endpoint["authorization"]["credentials"]} in [
+            e.get("valueFrom") for e in container["env"]
+        ]
 
 
 def test_the_dockerfiles_commands_install_and_serve_the_default_model(tmp_path):

@@ -28,6 +28,7 @@ from streamalign_server.api.routes import (
     samples,
     status,
     updates,
+    v2,
 )
 from streamalign_server.schemas import Problem
 from streamalign_server.settings import ServerSettings
@@ -61,6 +62,7 @@ def create_app(settings: ServerSettings, transport: Transport, budgets: Budgets,
         corrections,
         models,
         status,
+        v2,
         console,
         docs,
     ):

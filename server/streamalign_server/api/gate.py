@@ -40,10 +40,10 @@ class Gate:
             scope["state"]["granted"] = granted(self._settings, scope["path"], headers)
             await self._app(scope, body.receive, noted_send)
         except ProblemError as error:
-            await error.response()(scope, receive, noted_send)
+            await error.response(scope["path"])(scope, receive, noted_send)
         except asyncio.CancelledError:  # uvicorn's graceful timeout is over, and it would answer 500
             if not status:
-                await ProblemError(503, "stopping", "the server is stopping; send this again").response()(
+                await ProblemError(503, "stopping", "the server is stopping; send this again").response(scope["path"])(
                     scope, receive, noted_send
                 )
         finally:

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from streamalign_server.problems import ProblemError
 from streamalign_server.settings import ServerSettings, is_loopback
 
-OPEN_PATHS = re.compile(r"/|/console[./].*|/healthz|/readyz|/docs(/.*)?|/openapi\.json")
+OPEN_PATHS = re.compile(r"/|/console[./].*|/healthz|/readyz|/v2/health/(live|ready)|/docs(/.*)?|/openapi\.json")
 
 
 class Scope(enum.IntEnum):

@@ -67,7 +67,7 @@ async def read(request: Request, settings: ServerSettings, labeled: bool) -> Upl
     if kind == "multipart/form-data":
         upload = await _from_form(await _form(request, settings), labeled)
     elif kind == "application/json":
-        data, schema = await _body(request), LearnBody if labeled else PredictBody
+        data, schema = await whole_body(request), LearnBody if labeled else PredictBody
         is_small = len(data) < _INLINE_JSON_BYTES
         upload = (
             _from_json(data, schema, settings)
@@ -77,7 +77,7 @@ async def read(request: Request, settings: ServerSettings, labeled: bool) -> Upl
     elif labeled:
         raise ProblemError(415, "unsupported_media_type", "send multipart/form-data or application/json")
     else:
-        upload = Upload([Image(await _body(request))])
+        upload = Upload([Image(await whole_body(request))])
     check_count(len(upload.images), settings, "images")
     return upload
 
@@ -95,7 +95,7 @@ def _too_many(settings: ServerSettings, noun: str) -> ProblemError:
     )
 
 
-async def _body(request: Request) -> bytes:
+async def whole_body(request: Request) -> bytes:
     """Unlike `request.body()`, this keeps no copy."""
     return b"".join([chunk async for chunk in request.stream()])
 

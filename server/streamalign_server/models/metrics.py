@@ -56,7 +56,8 @@ class Metrics(Collector):
         models = self._models.models
         self._named.add(name := models.get(request.name or "", self._models.default).name)
         self._requests.labels(name, request.route, request.status).inc()
-        self._latency.labels(name, request.route).observe(request.seconds)
+        if request.route != "/events":  # it lasts as long as its listener
+            self._latency.labels(name, request.route).observe(request.seconds)
         for deleted in self._named - models.keys():
             self._named.remove(deleted)
             for series in (self._requests, self._latency):

@@ -36,6 +36,9 @@ class Serving(Base):
         found = map(self._about, self.registry.models.values())
         return Models(models=sorted(found, key=lambda each: (not each.default, each.name)))
 
+    async def about(self) -> ModelInfo:
+        return self._about(self.model)
+
     async def create_model(self, name: str, learning: dict[str, Any], key: str | None) -> ModelInfo:
         made_by = Ticket.of("", key, learning).digest if key else ""
         model = await threaded(self.registry.create)(name, learning, made_by)

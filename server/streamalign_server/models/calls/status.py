@@ -1,6 +1,9 @@
 """What a model is like right now."""
 
 import json
+import math
+import time
+from collections import Counter
 from typing import Any
 
 import redis
@@ -20,9 +23,11 @@ class Describing(Base):
     def describe(self, scope: str) -> schemas.Model:
         serving, model = self.serving, self.model
         accepted, notes, problems = None, dict[str, str](), [model.problem] if model.problem else []
+        gaps: list[str] = []
         try:
             position = self.log.position()
             accepted, notes = position.head, position.notes
+            gaps = self._gaps_of_today() if serving.predictor.config.keep != "asked" else []
             problems = problems or [*filter(None, [position.trouble or position.fault])]
         except redis.RedisError as error:
             problems.insert(0, redis_trouble(error, self.settings))
@@ -61,7 +66,11 @@ class Describing(Base):
             thumbnails=images.keep != "nothing",
             scope=scope,
             problems=problems,
-            warnings=[*self._warnings(serving, images, Swept.of(notes)), *(inspection.warnings if inspection else ())],
+            warnings=[
+                *self._warnings(serving, images, Swept.of(notes)),
+                *gaps,
+                *(inspection.warnings if inspection else ()),
+            ],
         )
 
     @threaded
@@ -122,6 +131,15 @@ class Describing(Base):
             budget=swept.budget or None,
             lacking=max(int(published.solution.memory.seen.sum()) - count, 0),
         )
+
+    def _gaps_of_today(self) -> list[str]:
+        counts = Counter[str]()
+        for gap in self.store.record.gaps(time.time() - 86_400, math.inf):
+            counts[gap.reason] += gap.count
+        texts = {"room": "went to make room; raise held_bytes", "unrecorded": "could not be kept"}
+        return [
+            f"the record lacks {counts[why]:,} recent predictions, which {texts[why]}" for why in texts if counts[why]
+        ]
 
     def _warnings(self, serving: Serving, images: schemas.KeptImages, swept: Swept) -> list[str]:
         warnings, config = [*self.registry.warnings], serving.predictor.config

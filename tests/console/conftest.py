@@ -27,6 +27,7 @@ def servers(browser, tmp_path_factory, bundle_dir):
     folder = tmp_path_factory.mktemp("console")
     with contextlib.closing(RedisServer(folder / "redis").start()) as redis, server_maker(folder, bundle_dir) as make:
         settings = {f"{scope}_keys": key for scope, key in KEYS.items()} | {"key": KEYS["admin"], "max_images": 64}
+        settings["image_store"] = str(folder / "images")
         main, replica = (make(role=role, redis_url=redis.url, **settings).launch() for role in ("all", "api"))
         yield SimpleNamespace(main=main.wait(), replica=replica.wait())
 

@@ -1,6 +1,7 @@
 """Keys, health, the overview, and what holds in every view."""
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.console import KEYS, VIEWS, both_widths
@@ -108,3 +109,22 @@ def test_the_files_need_no_key_and_carry_the_policy(servers):
         assert response.headers["content-security-policy"].startswith("default-src 'self';"), path
         assert servers.main.http.get(path, headers={"If-None-Match": response.headers["etag"]}).status_code == 304
     assert servers.main.http.get("/console/absent.js").status_code == 404
+
+
+@pytest.mark.parametrize("width", ["desktop"])
+def test_each_try_on_the_api_page_is_a_sample_of_its_own(console):
+    page = console.page
+    page.set_extra_http_headers({"Authorization": f"Bearer {KEYS['admin']}"})
+    page.route("**/learn?*", lambda route: route.continue_(url=f"{console.url}/models/{console.name}/learn?wait=true"))
+    page.goto(f"{console.url}/docs")
+    learn = page.locator(".opblock", has=page.locator("[data-path='/learn']"))
+    learn.locator(".opblock-summary-control").click()
+    learn.get_by_text("Try it out").click()
+    learn.locator("[data-property-name=labels]").get_by_text("Add string item").click()
+    learn.locator("[data-property-name=labels] input").fill("bolt")
+    for version, file in enumerate(console.files(0, 2), 1):
+        learn.locator("input[type=file]").set_input_files(file)
+        learn.get_by_role("button", name="Execute").click()
+        expect(learn.locator(".live-responses-table")).to_contain_text(f'"version": {version}')
+    assert console.classes() == {"bolt": 2}
+    assert [each.name for each in console.client.samples().samples] == ["1.png", "0.png"]

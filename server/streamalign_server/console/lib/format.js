@@ -13,6 +13,9 @@ export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${v
 export const quoted = (text) => `“${text}”`;
 export const date = (seconds) => (seconds ? DATE.format(1000 * seconds) : "");
 
+export const bytes = (value) =>
+  value < 1e9 ? `${number(Math.ceil(value / 1e6))} MB` : `${number(Number((value / 1e9).toFixed(1)))} GB`;
+
 export function ago(seconds) {
   const passed = Date.now() / 1000 - seconds;
   const [unit, length] = UNITS.find(([, length]) => passed >= length) ?? [];

@@ -29,8 +29,7 @@ export function sentence(text) {
 /** One problem, or one item of it. */
 export function explainItem({ code, detail }) {
   if (Object.hasOwn(BY_CODE, code)) return BY_CODE[code];
-  if (code === "stale")
-    return `Nothing was done, since the model changed meanwhile. ${sentence(detail.replace(PLACE, ""))}`;
+  if (code === "stale") return `Nothing was done. ${sentence(detail.replace(PLACE, ""))}`;
   const [, field] = detail.match(FIELD) ?? [];
   if (field != null) return `The server does not accept this ${field.replaceAll("_", " ") || "request"}.`;
   return sentence(detail.replace(IMAGE, "this file ").replace(PLACE, ""));

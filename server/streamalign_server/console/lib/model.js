@@ -4,6 +4,15 @@ import { change, get, getBlob, getDataUrl, send } from "./api.js";
 export const HEALTH_MS = 5000; // a server that takes longer to describe itself counts as not answering
 const SCOPES = ["predict", "learn", "admin"];
 
+function formOf(pictures) {
+  const body = new FormData();
+  for (const { file } of pictures) {
+    body.append("images", file);
+    body.append("names", file.name); // a part's own file name has its quotes escaped
+  }
+  return body;
+}
+
 export class Model {
   info = null;
   classes = [];
@@ -17,12 +26,14 @@ export class Model {
 
   may = (scope) => SCOPES.indexOf(this.info.scope) >= SCOPES.indexOf(scope);
   get = (path, query) => get(`${this.path}/${path}`, { query });
+  post = (path, json) => send(`${this.path}/${path}`, { json });
   getBlob = (path, options) => getBlob(`${this.path}/${path}`, options);
   getDataUrl = (path, query) => getDataUrl(`${this.path}/${path}`, { query });
 
   async read(siblings) {
     const info = await get(`${this.path}/model`, { timeout: HEALTH_MS });
-    const isSame = info.model_id === this.info?.model_id && info.scope === this.info.scope;
+    const kindOf = ({ model_id, scope, inspection }) => `${model_id} ${scope} ${Boolean(inspection)}`;
+    const isSame = this.info && kindOf(info) === kindOf(this.info);
     if (!isSame || info.version !== this.info.version) this.classes = await this.#readClasses();
     if (!isSame) this.views = {};
     Object.assign(this, { info, siblings });
@@ -56,16 +67,12 @@ export class Model {
     }
   }
 
-  /** Each picture brings its own id, so the server learns it once, however often and in whichever batch it is sent. */
-  learn(pictures, label) {
-    const body = new FormData();
-    for (const { file, id } of pictures) {
-      body.append("images", file);
-      body.append("labels", label);
-      body.append("sample_ids", id);
-      body.append("names", file.name); // a part's own file name has its quotes escaped
-    }
-    return this.change("learn", { body, content: [label, pictures.map(({ id }) => id)], isRepeatable: true });
+  /** The server knows a file by its bytes. Only `again` teaches one under a label that a correction took from it. */
+  learn(pictures, label, again = null) {
+    const body = formOf(pictures);
+    for (const _ of pictures) body.append("labels", label);
+    const content = [label, again, pictures.map(({ id }) => id)];
+    return this.change("learn", { body, content, query: { again }, isRepeatable: !again });
   }
 
   /** Trying images here says nothing about the traffic, so it is kept out of drift and the metrics. */

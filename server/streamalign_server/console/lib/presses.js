@@ -32,5 +32,6 @@ export function ignoreDoublePresses() {
 
   addEventListener("click", onClick, true);
   addEventListener("keydown", onKey, true);
+  addEventListener("input", () => (last = null), true);
   addEventListener("pointermove", (event) => last && !isNear(event) && (last = null));
 }

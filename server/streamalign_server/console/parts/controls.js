@@ -48,6 +48,12 @@ export const labelInput = (properties) =>
     ...properties,
   });
 
+/** `texts` has the words for each value. */
+export function select(texts, value, properties = {}) {
+  const options = Object.entries(texts).map(([value, text]) => element("option", { value }, text));
+  return Object.assign(element("select", properties, options), { value });
+}
+
 export const field = (title, control, hint) =>
   element("div.field", element("label", element("span", title), control), hint && element("small", hint));
 

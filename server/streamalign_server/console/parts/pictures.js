@@ -70,6 +70,6 @@ const served = (model, path, query, name) =>
 export const filePicture = (file) => picture(() => imageOf(file));
 export const heldPicture = (model, { id, name }) => served(model, `review/${id}/image`, {}, name);
 export const samplePicture = (model, { id, name }) =>
-  model.info.thumbnails && model.may("learn")
+  model.info.images.keep !== "nothing" && model.may("learn")
     ? served(model, "samples/image", { id }, name)
     : element("span.picture", { title: "No picture" }, icon("samples"));

@@ -1,6 +1,6 @@
 // The live settings. A value that differs from the server's is marked as not applied.
 import { element, put } from "../lib/dom.js";
-import { button, form } from "./controls.js";
+import { button, form, select } from "./controls.js";
 import { report } from "./notices.js";
 
 const exactly = (value) => Number(value.toPrecision(12));
@@ -18,9 +18,8 @@ function share(title, min, max) {
 }
 
 function choice(title, texts) {
-  const options = Object.entries(texts).map(([value, text]) => element("option", { value }, text));
-  const select = element("select", { ariaLabel: title }, options);
-  return { nodes: [select], read: () => select.value, write: (value) => (select.value = value) };
+  const menu = select(texts, "", { ariaLabel: title });
+  return { nodes: [menu], read: () => menu.value, write: (value) => (menu.value = value) };
 }
 
 const PRIORS = { uniform: "All classes count alike", observed: "Common classes count more" };

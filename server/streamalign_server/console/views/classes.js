@@ -11,11 +11,7 @@ import { report } from "../parts/notices.js";
 const PAGE = 20;
 
 export function classes(model) {
-  const [list, pages, nothing] = [
-    element("ul.list.classes", { id: "classes" }),
-    element("div.row.pager"),
-    element("p.muted"),
-  ];
+  const [list, pages, nothing] = [element("ul.list.classes", { id: "classes" }), element("div"), element("p.muted")];
   const filter = element("input", {
     type: "search",
     placeholder: "Filter",
@@ -123,7 +119,9 @@ export function classes(model) {
     );
     if (offset >= matching.length) offset = 0;
     fill(list, matching.slice(offset, offset + PAGE), row, ({ label }) => label);
-    put(pages, pager(offset, PAGE, matching.length, turnTo));
+    fill(pages, [[offset, matching.length]], () =>
+      element("div.row.pager", pager(offset, PAGE, matching.length, turnTo)),
+    );
     put(
       nothing,
       !matching.length && (wanted ? "No class or alias matches." : "None yet. Teaching a new label makes one."),

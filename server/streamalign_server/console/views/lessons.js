@@ -1,10 +1,10 @@
 // The queue of the Teach view. A lesson's images and label are fixed when it joins.
 import { withoutRefused } from "../lib/api.js";
 import { element, put } from "../lib/dom.js";
-import { count, number, quoted } from "../lib/format.js";
+import { count, number, quoted, some } from "../lib/format.js";
 import { explainItem, sentence } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
-import { card, meter } from "../parts/controls.js";
+import { button, card, meter } from "../parts/controls.js";
 import { notifyLate } from "../parts/notices.js";
 
 const BATCH_IMAGES = 32,
@@ -32,21 +32,25 @@ const isReadable = ({ file }) =>
 class Lesson {
   learned = 0;
   queued = 0;
+  known = 0;
+  withheld = [];
   #status = element("span.muted");
   #bar = element("div");
   #notes = element("ul.notes");
   #said = new Set();
 
-  constructor(model, pictures, label) {
-    Object.assign(this, { model, label, left: pictures, total: pictures.length });
+  /** `insist(pictures)` queues a lesson that is taught `again`. */
+  constructor(model, pictures, label, again, insist) {
+    Object.assign(this, { model, label, again, insist, left: pictures, total: pictures.length });
     const name = element("a.label", { href: link(model, "samples", { label }) }, label);
     this.node = element("li", element("div.row.spread", name, this.#status), this.#bar, this.#notes);
     this.#show("Waiting");
   }
 
   #show(state, tone) {
+    const known = this.known > 0 && `, ${number(this.known)} known already`;
     const queued = this.queued > 0 && `, ${number(this.queued)} queued`;
-    put(this.#status, `${state} · ${number(this.learned)} of ${count(this.total, "image")} learned`, queued);
+    put(this.#status, `${state} · ${number(this.learned)} of ${count(this.total, "image")} learned`, known, queued);
     put(this.#bar, meter(1 - this.left.length / this.total, tone));
   }
 
@@ -71,13 +75,18 @@ class Lesson {
     }
     const { answer, sent } = await withoutRefused(
       batch,
-      (some) => this.model.learn(some, this.label),
+      (pictures) => this.model.learn(pictures, this.label, this.again),
       isAboutTheFile,
       this.#leaveOut,
     );
     this.left = this.left.filter((picture) => !sent.includes(picture));
     if (!answer) return;
-    this[answer.status === "applied" ? "learned" : "queued"] += sent.length;
+    const { skipped = [], withheld = [], corrected = [] } = answer;
+    this[answer.status === "applied" ? "learned" : "queued"] += sent.length - skipped.length;
+    this.known += skipped.length - withheld.length;
+    this.withheld.push(...withheld.map((index) => sent[index]));
+    for (const index of corrected)
+      this.#note("warn", `${sent[index].file.name} had another label, and now has this one.`);
     for (const warning of answer.warnings ?? []) {
       this.#note("warn", sentence(warning.replace(/^image (\d+)/, (_, index) => `the image ${sent[index].file.name}`)));
     }
@@ -86,16 +95,28 @@ class Lesson {
     }
   }
 
+  #offerWithheld() {
+    const names = some(this.withheld.map(({ file }) => file.name));
+    const anyway = button("button.small", "Teach anyway", () => {
+      this.insist(this.withheld);
+      note.remove();
+    });
+    const note = element("li.warn", `Left out ${names}, since a correction took this label away. `, anyway);
+    this.#notes.prepend(note);
+  }
+
   async run() {
     try {
       while (this.left.length) {
         this.#show("Teaching");
         await this.#sendBatch();
       }
-      this.#show("Done", this.learned + this.queued === this.total ? "good" : "warn");
+      this.#show("Done", this.learned + this.known + this.queued === this.total ? "good" : "warn");
     } catch (error) {
       this.#show("Stopped", "bad");
       throw error;
+    } finally {
+      if (this.withheld.length) this.#offerWithheld();
     }
   }
 }
@@ -107,8 +128,8 @@ export function lessons(model, giveBack) {
   let last = Promise.resolve(),
     waiting = 0;
 
-  function add(pictures, label) {
-    const lesson = new Lesson(model, pictures, label);
+  function add(pictures, label, again) {
+    const lesson = new Lesson(model, pictures, label, again, (withheld) => add(withheld, label, true));
     list.prepend(lesson.node);
     node.hidden = false;
     waiting++;

@@ -7,25 +7,33 @@ import { link } from "../lib/routes.js";
 import { button, card, field } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { notify } from "../parts/notices.js";
+import { encoderFields } from "../parts/sight.js";
 
 const textInput = (placeholder) => element("input", { placeholder, autocomplete: "off", autocapitalize: "none" });
 
-function create() {
+function create({ bundles }) {
+  const encoder = encoderFields(bundles, {});
   const [name, good] = [textInput("line-2"), textInput("good")];
   async function work() {
     const labels = good.value
       .split(",")
       .map((label) => label.trim())
       .filter(Boolean);
+    const chosen = Object.entries(encoder.read()).filter(([, value]) => value);
     const made = await change("models", {
-      json: { name: checkName(name.value.trim()), learning: labels.length ? { good: labels } : {} },
+      json: { name: checkName(name.value.trim()), learning: { ...Object.fromEntries(chosen), good: labels } },
     });
     notify(`Made the model ${quoted(made.name)}.`);
     location.hash = link(made, "overview");
   }
   const hint =
     "With this, the model inspects parts: it gives a verdict and a heat map. Separate several labels with commas, or leave it empty for a plain classifier.";
-  ask({ title: "New model", verb: "Create", work }, field("Name", name), field("Label of good parts", good, hint));
+  ask(
+    { title: "New model", verb: "Create", work },
+    field("Name", name),
+    field("Label of good parts", good, hint),
+    encoder.nodes,
+  );
 }
 
 export function models(model) {
@@ -61,7 +69,7 @@ export function models(model) {
   }
 
   return {
-    node: card("Models", model.may("admin") && button("button", "New model", create), list),
+    node: card("Models", model.may("admin") && button("button", "New model", () => create(model.info)), list),
     show: () => fill(list, model.siblings, row, ({ name }) => name),
   };
 }

@@ -6,6 +6,7 @@ import { chart } from "../parts/chart.js";
 import { card, empty, heading, meter } from "../parts/controls.js";
 import { samplePicture } from "../parts/pictures.js";
 import { settingControl } from "../parts/setting.js";
+import { relearningProgress } from "./relearn.js";
 
 const CHART_POINTS = 100,
   CLASSES_SHOWN = 6,
@@ -100,7 +101,7 @@ function accuracyCard(model) {
     put(now, percent(rests && recent_accuracy));
     put(
       note,
-      "Each batch, predicted before it was learned, so new classes make it dip.",
+      "Each batch's images of known classes, predicted before they were learned.",
       rests && ` The figure rests on ${rests}.`,
     );
     const { updates } =
@@ -143,7 +144,8 @@ export function overview(model) {
   const [about, warnings, numbers] = [element("span", { id: "about" }), element("div.stack"), element("div.figures")];
   const [weakest, latest] = [element("ul.bars"), element("div.mosaic")];
   const drift = driftCard(model),
-    accuracy = accuracyCard(model);
+    accuracy = accuracyCard(model),
+    relearning = relearningProgress(model);
   const rate = model.info.inspection && settingControl(model, "false_reject_rate");
   const more = (view, text) => element("a", { href: link(model, view) }, text);
   const advice = model.info.inspection
@@ -178,6 +180,7 @@ export function overview(model) {
     fill(numbers, figures(info), figure);
     [start.hidden, charts.hidden] = [info.class_count > 0, info.class_count === 0];
     rate?.show();
+    relearning.show();
     return drift.show();
   }
 
@@ -206,7 +209,16 @@ export function overview(model) {
 
   const inspection = rate && element("section.card", rate.node);
   return {
-    node: element("div.stack", heading("Overview", about), warnings, numbers, start, inspection, charts),
+    node: element(
+      "div.stack",
+      heading("Overview", about),
+      warnings,
+      relearning.node,
+      numbers,
+      start,
+      inspection,
+      charts,
+    ),
     enter: changed,
     changed,
     polled,

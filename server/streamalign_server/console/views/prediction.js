@@ -1,13 +1,13 @@
 // One image's answer in the Predict view, with its reasons and a way to correct it.
-import { element, put } from "../lib/dom.js";
-import { percent, quoted } from "../lib/format.js";
-import { checkLabel, sentence } from "../lib/messages.js";
+import { element } from "../lib/dom.js";
+import { percent } from "../lib/format.js";
+import { sentence } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
-import { button, form, labelInput, meter } from "../parts/controls.js";
+import { button, meter } from "../parts/controls.js";
 import { heatLayer } from "../parts/heat.js";
 import { icon } from "../parts/icons.js";
-import { report } from "../parts/notices.js";
 import { imageOf, samplePicture } from "../parts/pictures.js";
+import { correction } from "./correction.js";
 
 const section = (title, ...children) => element("section", element("h3", title), children);
 
@@ -61,38 +61,6 @@ function example(model, sample) {
     : element("div", parts);
 }
 
-/** The picture keeps its id, so a second correction replaces the first. */
-function correction(model, trial) {
-  const input = labelInput({
-    value: trial.draft ?? trial.answer.label,
-    ariaLabel: "Right label",
-    oninput: () => (trial.draft = input.value),
-  });
-  const taught = element("p.muted");
-  const show = () =>
-    put(
-      taught,
-      trial.taught
-        ? `Taught as ${quoted(trial.taught)}. Another label replaces this one.`
-        : "Confirm the label, or type the right one.",
-    );
-
-  async function submit() {
-    const label = checkLabel(input);
-    trial.taught = null; // until the reply comes, the server may have either label
-    show();
-    report(await model.learn([trial], label), `Learned ${trial.file.name} as ${quoted(label)}.`);
-    trial.taught = label;
-    show();
-  }
-
-  show();
-  return section(
-    "Correct it",
-    form("form", submit, element("div.row", input, element("button", "Teach this image")), taught),
-  );
-}
-
 function reasons(model, trial) {
   const { answer } = trial;
   const bar = ({ label, confidence }) =>
@@ -110,7 +78,7 @@ function reasons(model, trial) {
           answer.examples.map((each) => example(model, each)),
         ),
       ),
-    model.may("learn") && correction(model, trial),
+    model.may("learn") && section("Correct it", correction(model, trial)),
   ];
 }
 

@@ -1,16 +1,11 @@
-import { withoutRefused } from "../lib/api.js";
 import { element, fillWith, inTurn, put } from "../lib/dom.js";
-import { count, number, quoted } from "../lib/format.js";
+import { count, number } from "../lib/format.js";
 import { checkLabel } from "../lib/messages.js";
 import { button, empty, form, heading, labelInput } from "../parts/controls.js";
-import { notify, report } from "../parts/notices.js";
 import { heldPicture } from "../parts/pictures.js";
+import { labelHeld } from "./feedback.js";
 
 const GROUPS_SHOWN = 12;
-const PASSED_OVER = {
-  already_labeled: (many) => `Someone else labeled ${count(many, "image")} meanwhile, and their label stays.`,
-  expired_id: (many) => `${count(many, "image is", "images are")} no longer held.`,
-};
 const contentOf = ({ suggestion, images }) => JSON.stringify([suggestion, images.map(({ id }) => id).sort()]);
 
 function groupOf(model, { suggestion, images }, afterwards) {
@@ -35,25 +30,15 @@ function groupOf(model, { suggestion, images }, afterwards) {
     return node;
   }
 
-  async function send() {
-    const label = checkLabel(input),
-      refused = [];
-    if (!included().length) throw new Error("Every image is left out. Click those that belong.");
-    const feedback = (some) =>
-      model.change("feedback", {
-        json: { ids: some.map(({ id }) => id), labels: some.map(() => label), only_new: true },
-      });
-    const { answer, sent } = await withoutRefused(
-      included(),
-      feedback,
-      (code) => code in PASSED_OVER,
-      (_, { code }) => refused.push(code),
-    );
-    const notes = [...Map.groupBy(refused, (code) => code)].map(([code, all]) => PASSED_OVER[code](all.length));
-    if (answer) report(answer, `Learned ${count(sent.length, "image")} as ${quoted(label)}.`, notes);
-    else notify(notes.join(" "), "warn");
+  function finish() {
     group.isDone = true;
-    await afterwards();
+    return afterwards();
+  }
+
+  function send() {
+    const label = checkLabel(input);
+    if (!included().length) throw new Error("Every image is left out. Click those that belong.");
+    return labelHeld(model, included(), label, { afterwards: finish });
   }
 
   const title = suggestion == null ? "Like no known class" : `Perhaps ${suggestion}`;

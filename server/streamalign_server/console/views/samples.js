@@ -201,7 +201,8 @@ export function samples(model) {
 
   const above = element("div.row.spread", { hidden: true }, total, element("label.check", all, "Select this page"));
   const off =
-    !model.info.thumbnails && element("p.callout", "This server keeps no thumbnails, so samples appear by name alone.");
+    model.info.images.keep === "nothing" &&
+    element("p.callout", "This server keeps no images, so samples appear by name alone.");
   const top = heading(
     "Samples",
     "What the model learned from. Suspects are labels that it now thinks are wrong.",

@@ -1,26 +1,56 @@
-import { element, put } from "../lib/dom.js";
-import { card, heading } from "../parts/controls.js";
+import { element, fill } from "../lib/dom.js";
+import { bytes, count, number } from "../lib/format.js";
+import { button, card, heading } from "../parts/controls.js";
 import { settingControl } from "../parts/setting.js";
+import { SIGHT } from "../parts/sight.js";
 import { classes } from "./classes.js";
 import { models } from "./models.js";
+import { chooseSight, relearningProgress } from "./relearn.js";
 
-function fixed(model) {
+const showFacts = (list, facts) =>
+  fill(
+    list,
+    facts.filter(([, value]) => value),
+    ([name, value]) => element("div", element("dt", name), element("dd", value)),
+  );
+
+function keptImages({ keep, lacking, budget, ...kept }) {
+  if (keep === "nothing") return "none";
+  const what = count(kept.count, keep === "files" ? "file" : "thumbnail");
+  return `${what}, ${bytes(kept.bytes)}${budget ? ` of ${bytes(budget)}` : ""}${lacking ? `; ${number(lacking)} missing` : ""}`;
+}
+
+function sight(model) {
+  const [list, progress] = [element("dl.facts", { id: "sight" }), relearningProgress(model)];
+  const change = button("button", "Change", () => chooseSight(model));
+  const why = element(
+    "p.muted",
+    "Changing these takes the files that the model learned from, and this server does not keep them.",
+  );
+  function show() {
+    const { learning, bundle, inspection, images, relearning, samples } = model.info;
+    const shown = { ...learning, image_size: bundle.image_size };
+    const facts = Object.entries(SIGHT).filter(([name]) => name !== "method" || !inspection);
+    showFacts(list, [
+      ...facts.map(([name, [title, words]]) => [title, words(shown[name])]),
+      ["Kept images", keptImages(images)],
+    ]);
+    why.hidden = images.keep === "files" || !samples;
+    change.hidden = !model.may("admin") || Boolean(relearning) || !why.hidden;
+    progress.show();
+  }
+  return { node: card("How it sees", change, progress.node, list, why), show };
+}
+
+function about(model) {
   const list = element("dl.facts");
   function show() {
-    const { bundle, method, device, role, learning, thumbnails, scope } = model.info;
-    const facts = {
-      Encoder: `${bundle.backbone}, at ${bundle.image_size} px`,
-      Method: !learning.good.length && method,
-      "Good classes": learning.good.join(", "),
-      Region: learning.region?.join(", "),
-      Thumbnails: thumbnails ? "kept" : "not kept",
-      Server: `${device}, in the role “${role}”`,
-      "Your scope": scope,
-    };
-    put(
-      list,
-      Object.entries(facts).map(([name, value]) => value && element("div", element("dt", name), element("dd", value))),
-    );
+    const { bundle, device, role, scope } = model.info;
+    showFacts(list, [
+      ["Network", bundle.backbone],
+      ["Server", `${device}, in the role “${role}”`],
+      ["Your scope", scope],
+    ]);
   }
   return { node: card("About this model", element("a", { href: "docs" }, "API reference"), list), show };
 }
@@ -29,12 +59,11 @@ export function settings(model) {
   const live = [model.info.inspection && "false_reject_rate", "unknown_rate", "class_prior"]
     .filter(Boolean)
     .map((name) => settingControl(model, name));
-  const others = models(model),
-    cards = [classes(model), others, fixed(model)];
+  const cards = [sight(model), classes(model), models(model), about(model)];
   const show = () => [...live, ...cards].forEach((part) => part.show());
   const node = element(
     "div.stack",
-    heading("Settings", "Changes apply at once, and appear in the history."),
+    heading("Settings", "Every change appears in the history."),
     !model.may("admin") && element("p.callout", "Changing anything here needs a key with the admin scope."),
     card(
       "Answers",
@@ -43,5 +72,5 @@ export function settings(model) {
     ),
     cards.map((part) => part.node),
   );
-  return { node, enter: show, changed: show, polled: others.show };
+  return { node, enter: show, polled: show };
 }

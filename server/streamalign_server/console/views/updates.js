@@ -7,6 +7,7 @@ import { button, card } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { report } from "../parts/notices.js";
 import { SETTINGS } from "../parts/setting.js";
+import { sightInWords } from "../parts/sight.js";
 
 const PAGE = 25;
 
@@ -36,15 +37,18 @@ const DEEDS = {
   unalias: ({ label }) => `Free the alias ${quoted(label)}`,
   settings: (details) => `Set ${Object.entries(details).map(setting).join(" and ")}`,
   snapshot: ({ name }) => `Save the snapshot ${quoted(name)}`,
-  drop_snapshot: ({ name }) => `Delete the snapshot ${quoted(name)}`,
+  delete_snapshot: ({ name }) => `Delete the snapshot ${quoted(name)}`,
   restore: ({ name }) => `Restore the snapshot ${quoted(name)}`,
+  relearn: (details) => `Start relearning (${sightInWords(details.learning)})`,
 };
+const PLAIN_DEEDS = { switch: "Switch to the relearned model", cancel_relearn: "Stop relearning" };
 
 /** Updates that an earlier release logged have no details. */
 export function deed(update) {
   const details = update.details ?? {},
     canTell = update.kind in DEEDS && (update.kind === "learn" || Object.keys(details).length > 0);
-  return canTell ? DEEDS[update.kind](details, update) : sentence(update.kind.replaceAll("_", " ")).slice(0, -1);
+  if (canTell) return DEEDS[update.kind](details, update);
+  return PLAIN_DEEDS[update.kind] ?? sentence(update.kind.replaceAll("_", " ")).slice(0, -1);
 }
 
 function facts({ time, details, samples, accuracy_before, new_classes, skipped, corrected, removed }) {

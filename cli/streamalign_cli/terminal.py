@@ -1,5 +1,6 @@
 """Output. Labels and paths are users' text, so nothing is read as markup or as a terminal escape."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -15,7 +16,8 @@ _LINE_SECONDS = 20
 class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # sys.stderr is looked up each time, since a progress bar redirects it.
-        print("\n".join(map(plain, self.format(record).split("\n"))), file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # a log file on a full disk must not stop the server
+            print("\n".join(map(plain, self.format(record).split("\n"))), file=sys.stderr, flush=True)
 
 
 def plain(value: object) -> str:

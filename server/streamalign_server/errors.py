@@ -35,6 +35,10 @@ class NoSuchModelError(StreamAlignError):
     """This server has no model of that name."""
 
 
+class DeletedError(NoSuchModelError, LogError):
+    """A model has no log because it was deleted, and this process has yet to hear of that."""
+
+
 class KeyReusedError(StreamAlignError):
     """An idempotency key came again with other content."""
 

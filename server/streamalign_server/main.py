@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import uvloop
 
 from streamalign.errors import ConfigError
+from streamalign_server import disk
 from streamalign_server.api import budgets
 from streamalign_server.api.app import GRACE_SECONDS, Server, create_app
 from streamalign_server.settings import ServerSettings
@@ -81,13 +82,13 @@ async def _answer(service: "Service", listener: socket.socket, workers: int, thr
         for model in service.registry.models.values():
             asyncio.get_running_loop().call_later(GRACE_SECONDS / 2, model.current.close)
 
-    with tempfile.TemporaryFile(buffering=0) as memory:
+    with tempfile.TemporaryFile(buffering=0, dir=disk.IN_MEMORY) as memory:
         memory.write(bytes(budgets.size(max(workers, 1))))
         if workers:
             await Workers(settings, transport, listener, workers, memory.fileno()).serve(threads, on_stop)
         else:
             app = create_app(settings, transport, budgets.Budgets(memory.fileno()), threads)
-            await Server(app, on_stop).serve([listener])
+            await Server(app, settings, on_stop).serve([listener])
 
 
 def _exit(*_: object) -> None:

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import shutil
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
@@ -15,13 +14,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from streamalign.errors import ConfigError, InputError, ItemsError, NoClassesError, RefusedError, StorageError
+from streamalign_server import disk
 from streamalign_server.errors import KeyReusedError, LogError, NoSuchModelError, OverloadedError, UnavailableError
 from streamalign_server.schemas import ItemError, Problem
 from streamalign_server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
 _ERRORS_SHOWN = 3
-_NEARLY_FULL_BYTES = 32 << 20
 _STATUSES: dict[type[Exception], tuple[int, str]] = {
     NoClassesError: (409, "no_classes"),
     NoSuchModelError: (404, "no_such_model"),
@@ -92,11 +91,22 @@ def _place(location: Sequence[object]) -> str:
     return ".".join(str(part)[:64] for part in location[:end]) or "body"
 
 
-def redis_trouble(error: Exception, settings: ServerSettings) -> str:
-    """The embedded Redis exits when it cannot write, so then the disk is the cause."""
-    if not settings.redis_url and shutil.disk_usage(settings.data_dir).free < _NEARLY_FULL_BYTES:
-        return f"No space left on the disk of {settings.data_dir}, so Redis cannot write"
-    return f"Redis is unavailable ({error})"
+def full_disk(error: Exception, settings: ServerSettings) -> disk.FullError | None:
+    """If that is the cause. It is for nothing else that the embedded Redis takes no writes."""
+    if isinstance(error, disk.FullError):
+        return error
+    is_embedded = isinstance(error, redis.RedisError) and not settings.redis_url
+    is_suspect = is_embedded or (isinstance(error, OSError) and error.errno in disk.NO_SPACE)
+    if (is_embedded and "NOREPLICAS" in str(error)) or (is_suspect and not disk.has_room(settings.data_dir)):
+        return disk.FullError(settings.data_dir)
+    return None
+
+
+def storage_trouble(error: Exception, settings: ServerSettings) -> str:
+    return str(
+        full_disk(error, settings)
+        or (f"Redis is unavailable ({error})" if isinstance(error, redis.RedisError) else error)
+    )
 
 
 def translate(error: Exception, settings: ServerSettings) -> ProblemError:
@@ -113,8 +123,10 @@ def translate(error: Exception, settings: ServerSettings) -> ProblemError:
             return ProblemError.of_validation(error.errors())
         case HTTPException():
             return ProblemError(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+        case redis.RedisError() | OSError() if full := full_disk(error, settings):
+            return ProblemError(503, "disk_full", f"{full}, and send this again")
         case redis.RedisError():
-            return ProblemError(503, "redis_unavailable", f"{redis_trouble(error, settings)}; send this again")
+            return ProblemError(503, "redis_unavailable", f"{storage_trouble(error, settings)}; send this again")
         case OSError():
             return ProblemError(503, errno.errorcode.get(error.errno or 0, "io").lower(), f"{error}; send this again")
         case MemoryError():

@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 BACKLOG = 2048
 DEALS_CONNECTIONS = sys.platform == "linux"  # among the sockets that share a port
 _RESTART_SECONDS = 0.5
+_SILENT_SECONDS, _START_SECONDS = 10, 120
+_ALIVE = "alive"  # what a worker sends each second
 _BUFFER_BYTES = 4 << 20  # so that a batch of pixels goes in a few writes
 
 
@@ -60,7 +62,7 @@ class Channel:
 
 
 class Workers:
-    """Starts them, answers their calls, and replaces one that dies. `budgets` is their shared memory's file."""
+    """Starts them, answers their calls, and replaces one that dies or hangs. `budgets` is their shared memory."""
 
     def __init__(
         self, settings: ServerSettings, transport: Transport, listener: socket.socket, count: int, budgets: int
@@ -68,6 +70,7 @@ class Workers:
         self._settings, self._transport, self._budgets = settings, transport, budgets
         self._listeners = [listener, *(_beside(listener) for _ in range(count - 1))]
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._patience: dict[int, int] = {}  # the seconds that each worker may yet be silent
         self._calls: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
 
@@ -106,12 +109,24 @@ class Workers:
             self._processes[row] = process = subprocess.Popen(command, pass_fds=shared, start_new_session=True)
         with contextlib.closing(await Channel.open(ours)) as channel:
             channel.send((self._settings, threads))
+            self._patience[row], watching = _START_SECONDS, asyncio.create_task(self._kill_when_silent(row))
             while call := await channel.receive():
-                self._calls.add(task := asyncio.create_task(self._answer(channel, *call)))
-                task.add_done_callback(self._calls.discard)
+                self._patience[row] = _SILENT_SECONDS
+                if call != _ALIVE:
+                    self._calls.add(task := asyncio.create_task(self._answer(channel, *call)))
+                    task.add_done_callback(self._calls.discard)
         status = await asyncio.to_thread(process.wait)
+        watching.cancel()
         if not self._stopping.is_set():
             logger.error("A worker ended with status %d, and is being replaced", status)
+
+    async def _kill_when_silent(self, row: int) -> None:
+        """It counts its own wakings, so that time in which this process stood still too is no worker's fault."""
+        while self._patience[row]:
+            self._patience[row] -= 1
+            await asyncio.sleep(1)
+        logger.error("A worker has stopped answering, and is killed")
+        self._processes[row].kill()
 
     async def _answer(self, channel: Channel, number: int, *call: Any) -> None:
         try:
@@ -150,11 +165,17 @@ async def _work(listener: int, end: int, budgets: int, row: int) -> None:
                 answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)
         os._exit(1)  # at once, so that the port is free for the next start
 
-    (settings, threads), listening = start, asyncio.create_task(listen())
+    async def show_life() -> None:
+        while True:
+            channel.send(_ALIVE)
+            await asyncio.sleep(1)
+
+    (settings, threads), tasks = start, [asyncio.create_task(each()) for each in (listen, show_life)]
     app = create_app(settings, transport, Budgets(budgets, row), threads)
     gc.freeze()
-    await Server(app).serve([socket.socket(fileno=listener)])
-    listening.cancel()
+    await Server(app, settings).serve([socket.socket(fileno=listener)])
+    for task in tasks:
+        task.cancel()
 
 
 if __name__ == "__main__":

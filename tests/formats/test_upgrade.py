@@ -74,7 +74,9 @@ def test_a_killed_release_opens_whole_and_then_refuses_the_directory(
     assert (expected, nodes.files(server.data_dir)) == ({"k0": 8, "one": 16, "k2": 16, "k3": 16}, files)
 
     server.env = {}
+    assert nodes.open_to_others(server.data_dir)
     server.start(snapshot_every=1000, archive=None)
+    assert not nodes.open_to_others(server.data_dir)
     assert_same(client, before)
     until(lambda: not (server.data_dir / "archive.sqlite").exists())
     archived = {each for number in (0, 1) for row, each in enumerate(pixels(number)) if row % 4}

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -39,10 +37,11 @@ def problem(server):
     return " ".join(server.http.get("/model").json().get("problems", []))
 
 
-@pytest.mark.parametrize(("layout", "count"), [(faults.Single, 6), (faults.Cluster, 6)])
+@pytest.mark.parametrize(("layout", "count"), [(faults.Single, 6), (faults.Cluster, 8)])
 def test_a_fault_run_leaves_no_trace(layout, count, tmp_path, bundle_dir):
     done = faults.run(layout, tmp_path, bundle_dir, count, seed=1)
     assert done["repeats recognized"] >= done["drop_reply"] > 0
+    assert done["relearnings"] > 0
 
 
 def test_the_fault_runs_check_sees_two_batches_swapped(make_server, tmp_path, bundle_dir):
@@ -127,53 +126,6 @@ def test_a_solve_that_fails_once_blames_no_batch(make_node):
     with mock.patch.object(Engine, "solve", side_effect=MemoryError):
         assert node.learn(["a"])["status"] == "queued"
     assert until(lambda: node.work().counts()) == {"a": 1}
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    (tmp_path / "disk").mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", tmp_path / "disk"], capture_output=True
-    ).returncode:
-        pytest.skip("mounting a small disk needs root")
-    yield tmp_path / "disk"
-    subprocess.run(["umount", "--lazy", tmp_path / "disk"], check=True)
-
-
-def fill(disk):
-    with contextlib.suppress(OSError):
-        (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).total))
-
-
-@pytest.mark.parametrize("external", [False, True])
-def test_a_full_disk_is_named_and_loses_nothing(make_server, small_disk, redis_server, external):
-    server = make_server(
-        data_dir=small_disk / "data", checkpoint_updates=2, redis_url=redis_server.url if external else None
-    ).start()
-    teach(server, range(2))
-    until(lambda: list((server.data_dir / "checkpoints").glob("*.safetensors")))
-    fill(small_disk)
-
-    def send(number):
-        images, labels = tiny.batch(number)
-        return server.http.post(
-            "/learn",
-            files=[("images", each) for each in images],
-            data={"labels": labels},
-            headers={"Idempotency-Key": str(number)},
-        )
-
-    replies = [send(number) for number in range(2, 6)]
-    assert all((reply.status_code, "No space left" in reply.text) == (503, True) for reply in replies)
-    until(lambda: external or "No space left" in problem(server))
-    assert len(answers(server)) == len(PROBES)
-    (small_disk / "ballast").unlink()
-    for number in range(2, 6):
-        until(lambda number=number: send(number).is_success)
-    assert server.client.wait(6).status == "applied"
-    until(lambda: not problem(server))
-    server.kill()
-    assert server.start().client.model().samples == 6 * 16
 
 
 def test_a_flushed_redis_is_named(make_server, redis_server):

@@ -117,6 +117,25 @@ def test_a_stalled_upload_is_ended_though_it_trickles(server):
         assert until(answer, 20).startswith(b"HTTP/1.1 408")
 
 
+def test_a_connection_without_whole_headers_is_closed(server):
+    whole, address = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", ("127.0.0.1", server.port)
+    with contextlib.ExitStack() as stack:
+        silent, trickling, used = (stack.enter_context(socket.create_connection(address, 60)) for _ in range(3))
+        trickling.sendall(whole[:-2] + b"Slow: ")
+        used.sendall(whole)
+        assert used.recv(12) == b"HTTP/1.1 200"
+        used.sendall(whole[:-2] + b"Slow: ")
+
+        def is_closed(connection):
+            try:
+                connection.sendall(b"x")
+            except ConnectionError:
+                return True
+
+        until(lambda: [is_closed(trickling), is_closed(used)] == [True, True], 30)
+        assert silent.recv(1) == b""
+
+
 def test_many_large_files_need_no_descriptor_each(server):
     photo = tiny.png(2) + bytes(MIB)
     with limited(server, psutil.RLIMIT_NOFILE, lambda process: process.num_fds() + 20):
@@ -160,10 +179,14 @@ def test_workers_have_no_torch_count_as_one_are_replaced_and_go_with_the_server(
     with pytest.raises(ConfigError, match="cannot listen"):
         listen(ServerSettings(port=server.port))
     assert "torch" not in Path(f"/proc/{first.pid}/maps").read_text()
+    server.http.get("/healthz", headers={"Connection": "close"})
     first.kill()
-    second.kill()
+    second.suspend()
+    for _ in range(12):  # each on a new connection, so some wait for the stopped one's successor
+        reply = server.http.post("/predict", content=tiny.png(1), headers={"Connection": "close"})
+        assert reply.status_code == 200
+    until(lambda: is_gone(second) and len(server.workers()) == 2)
     assert server.client.predict([tiny.png(1)]).predictions[0].label == "k1"
-    until(lambda: len(server.workers()) == 2)
     server.kill()
     until(lambda: all(map(is_gone, server.descendants)))
 

@@ -1,12 +1,17 @@
 """Feedback, review, snapshots, exports and rebuilds, through a real server."""
 
 import hashlib
+import logging
+import time
+from unittest import mock
 
 import pytest
 
 from streamalign import Learner
+from streamalign.model.changes import Rename
 from streamalign_client import ServerError
-from tests.support import tiny
+from streamalign_server.errors import NoSuchModelError
+from tests.support import nodes, tiny
 from tests.support.processes import command, until
 
 PROBES = tiny.batch(999, noise=120)[0]
@@ -45,6 +50,29 @@ def test_review_feedback_and_the_bounds_on_held_images(make_server):
     until(lambda: server.http.get(f"/review/{id_}/image").status_code == 404)
 
 
+def test_images_are_held_after_the_clock_steps_back(make_node):
+    node = make_node(held_bytes=len(nodes.png(1)) + len(nodes.png(2)) + 100).start()
+    ids = []
+    for seed, step in enumerate((0, 0, -2 * 86_400)):
+        with mock.patch("time.time", return_value=time.time() + step):
+            ids.append(nodes.recorded(node, seed, why="asked").id)
+            found = node.model.store.record.find(ids)
+    assert [each is not None for each in found] == [False, True, True]
+
+
+def test_a_deleted_model_is_not_taken_for_a_lost_log(make_node, caplog):
+    learner, api = make_node(role="learner").start(), make_node(role="api").start()
+    api.registry.create("line", api.learning, "")
+    learner.work().learn(["a"], model="line")
+    api.registry.delete("line")
+    line = learner.hosted("line")
+    line.turn()  # before it has read the list again
+    with pytest.raises(NoSuchModelError):
+        learner.queue(Rename("a", "b"), "line")
+    assert (line.problem, [*learner.work().registry.models]) == (None, ["default"])
+    assert not [each.message for each in caplog.records if each.levelno > logging.INFO]
+
+
 def test_snapshots_restore_and_export(make_server, tmp_path):
     server = make_server(
         {"method": "streamalign"}, snapshot_every=32, periodic_snapshots_kept=2, checkpoint_updates=4
@@ -73,6 +101,7 @@ def test_snapshots_restore_and_export(make_server, tmp_path):
         client.learn(*tiny.batch(20 + number, size=1), wait=True)
     until(lambda: len(list((server.data_dir / "snapshots").iterdir())) == 2)
 
+    assert not nodes.open_to_others(server.data_dir, tmp_path / "friday.safetensors")
     loaded = Learner.load(tmp_path / "friday.safetensors", device="cpu").predict(PROBES)
     assert [each.confidence for each in loaded] == pytest.approx([each.confidence for each in friday], abs=1e-4)
     copy = make_server({"method": "streamalign"}, bundle=None).start(from_export=tmp_path / "friday.safetensors")

@@ -1,4 +1,4 @@
-"""A seeded fault run: clients teach several models, and retry, while processes are killed, paused and cut off."""
+"""A seeded fault run: clients teach several models, and retry, while processes and disks fail and one relearns."""
 
 import contextlib
 import functools
@@ -15,11 +15,13 @@ from dataclasses import replace
 
 import httpx
 import psutil
+import redis
 
 from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign.memory.sources import Sources
 from streamalign_client import Client
 from tests.support import tiny
+from tests.support.disks import SmallDisk
 from tests.support.processes import RedisServer, Server, is_gone, until
 
 SERVER = {"device": "cpu", "checkpoint_updates": 9, "lease_seconds": 1.5, "snapshot_every": 0, "forked": True}
@@ -28,7 +30,9 @@ MODELS = {
     "aligned": {"method": "streamalign"},
     "memory": {"method": "memory"},
     "inspection": {"good": ["k0"]},
+    "relearning": {},
 }
+SIZES = (48, 40, 32)  # between which that last one goes round
 BURST = 3  # batches, each to a model that is drawn at random
 
 
@@ -77,11 +81,13 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 class Single:
     """One server with two workers and its embedded Redis."""
 
-    def __init__(self, folder, bundle_dir, stack):
-        self.front = Server(folder / "single", tiny.LEARNING, bundle=bundle_dir, workers=2, **SERVER)
+    def __init__(self, folder, disk, bundle_dir, stack):
+        self.disk, own = disk, {"bundle": bundle_dir, "workers": 2, "data_dir": disk.path / "data"}
+        self.front = Server(folder / "single", tiny.LEARNING, **own, **SERVER)
         stack.callback(self.front.close)
         self.servers = [self.front.start()]
         self.faults = [self.kill_server, self.kill_embedded_redis]
+        self.faults += [self.fill_disk, self.fill_disk_and_kill_server] if disk.is_mounted else []
 
     def kill_server(self):
         self.front.kill()
@@ -90,12 +96,33 @@ class Single:
     def kill_embedded_redis(self):
         until(self.front.embedded_redis).kill()
 
+    def fill_disk(self, meanwhile=lambda: None):
+        def deaths():
+            return self.front.output.count("The embedded Redis stopped")
+
+        def is_named():
+            self.disk.fill()  # a checkpoint that was cut off gives its room back
+            return "No space left" in " ".join(self.front.client.model().problems)
+
+        before, versions = deaths(), {each.name: each.version for each in self.front.client.models()}
+        self.disk.fill()
+        meanwhile()
+        until(is_named)
+        check_predictions(self.front, versions)
+        time.sleep(1.2)  # in which a crash loop would go round twice
+        assert deaths() <= before + 1
+        assert "--new-log" not in self.front.output
+        self.disk.make_room()
+
+    def fill_disk_and_kill_server(self):
+        self.fill_disk(lambda: (self.kill_server(), self.front.wait()))
+
 
 class Cluster:
     """An API replica with one worker, a learner, its standby and an external Redis."""
 
-    def __init__(self, folder, bundle_dir, stack):
-        self.redis = stack.enter_context(contextlib.closing(RedisServer(folder / "redis").start()))
+    def __init__(self, folder, disk, bundle_dir, stack):
+        self.disk, self.redis = disk, stack.enter_context(contextlib.closing(RedisServer(disk.path / "redis").start()))
         common = {"bundle": bundle_dir, "redis_url": self.redis.url, **SERVER}
         self.servers = [
             Server(folder / f"{role}{number}", tiny.LEARNING, role=role, workers=workers, **common)
@@ -105,7 +132,8 @@ class Cluster:
             stack.callback(server.close)
             server.launch()
         self.front, *self.learners = (server.wait() for server in self.servers)
-        self.faults = [self.kill_api, self.kill_learner, self.kill_redis, self.pause_learner]
+        self.faults = [self.kill_api, self.kill_learner, self.kill_redis, self.pause_learner, self.fill_redis]
+        self.faults += [self.fill_disk_of_redis] if disk.is_mounted else []
 
     def leader(self):
         return until(lambda: next((each for each in self.learners if is_leading(each)), None))
@@ -124,12 +152,41 @@ class Cluster:
         self.redis.kill()
         self.redis.start()
 
+    def fill_redis(self):
+        """Its memory."""
+        self.redis.client.config_set("maxmemory", 1)
+        check_predictions(self.front)
+        time.sleep(0.6)
+        self.redis.client.config_set("maxmemory", 0)
+
+    def fill_disk_of_redis(self):
+        """It exits at its next write, and its operator starts it again."""
+
+        def has_exited():
+            self.disk.fill()
+            with contextlib.suppress(redis.RedisError):
+                self.redis.client.set("another program's", bytes(8192))
+            return self.redis.process.poll() is not None
+
+        until(has_exited)
+        check_predictions(self.front)
+        self.disk.make_room()
+        self.redis.start()
+
     def pause_learner(self):
         leader = self.leader()
         leader.process.send_signal(signal.SIGSTOP)
         until(lambda: is_leading(next(each for each in self.learners if each is not leader)))
         leader.process.send_signal(signal.SIGCONT)
         until(lambda: not is_leading(leader))
+
+
+def check_predictions(server, versions=None):
+    """Each model answers, with what it had learned."""
+    for name in MODELS:
+        reply = server.http.post(f"/models/{name}/predict", content=tiny.png(0))
+        assert reply.status_code == 200, reply.text
+        assert reply.json()["version"] >= (versions or {}).get(name, 0)
 
 
 def is_leading(server):
@@ -143,7 +200,8 @@ def run(layout, folder, bundle_dir, faults, seed):
     chance, done, streams = random.Random(seed), Counter(), {name: [] for name in MODELS}
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(len(MODELS)))
-        system = layout(folder, bundle_dir, stack)
+        disk = stack.enter_context(contextlib.closing(SmallDisk(folder / "disk", 100 + 3 * faults)))
+        system, sizes = layout(folder, disk, bundle_dir, stack), []
         proxy = stack.enter_context(contextlib.closing(LossyProxy(system.front.http)))
         clients = {name: stack.enter_context(Client(proxy.url, model=name)) for name in MODELS}
         for name in MODELS.keys() - {"default"}:
@@ -160,12 +218,23 @@ def run(layout, folder, bundle_dir, faults, seed):
         def burst():
             return [pool.submit(teach, *each) for each in Counter(chance.choices([*MODELS], k=BURST)).items()]
 
+        def relearn():
+            if not direct.model().relearning:
+                sizes.append(SIZES[len(sizes) % len(SIZES)])
+                direct.relearn({"image_size": sizes[-1]})
+
+        direct = stack.enter_context(Client(system.front.url, model="relearning"))
+        for name in MODELS:
+            teach(name, 10 if name == "relearning" else 1)
         kinds = [*system.faults, kill_worker, proxy.drop_reply]
-        for fault in chance.sample([kinds[number % len(kinds)] for number in range(faults)], faults):
+        for number, fault in enumerate(chance.sample([kinds[at % len(kinds)] for at in range(faults)], faults)):
             teaching = burst()
             for _ in itertools.islice(as_completed(teaching), chance.randrange(len(teaching))):
                 pass  # so that a slow machine, too, has faults in each part of a burst
-            time.sleep(chance.uniform(0, 0.03))
+            if number % 2:
+                relearn()
+            time.sleep(chance.uniform(0, 0.2 if number % 2 else 0.03))
+            done["faults amid a relearning"] += direct.model().relearning is not None
             done["faults amid a burst"] += not all(each.done() for each in teaching)
             fault()
             done[fault.__name__] += 1
@@ -175,23 +244,33 @@ def run(layout, folder, bundle_dir, faults, seed):
                 each.result(180)
         while proxy.drops:
             teach("default", 1)
+        until(lambda: not direct.model().relearning, 180)
+        done["relearnings"] = len(sizes)
         for name, updates in streams.items():
+            relearned = sizes if name == "relearning" else []
             with Client(system.front.url, model=name) as client:
-                check(client, updates, folder, bundle_dir, MODELS[name])
+                check(client, updates, folder, bundle_dir, MODELS[name], relearned)
             done.update({"batches": len(updates), "repeats recognized": sum(each.duplicate for each in updates)})
     until(lambda: all(is_gone(process) for server in system.servers for process in server.descendants), 20)
     return done
 
 
-def check(client, updates, folder, bundle_dir, learning=None):
-    """The model has learned each batch of the stream once, and equals an undisturbed one to the bit."""
-    assert [update.version for update in updates] == list(range(1, len(updates) + 1))
-    client.snapshot("end", wait=True)
+def check(client, updates, folder, bundle_dir, learning=None, sizes=()):
+    """The model has learned each batch of the stream once, and equals an undisturbed one to the bit.
+
+    One that has relearned to these `sizes` in turn equals one that had the last from the start.
+    """
+    versions, last = [update.version for update in updates], client.snapshot("end", wait=True).version - 1
+    others = [client.wait(version).kind for version in range(1, last + 1) if version not in versions]
+    assert (versions, others) == (sorted(set(versions)), ["relearn", "switch"] * len(sizes))
     client.export("end", folder / "end.safetensors", backup=True)
     assert client.updates("failed") == client.updates("queued") == []
-    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING | (learning or {})), device="cpu")
-    for number in range(len(updates)):
+    learning = (learning or {}) | ({"image_size": sizes[-1]} if sizes else {})
+    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING | learning), device="cpu")
+    for number, version in enumerate(versions):
+        undisturbed._state = replace(undisturbed._state, version=version - 1)
         undisturbed.learn(*batch(number))
+    undisturbed._state = replace(undisturbed._state, version=last)
     is_same = state_bytes(Learner.load(folder / "end.safetensors")) == state_bytes(undisturbed)
     assert is_same, f"the state of {learning} is not that of an undisturbed run"
 

@@ -141,6 +141,14 @@ def files(folder):
     return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in found}
 
 
+def open_to_others(*paths):
+    """The files at or under these paths that another user can read, once in their folder."""
+    found = []
+    for path in (each for each in paths if each.stat().st_mode & 0o077):
+        found += open_to_others(*path.iterdir()) if path.is_dir() else [path] if path.stat().st_size else []
+    return found
+
+
 def keys(client):
     """All that a Redis holds, but for the leases, which are renewed."""
     return {key: client.dump(key) for key in client.scan_iter() if not key.endswith((b":lease", b":fence"))}

@@ -40,7 +40,7 @@ def write_onnx(export: Export, path: Path, int8: bool = False) -> dict[str, obje
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
     data = proto.SerializeToString()
     _check(data, model, pixels[2:], predictor.config.region, exact=not int8)
-    storage.write_atomically(path, data)
+    storage.write_atomically(path, data, mode=0o600)
     return metadata
 
 

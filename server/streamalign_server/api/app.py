@@ -1,5 +1,6 @@
 """Assembles the one app, and runs it in uvicorn."""
 
+import asyncio
 import socket
 from collections.abc import Callable
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streamalign_server import problems
 from streamalign_server.api.access import Api, Transport
@@ -74,13 +76,41 @@ def create_app(settings: ServerSettings, transport: Transport, budgets: Budgets,
     return CORSMiddleware(gate, settings.allowed_origins, ["*"], ["*"], expose_headers=["Retry-After"])
 
 
+def _impatient(seconds: float) -> type[asyncio.Protocol]:
+    class Protocol(HttpToolsProtocol):
+        """It closes a connection whose next headers take too long. uvicorn times only silence after an answer."""
+
+        _timer: asyncio.TimerHandle
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._timer = self.loop.call_later(seconds, self._close_if_idle)
+
+        def on_response_complete(self) -> None:
+            super().on_response_complete()
+            self._timer.cancel()
+            if not self.transport.is_closing():
+                self._timer = self.loop.call_later(seconds, self._close_if_idle)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            super().connection_lost(exc)
+            self._timer.cancel()
+
+        def _close_if_idle(self) -> None:
+            if not self.cycle or self.cycle.response_complete:
+                self.transport.close()
+
+    return Protocol
+
+
 class Server(uvicorn.Server):
     """It stops on SIGTERM or Ctrl-C, and calls `on_stop` as it begins to."""
 
-    def __init__(self, app: ASGIApp, on_stop: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, app: ASGIApp, settings: ServerSettings, on_stop: Callable[[], None] = lambda: None) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
+                http=_impatient(settings.stall_seconds),
                 lifespan="off",
                 ws="none",
                 log_level="warning",

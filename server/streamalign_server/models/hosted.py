@@ -11,16 +11,18 @@ import redis
 from streamalign.errors import StorageError
 from streamalign.model.engine import Engine
 from streamalign.storage import NewerFormatError
-from streamalign_server.errors import LeaseLostError, LogError, LostLogError, UnavailableError, UnfitError
+from streamalign_server.errors import DeletedError, LeaseLostError, LogError, LostLogError, UnavailableError, UnfitError
 from streamalign_server.models.current import Current
 from streamalign_server.models.engines import Engines
 from streamalign_server.models.notes import Notes
 from streamalign_server.models.traffic import Traffic
+from streamalign_server.problems import full_disk
 from streamalign_server.store import broadcast
 from streamalign_server.store.identity import Setup
 from streamalign_server.store.published import Published
 from streamalign_server.store.stored import Store
 from streamalign_server.writer.attempts import LASTING, PASSING
+from streamalign_server.writer.replay import replayed
 from streamalign_server.writer.saving import await_saves
 from streamalign_server.writer.writer import Writer
 
@@ -42,7 +44,7 @@ class Hosted:
         self._parts: broadcast.Parts = {}
         self._edition: object = None
         self.writer: Writer | None = None
-        self.has_lease = False
+        self.has_lease, self._can_replay = False, True
         self.problem: str | None = None
         self.due = 0.0  # when it next needs a turn
         self._problem_since = self._rest_until = self._rest = 0.0
@@ -70,6 +72,8 @@ class Hosted:
         except LeaseLostError as error:
             logger.warning("The learner of %r stands by: %s", self.name, error)
             self.writer, self.has_lease = None, False
+        except DeletedError:
+            self.writer, self.has_lease = None, False  # the registry is about to hear of it
         except LASTING as error:
             self._show(f"Learning has stopped: {error}. See docs/durability.md", fault=str(error))
             if self.writer:
@@ -78,6 +82,8 @@ class Hosted:
                 self._step_down()
         except PASSING as error:
             self._pause(error)
+            if not self.current.serving:
+                self._serve_without_writing(error)
             if isinstance(error, UnfitError):
                 doubt_the_device()
         except Exception as error:
@@ -144,9 +150,27 @@ class Hosted:
         source = "another process" if isinstance(error, UnavailableError) else source
         source = "Redis" if isinstance(error, redis.RedisError) else source
         self._problem_since = self._problem_since if self.problem and source != "Redis" else time.monotonic()
-        self._show(f"Learning is paused by {source}, and will go on by itself: {error}")
+        if full := full_disk(error, self.settings):
+            self._show(f"{full}, and learning will go on by itself")
+        else:
+            self._show(f"Learning is paused by {source}, and will go on by itself: {error}")
         if self.settings.role == "learner" and time.monotonic() - self._problem_since > self.settings.lease_seconds:
             self._step_down()
+
+    def _serve_without_writing(self, cause: Exception) -> None:
+        """A start that cannot write still predicts, with the last version that was reported."""
+        try:
+            if self.settings.redis_url:
+                if self.log.note("published") and (published := broadcast.fetch(self.log, self._parts)):
+                    self._install(published)
+            elif self._can_replay and full_disk(cause, self.settings):
+                self._install(replayed(self.store, self.engine_for))
+        except PASSING:
+            pass  # the next turn tries again
+        except Exception as error:
+            if self._can_replay:
+                logger.error("%s cannot predict until it can write: %s", self.name, error)
+            self._can_replay = False
 
     def _step_down(self) -> None:
         """Another learner may manage. This one tries again after a rest, which grows while it keeps failing."""

@@ -44,11 +44,16 @@ class Loop:
         """For a thread of its own, since one entry can take longer than a lease lasts."""
         while not self.ended.wait(self._settings.lease_seconds / 5):
             self._registry.client.probe(f"{self._registry.default.log.server}probe")
-            with contextlib.suppress(redis.RedisError), self._registry.client.pipeline() as batch:
-                for model in self._registry.models.values():
-                    if model.has_lease:
-                        model.store.lease.renew(batch)
-                batch.execute()
+            self.renew_leases()
+
+    def renew_leases(self) -> None:
+        if not self._settings.redis_url:
+            return  # the data directory's lock keeps rivals from its Redis
+        with contextlib.suppress(redis.RedisError), self._registry.client.pipeline() as batch:
+            for model in self._registry.models.values():
+                if model.has_lease:
+                    model.store.lease.renew(batch)
+            batch.execute()
 
     def lend_bundles(self) -> None:
         """For a thread of its own, since the learner's may be the one that waits."""
@@ -81,7 +86,10 @@ class Loop:
             if registry.unfit:
                 model.give_up(registry.unfit)
             elif model.due <= time.monotonic() and (model.writer or not self.stopping.is_set()):
+                was_leading = registry.default.has_lease
                 model.turn(registry.doubt_the_device, relearns=not self.stopping.is_set())
+                if was_leading and not registry.default.has_lease:
+                    self.renew_leases()  # its lease covered the others' until now
         return any(model.writer and not model.due for model in models)
 
     def _listen(self, wait: bool) -> None:

@@ -18,6 +18,7 @@ from streamalign_server.errors import LogError
 from streamalign_server.models.engines import Engines
 from streamalign_server.models.hosted import Hosted
 from streamalign_server.models.registry import Registry
+from streamalign_server.problems import full_disk
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store import checkpoints, recovery, requirements
 from streamalign_server.store.bundles import PATIENCE, Bundles
@@ -37,7 +38,11 @@ def open_models(settings: ServerSettings, asked: dict[str, Any]) -> Iterator[Reg
     with contextlib.ExitStack() as stack:
         try:
             registry = _open(settings, asked, stack)
-        except redis.RedisError as error:
+        except (redis.RedisError, OSError) as error:
+            if full := full_disk(error, settings):
+                raise ConfigError(f"{full}, and start again") from error
+            if isinstance(error, OSError):
+                raise
             raise ConfigError(f"cannot use Redis: {error}") from error
         yield registry
 
@@ -50,9 +55,12 @@ def _open(settings: ServerSettings, asked: dict[str, Any], stack: contextlib.Exi
         folder.identity()  # a newer release's Redis files are left alone
         url = f"unix://{quote(str(stack.enter_context(embedded_redis(folder.redis, settings.new_log)).socket_path))}"
     client = stack.enter_context(connect(url or "", settings.redis_sentinels, settings.redis_replicas))
-    keyspace, log_bytes = Keyspace(client, settings.name), (settings.checkpoints_kept + 2) * settings.max_queued_bytes
+    keyspace, holds_images = Keyspace(client, settings.name), settings.role != "all" and not settings.image_store
+    log_bytes = (settings.checkpoints_kept + 2) * settings.max_queued_bytes if holds_images else 0
     for warning in (warnings := requirements.check(client, keyspace.server, log_bytes)):
         logger.warning(warning)
+    if settings.redis_url:
+        client.require_durability()
     engines = Engines(Bundles(settings, keyspace, folder), device)
     if folder and settings.from_export:
         _import(folder, Export.read(settings.from_export), engines.bundles, settings, asked.get("keep", "asked"))

@@ -1,14 +1,18 @@
 """The models of this server, by name. Redis has the list, and each process follows it."""
 
+import contextlib
 import logging
 import threading
 from typing import Any
+
+import redis
 
 from streamalign.config import LearningConfig
 from streamalign.errors import RefusedError, StreamAlignError
 from streamalign_server.errors import NoSuchModelError, UnavailableError
 from streamalign_server.models.engines import Engines
 from streamalign_server.models.hosted import Hosted
+from streamalign_server.problems import full_disk
 from streamalign_server.store import recovery
 from streamalign_server.store.bundles import PATIENCE
 from streamalign_server.store.datadir import DataDir
@@ -36,7 +40,7 @@ class Registry:
         for identity in folder.named() if folder else ():
             self._attach(identity)
         for error in self.follow().values():
-            if not isinstance(error, UnavailableError):  # the loop tries that one again
+            if not (isinstance(error, UnavailableError) or full_disk(error, self.settings)):  # the loop tries again
                 raise error
 
     def find(self, name: str) -> Hosted:
@@ -141,7 +145,8 @@ class Registry:
         """Check a model on disk against Redis."""
         assert self._folder
         if self._names.was_deleted(identity.model_id):
-            self._remove(identity)
+            with contextlib.suppress(redis.ResponseError):  # if it takes no writes, the next start goes on
+                self._remove(identity)
         else:
             keyspace = self._names.keyspace(identity.model_id)
             recovery.attach(identity, self._folder.of(identity), keyspace, self.settings, has_log=True)

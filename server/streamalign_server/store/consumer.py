@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from streamalign_server.errors import LeaseLostError, LogError, LostLogError
 from streamalign_server.settings import ServerSettings
@@ -53,11 +54,7 @@ class Consumer:
         if position.head == after:
             return None
         version = after + 1
-        entries, reports = self._log.confirmed(
-            lambda batch: batch.xrange(self._key("log"), f"{version}-0", count=1).hmget(
-                self._key("reports"), after, version
-            )
-        )
+        entries, reports = self._safely_read(version)
         last, record = (json.loads(each or "{}") for each in reports)
         _check_history(current, last)
         if not entries and self._log.position().head == after:
@@ -72,6 +69,19 @@ class Consumer:
         entry, record = Entry.of(entries[0][1]), {"version": version, **record}
         is_replay, is_last = version <= position.done, version == position.head
         return Delivery(entry.kind, entry.data, entry.size, entry.is_old, version, record, is_replay, is_last)
+
+    def _safely_read(self, version: int) -> list[Any]:
+        """The entry, and the reports of it and the one before. One wait covers the whole queue."""
+
+        def read(batch: Redis) -> Redis:
+            batch.xrange(self._key("log"), f"{version}-0", count=1).hmget(self._key("reports"), version - 1, version)
+            return batch.hget(self._key("meta"), "head")
+
+        if version <= self._log.floor:
+            return list(read(self._client.pipeline(transaction=False)).execute()[:2])
+        *found, head = self._log.confirmed(read)
+        self._log.reached(int(head or 0))
+        return found
 
     @contextlib.contextmanager
     def attempting(self, version: int | str) -> Iterator[int]:

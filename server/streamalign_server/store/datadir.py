@@ -18,7 +18,21 @@ from streamalign_server.store.accepted import Accepted
 from streamalign_server.store.identity import Identity
 from streamalign_server.store.saves import DiskSaves
 
-_PRIVATE = ("model.json", "checkpoints", "snapshots", "images", "models", "archive.sqlite*")
+# Not the folder itself, which may be a volume or a home with other uses.
+_PRIVATE = (
+    "model.json",
+    "accepted.json",
+    "checkpoints",
+    "spares",
+    "snapshots",
+    "images",
+    "models",
+    "archive.sqlite*",
+    "redis",
+    "redis.*.damaged",
+    "bundle",
+    "bundles",
+)
 
 
 class _Stored(BaseModel, extra="forbid"):

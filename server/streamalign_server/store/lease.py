@@ -28,10 +28,12 @@ if version then redis.call('HINCRBY', KEYS[4], version, -1) end
 redis.call('HDEL', KEYS[4], 'open')
 return redis.call('DEL', KEYS[1], KEYS[2])
 """
+# The default model's lease keeps rivals from the others too, so theirs need no write, which Redis would log.
 _RENEW = f"""
 local leader = redis.call('GET', KEYS[3])
 if redis.call('GET', KEYS[2]) ~= ARGV[2] then return end
 if leader and leader ~= ARGV[1] then {_HAND_OVER} end
+if leader and KEYS[1] ~= KEYS[3] then return end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[3])
 """
 _RELEASE = f"if redis.call('GET', KEYS[2]) == ARGV[2] then {_HAND_OVER} end"

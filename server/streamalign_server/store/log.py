@@ -26,7 +26,14 @@ import redis
 from streamalign import storage
 from streamalign.errors import StorageError
 from streamalign.model.changes import Change
-from streamalign_server.errors import KeyReusedError, LogError, LostLogError, OverloadedError, UnavailableError
+from streamalign_server.errors import (
+    DeletedError,
+    KeyReusedError,
+    LogError,
+    LostLogError,
+    OverloadedError,
+    UnavailableError,
+)
 from streamalign_server.store.accepted import Accepted
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.entries import Learn, Relearn
@@ -170,16 +177,16 @@ class Log:
         floor = self.floor
         meta = {name.decode(): value.decode() for name, value in self.client.hgetall(self.key("meta")).items()}
         if "model_id" not in meta:
-            raise LostLogError(
-                f"Redis has no log named {self.name!r} any more: it was flushed, or restarted without its data"
-            )
+            if self.client.sismember(f"{self.server}deleted", self.model_id):
+                raise DeletedError("this model was deleted")
+            raise LostLogError("Redis has no log of this model any more: it was flushed, or restarted without its data")
         if (found := meta["model_id"]) not in (self.model_id, stamp(self.model_id, 2), stamp(self.model_id)):
             is_newer = found.startswith(self.model_id)
             advice = "upgrade StreamAlign to read it" if is_newer else f"not {self.model_id}"
             raise LostLogError(f"the log {self.name!r} in Redis belongs to model {found}; {advice}")
         if int(meta["head"]) < floor:
             raise LostLogError(f"the log ends at version {meta['head']} but had reached {floor}: {LOST}")
-        if not self.client.replicas:  # or else the last entries may be unacknowledged, and may go in a failover
+        if not self.client.waits:  # or else the last entries may be unacknowledged, and may go in a crash
             self.reached(int(meta["head"]))
         return Position(
             head=int(meta["head"]),

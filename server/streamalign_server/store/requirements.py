@@ -4,7 +4,7 @@ import redis
 from redis.exceptions import NoPermissionError
 
 from streamalign.errors import ConfigError
-from streamalign_server.store.connection import Redis
+from streamalign_server.store.connection import Redis, version_of
 
 OLDEST = (6, 2)  # for XTRIM MINID
 # All that the server sends, itself or from a script. K is a key.
@@ -18,6 +18,7 @@ COMMANDS = (
     *("ZCOUNT K 0 0", "ZRANGEBYLEX K - +", "ZRANGEBYSCORE K 0 0", "XREVRANGE K + -"),
     *("XADD K * 0 0", "XRANGE K 0 0", "XREAD STREAMS K 0", "XLEN K", "XTRIM K MINID 0"),
 )
+REWRITE = "BGREWRITEAOF"  # after an erase. A managed Redis may lack it, and its user can do nothing about that
 AROUND = ("WATCH K", "MULTI", "DISCARD", "MULTI", "EXEC")
 
 
@@ -33,26 +34,30 @@ def check(client: Redis, prefix: str, log_bytes: int) -> list[str]:
         raise ConfigError("Redis Cluster is not supported; use a Redis with `cluster-enabled no`")
     if about.get("role") == "slave":
         raise ConfigError("--redis-url names a read-only replica; give the primary, or use redis_sentinels")
-    if is_too_old(version := str(about["redis_version"])):
+    if version_of(about) < OLDEST:
+        version = about["redis_version"]
         raise ConfigError(f"Redis {version} cannot trim a log; upgrade it to 6.2 or later, or drop --redis-url")
-    if (policy := about.get("maxmemory_policy", "")).startswith("allkeys"):
-        raise ConfigError(f"Redis has maxmemory-policy {policy}, which evicts the log silently; set it to noeviction")
-    _check_commands(client, prefix)
-    warnings = _fsync_warnings(client, bool(about.get("aof_enabled")))
+    policy = about.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") or (policy.startswith("volatile") and about.get("maxmemory")):
+        raise ConfigError(f"Redis has maxmemory-policy {policy}, which drops keys silently; set it to noeviction")
+    has_file = bool(about.get("aof_enabled"))
+    waits = ["WAITAOF 0 0 1"] if has_file and not client.replicas and version_of(about) >= (7, 2) else []
+    unknown = _unknown_commands(client, prefix, (*COMMANDS, *waits, *([REWRITE] if has_file else [])))
+    if needed := [each for each in unknown if each != REWRITE]:
+        raise ConfigError(f"Redis lacks {', '.join(needed)}; remove their `rename-command` from its configuration")
+    warnings = []
+    if unknown:
+        warnings.append(f"Redis has no {REWRITE}, so erased images stay in its file until it rewrites that by itself")
     if 0 < about.get("maxmemory", 0) < log_bytes:
         warnings.append(
-            f"the log can grow to {log_bytes:,} bytes, past Redis's maxmemory, and learning would then pause until "
-            "there is room; raise maxmemory or lower max_queued_bytes"
+            f"the images in the log can grow to {log_bytes:,} bytes, past Redis's maxmemory, and learning would then "
+            "pause until there is room; set image_store, raise maxmemory or lower max_queued_bytes"
         )
     return warnings
 
 
-def is_too_old(version: str) -> bool:
-    return tuple(map(int, version.split(".")[:2])) < OLDEST
-
-
-def _check_commands(client: Redis, prefix: str) -> None:
-    """Redis judges a command as it is queued in a transaction, so none of them has to run."""
+def _unknown_commands(client: Redis, prefix: str, commands: tuple[str, ...]) -> list[str]:
+    """Refuses an ACL that denies any. Redis judges a command as it is queued in a transaction, so none has to run."""
     connection, denied, unknown = client.connection_pool.get_connection(), [], []
 
     def send(command: str) -> None:
@@ -69,25 +74,10 @@ def _check_commands(client: Redis, prefix: str) -> None:
         for command in AROUND:
             send(command)
         if not denied + unknown:
-            for command in ("MULTI", *COMMANDS, "DISCARD"):
+            for command in ("MULTI", *commands, "DISCARD"):
                 send(command)
     finally:
         client.connection_pool.release(connection)
     if denied:
         raise ConfigError(f"Redis denies this user what it needs; its ACL must have ~{prefix}* {' '.join(denied)}")
-    if unknown:
-        raise ConfigError(f"Redis lacks {', '.join(unknown)}; remove their `rename-command` from its configuration")
-
-
-def _fsync_warnings(client: Redis, has_file: bool) -> list[str]:
-    fix = "set `appendonly yes` and `appendfsync always`"
-    if not has_file:
-        return [f"Redis has no append-only file: a crash loses every batch acknowledged since its last save; {fix}"]
-    try:
-        fsync = client.config_get("appendfsync")["appendfsync"]
-    except (redis.ResponseError, KeyError):
-        return [f"Redis does not tell whether it fsyncs; if not, a power cut loses acknowledged batches; {fix}"]
-    if fsync == "always":
-        return []
-    span = "2" if fsync == "everysec" else "30"
-    return [f"Redis has appendfsync {fsync}: a crash can lose about the last {span} s of acknowledged batches; {fix}"]
+    return unknown

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from streamalign import storage
+from streamalign_server import disk
 from streamalign_server.store.connection import Redis
 
 Transactions = Callable[[], contextlib.AbstractContextManager[Redis]]
@@ -46,6 +47,7 @@ class DiskSaves:
         (self._folder / kind).mkdir(exist_ok=True)
         for leftover in (self._folder / kind).glob(".*.partial"):
             leftover.unlink()
+        disk.require_room(self._folder, len(data))
         storage.write_atomically(Path(self.name(kind, version)), data)
 
     def remove(self, kind: Kind, version: int) -> None:

@@ -1,5 +1,8 @@
 """All that is kept of one model."""
 
+from pathlib import Path
+
+from streamalign_server import disk
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity, Setup
@@ -52,6 +55,14 @@ class Store:
             self.folder.keep(identity, has_log=True)
         self.lease.note(**stamped(identity))
         self.identity = identity
+
+    def require_room(self, size: int = 0) -> None:
+        """For so many bytes of new images."""
+        shared, home = self.settings.image_store, self.images.home()
+        if home == "folder":
+            disk.require_room(self.settings.data_dir, size, for_images=True)
+        elif home == "shared" and shared and "://" not in shared:
+            disk.require_room(Path(shared), size, for_images=True)
 
     def budget(self, place: str) -> int:
         """The bytes of learned images that a place may keep."""

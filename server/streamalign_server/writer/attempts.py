@@ -4,6 +4,7 @@ A fault that is not the entry's is raised, and the whole attempt is made again o
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, replace
 
 import redis
@@ -24,7 +25,6 @@ from streamalign_server.store.stored import Store
 from streamalign_server.writer import keeping, preconditions
 from streamalign_server.writer.apply import Applier
 from streamalign_server.writer.reading import Ahead, ImageReader
-from streamalign_server.writer.saving import Saver
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +34,14 @@ LASTING = (LogError, NewerFormatError)
 _GIVEN_UP = f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"
 
 Result = tuple[Checkpoint | None, Record]  # None: the entry failed
+Made = Callable[[dict[str, int]], None]  # hears the size of each file that was stored, by digest
 
 
 class Attempts:
     def __init__(
-        self, store: Store, consumer: Consumer, applier: Applier, reader: ImageReader, saver: Saver, keep: str
+        self, store: Store, consumer: Consumer, applier: Applier, reader: ImageReader, made: Made, keep: str
     ) -> None:
-        self._store, self._consumer, self._applier, self._saver, self._keep = store, consumer, applier, saver, keep
+        self._store, self._consumer, self._applier, self._made, self._keep = store, consumer, applier, made, keep
         self._ahead = Ahead(store.log, reader)
 
     def apply(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> tuple[Checkpoint, Outcome]:
@@ -119,7 +120,7 @@ class Attempts:
         # What goes wrong from here on is no fault of the entry's.
         if files:
             self._store.images.places[self._store.images.home()].write(files)
-            self._saver.made |= {digest: len(data) for digest, data in files.items()}
+            self._made({digest: len(data) for digest, data in files.items()})
         if isinstance(change, changes.Erase | changes.Delete) and not delivery.is_replay:
             predicted = keeping.drop_waiting(self._store, old.state, new.state, getattr(change, "sample_ids", ()))
             known = {changes.Erase.unknown(id_) for id_ in predicted}

@@ -15,17 +15,19 @@ from streamalign_server.writer.apply import Applier
 
 OVERHEAD = 0.1  # the share of a busy writer's time that publishing, or checkpointing, may take
 _IDLE_CHECKPOINT_SECONDS, _IDLE_SWEEP_SECONDS = 60, 20
+_REWRITE_SECONDS = 10  # until it asks how a rewrite of Redis's file went
 _thread = ThreadPoolExecutor(1, "saver")
 
 
 class Saver:
     def __init__(self, store: Store, consumer: Consumer, applier: Applier, version: int, keep: str) -> None:
         self._store, self._settings, self._consumer, self._applier = store, store.settings, consumer, applier
-        self._sweeper, self._keep, self.made = Sweeper(store), keep, dict[str, int]()
+        self._sweeper, self._keep, self._made = Sweeper(store), keep, dict[str, int]()
         self._saved, self._saved_at, self._swept_at = version, time.monotonic(), 0.0
         self._work = self._cost = 0.0
         self._bytes, self.has_failed = 0, False
         self._saving: Future[int] | None = None
+        self._rewrite: tuple[str, float] | None = None  # the run of Redis that was asked for one, and when to look
         self._purge_at: float | None = None
         self._worked_at, self._has_passing_images, self._must_rewrite = time.monotonic(), True, False
         self.trouble = ""
@@ -34,6 +36,9 @@ class Saver:
         """Of work that only a checkpoint saves from being done again."""
         self._work, self._bytes, self._worked_at = self._work + seconds, self._bytes + size, time.monotonic()
         self._has_passing_images = True
+
+    def note_made(self, sizes: dict[str, int]) -> None:
+        self._made |= sizes
 
     def is_unsaved(self, current: Checkpoint) -> bool:
         return current.version > self._saved or self._work > 0 or self.has_failed
@@ -72,7 +77,7 @@ class Saver:
 
     def tidy(self, current: Checkpoint) -> None:
         """For an idle writer, since kept predictions come and go with no entry."""
-        if self._must_rewrite:
+        if self._must_rewrite or self._has_rewrite_failed():
             self._rewrite_redis_file()
         if self._saving or current.has_leftovers or time.monotonic() - self._swept_at < _IDLE_SWEEP_SECONDS:
             return
@@ -119,19 +124,30 @@ class Saver:
         return oldest
 
     def _take_made(self) -> dict[str, int]:
-        made, self.made = self.made, {}
+        made, self._made = self._made, {}
         return made
 
     def _rewrite_redis_file(self) -> None:
         """Whatever has left Redis's memory stays in its append-only file until then."""
         client, self._must_rewrite = self._store.log.client, True
         try:
-            if client.info("persistence").get("aof_enabled"):
+            if (about := client.info()).get("aof_enabled"):
                 client.bgrewriteaof()
+                self._rewrite = about["run_id"], time.monotonic() + _REWRITE_SECONDS
             self._must_rewrite, self.trouble = False, ""
         except redis.ResponseError as error:
             if "in progress" not in str(error):  # that one began too early, so another must follow it
                 self.trouble = f"Erased data stays in Redis's file, since it refuses BGREWRITEAOF; allow that ({error})"
+
+    def _has_rewrite_failed(self) -> bool:
+        """As on a full disk, or when Redis was killed meanwhile."""
+        if not self._rewrite or time.monotonic() < self._rewrite[1]:
+            return False
+        about = self._store.log.client.info()
+        if about.get("aof_rewrite_in_progress") or about.get("aof_rewrite_scheduled"):
+            return False
+        (run, _), self._rewrite = self._rewrite, None
+        return bool(about["run_id"] != run or about.get("aof_last_bgrewrite_status") == "err")
 
 
 def await_saves() -> None:

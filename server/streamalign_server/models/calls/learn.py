@@ -84,6 +84,7 @@ class Learning(Changing):
         queued, limit = self.log.position().queued_bytes, self.settings.max_queued_bytes
         if queued and queued + sum(map(len, files.values())) > limit:  # the append would refuse it
             raise queue_full(limit)
+        self.store.require_room(sum(map(len, files.values())))
         with self.store.images.adding(files) as claim:
             return self.log.append(entry, ticket, limit, claim)
 

@@ -14,6 +14,7 @@ from streamalign.memory.sources import KeptImage
 from streamalign_server.errors import UnavailableError
 from streamalign_server.messages import Filter, Json, Sent, ToKeep
 from streamalign_server.models.calls.base import Base, threaded
+from streamalign_server.problems import storage_trouble
 from streamalign_server.schemas import Counts
 from streamalign_server.store import counts, events
 from streamalign_server.store.record import Recorded
@@ -38,10 +39,11 @@ class Recording(Base):
             )
             files[image.digest] = file
         try:
+            self.store.require_room(sum(map(len, files.values())))
             self.store.record.add(rows, files)
         except (redis.RedisError, OSError, UnavailableError) as error:
             self.model.notes.miss(len(rows))
-            return f"the images could not be kept: {error}"
+            return f"the images could not be kept: {storage_trouble(error, self.settings)}"
         return [each.id for each in rows]
 
     @threaded

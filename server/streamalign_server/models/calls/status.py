@@ -9,11 +9,11 @@ from typing import Any
 import redis
 
 from streamalign.config import LIVE
-from streamalign_server import schemas
+from streamalign_server import disk, schemas
 from streamalign_server.errors import LogError
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.models.current import Serving
-from streamalign_server.problems import redis_trouble
+from streamalign_server.problems import storage_trouble
 from streamalign_server.store.published import Health
 from streamalign_server.store.sweep import Swept
 
@@ -29,8 +29,10 @@ class Describing(Base):
             accepted, notes = position.head, position.notes
             gaps = self._gaps_of_today() if serving.predictor.config.keep != "asked" else []
             problems = problems or [*filter(None, [position.trouble or position.fault])]
-        except redis.RedisError as error:
-            problems.insert(0, redis_trouble(error, self.settings))
+            self.store.require_room()
+        except (redis.RedisError, disk.FullError) as error:
+            if (trouble := storage_trouble(error, self.settings)) not in "".join(problems):
+                problems.insert(0, trouble)
         except LogError as error:
             problems = problems or [str(error)]
         engine, solution, health = serving.engine, serving.published.solution, serving.published.health

@@ -66,7 +66,7 @@ def annotated(document: dict[str, Any], inspects: bool, notes: Notes) -> list[An
         image, label = images.get(str(each.image_id)), labels.get(str(each.category_id))
         if not image or not label:
             lacking = f"category {each.category_id!r}" if image else f"image {each.image_id!r}"
-            raise ReadError(f"annotations.{at} names the {lacking}, which the file does not have")
+            raise ReadError(f"annotations.{at} has the {lacking}, which the file does not name")
         polygons = each.polygons() if inspects or not each.bbox else []
         points = [point for polygon in polygons for point in polygon]
         bbox = each.bbox or (Box.around(points, 0)[:4] if points else None)

@@ -20,11 +20,11 @@ class _Document(BaseModel):
     labels: dict[str, int | str | _Target | list[int | str | _Target] | None]
 
     def name_of(self, label: int | str) -> str:
-        if isinstance(label, str) or not self.classes:
+        if not self.classes or (isinstance(label, str) and (label in self.classes or not label.isdecimal())):
             return str(label).strip()
-        if not 0 <= label < len(self.classes):
+        if not 0 <= int(label) < len(self.classes):
             raise ReadError(f"it has the label {label}, and only {len(self.classes)} classes")
-        return self.classes[label].strip()
+        return self.classes[int(label)].strip()
 
 
 def is_fiftyone(document: Any) -> bool:

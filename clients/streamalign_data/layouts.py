@@ -173,7 +173,8 @@ class Layout:
             if any(self._listing.has(row.name) for row in first):
                 found[name] = manifest.layout, first
             else:
-                self._unfit.setdefault(name, NoLabelsError(f"{self._tree.location(name)}, whose images are not there"))
+                reason = "whose images are not there" if first else "which lists no image"
+                self._unfit.setdefault(name, NoLabelsError(f"{self._tree.location(name)}, {reason}"))
         return found
 
     def _overrules(self, name: str, first: list[Row], labels: rivals.Folders) -> bool:
@@ -204,6 +205,8 @@ class Layout:
     def _by_manifests(self, manifests: list[str], required: Iterable[str] = ()) -> Iterator[Row]:
         for name in required:
             if name not in manifests:
+                if splits.split_of(_split_word(name) or "") == splits.TRAIN:  # or another split would be taught
+                    raise ReadError(f"the training split has no labels: none came from {self._unfit[name]}")
                 self._notes.say(f"No labels came from {self._unfit[name]}")
         self._notes.say(f"The labels come from {names.some(manifests)}")
         listed, previous = 0, None

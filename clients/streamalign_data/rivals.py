@@ -62,7 +62,7 @@ def check_unread(listing: Listing, unfit: Mapping[str, ReadError], folders: Fold
             may_label = named > 0 or is_named_as_labels(name)
         if may_label:
             raise ReadError(f"{error}; or {BY_FOLDERS}")
-        if named or is_named_as_labels(name):
+        if named or is_named_as_labels(name) or not words:  # a failed export leaves an empty file
             notes.say(f"The folders are the classes, since no labels came from {error}")
 
 

@@ -50,6 +50,8 @@ def annotated(listing: Listing, class_list: str, notes: Notes) -> list[Annotated
     is_named = is_class_list(class_list)
     settings = _settings(class_list, _text(listing, class_list)) if is_named else {}
     classes, found = settings.get("names"), []
+    if not is_named:
+        notes.say("The labels are YOLO's class numbers, since no data.yaml or classes.txt names them")
     for image, file in _pairs(listing):
         if is_named and not (file or image).startswith(_folder(class_list)):
             continue
@@ -101,9 +103,10 @@ def _settings(name: str, text: str) -> dict[str, Any]:
 def _pairs(listing: Listing) -> Iterator[tuple[str, str | None]]:
     """Each image with its label file, which is beside it, or in `labels` where the image is in `images`."""
     for image in listing.of_kind("image"):
-        beside = posixpath.splitext(image)[0] + ".txt"
+        beside = posixpath.splitext(image)[0]
         apart = (re.sub(r"^(.*/)?images/", rf"\1{each}/", beside, flags=re.IGNORECASE) for each in ("labels", "Labels"))
-        yield image, next(filter(listing.has, (*apart, beside)), None)
+        files = (file for stem in (*apart, beside) for file in listing.with_stem(stem, "other"))
+        yield image, next((file for file in files if names.ends(file, (".txt",))), None)
 
 
 def _text(listing: Listing, name: str) -> str:

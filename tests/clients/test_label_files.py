@@ -48,6 +48,10 @@ def parquet(label="label"):
             "labels.json",
             json.dumps({"classes": ["empty", "fox"], "labels": {n[:-4]: int(v == "fox") for n, v in SEEN.items()}}),
         ),
+        (
+            "labels.json",
+            json.dumps({"classes": ["empty", "fox"], "labels": {n[:-4]: f"{v == 'fox':d}" for n, v in SEEN.items()}}),
+        ),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -89,6 +93,20 @@ def test_a_file_that_holds_no_labels_is_named_and_other_files_change_nothing(tmp
     files = {"sizes.csv": table("file,width,height", "{0},640,480"), "settings.json": "{", "notes.yaml": "names: ["}
     found = opened(write(write(tmp_path, SITES), files))
     assert (found.to_teach().classes, "no labels came from" in found.notes[0]) == ({"north": 2, "south": 2}, True)
+
+
+def test_an_empty_label_file_is_named_and_no_other_split_stands_in_for_it(tmp_path):
+    assert (
+        "survey.json, which lists no image" in opened(write(write(tmp_path / "a", SITES), {"survey.json": ""})).notes[0]
+    )
+    files = {"train/_classes.csv": "", "valid/_classes.csv": "filename,fox,empty\nb.jpg,1,0"}
+    with pytest.raises(ReadError, match="the training split has no labels"):
+        taught(write(write(tmp_path / "b", "train/a.jpg valid/b.jpg"), files))
+
+
+def test_yolo_with_capital_extensions_and_no_names(tmp_path):
+    found = opened(write(tmp_path, {"images/a.JPG": photo(), "labels/a.TXT": "3 0.5 0.5 0.2 0.2"}))
+    assert (found.to_teach().classes, "class numbers" in str(found.notes)) == ({"3": 1}, True)
 
 
 def test_parquet_names_the_package_that_it_needs(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Commands that only ask: `status`, `review` and `updates`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -96,11 +97,17 @@ def review(
     key: Key = None,
     model: ModelName = None,
     limit: Annotated[int, typer.Option(min=1, help="Groups.")] = 20,
+    tasks: Annotated[Path | None, typer.Option(help="Write them to this file, as Label Studio tasks.")] = None,
     json: Json = False,
 ) -> None:
     """List held images most worth a label, similar ones grouped."""
     with connect(url, key, model=model) as client:
         groups = client.review(limit)
+        if tasks:
+            from streamalign_cli.studio.tasks import write
+
+            count = write(tasks, client, (image for group in groups for image in group.images))
+            return terminal.say(f"Wrote {count} tasks to {tasks}")
     if json:
         return terminal.say_json([group.model_dump() for group in groups])
     rows = (

@@ -193,7 +193,7 @@ def teach(client: Client, batch: Batch, again: bool) -> Update:
     return client.learn(
         [image.content for image in batch],
         [item.label for item in items],
-        [image.item.sample_id or image.digest for image in batch],
+        [image.sample_id for image in batch],
         names=[item.name for item in items],
         crops=[image.crop for image in batch],
         again=again,

@@ -146,11 +146,17 @@ class Calls:
             await self._transport.sleep(_RECONNECT_SECONDS)
 
     async def feedback(
-        self, ids: Sequence[str], labels: Sequence[Label], *, only_new: bool = False, **options: Unpack[ChangeOptions]
+        self,
+        ids: Sequence[str],
+        labels: Sequence[Label],
+        *,
+        only_new: bool = False,
+        again: bool = False,
+        **options: Unpack[ChangeOptions],
     ) -> Update:
         """Label images of kept predictions. `only_new` refuses to replace a label."""
         body = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
-        return await self._change("POST", "/feedback", options, json=body)
+        return await self._change("POST", "/feedback", options, {"again": True} if again else {}, json=body)
 
     async def review(self, limit: int = 20) -> list[ReviewGroup]:
         return [ReviewGroup.model_validate(group) for group in (await self._get("/review", limit=limit))["groups"]]

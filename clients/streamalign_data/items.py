@@ -88,6 +88,10 @@ class Loaded(NamedTuple):
         """The same for the same image, whatever its name. Models keep it as a sample id, so it must never change."""
         return hashlib.sha256(self.content + str(self.item.box or "").encode()).hexdigest()[:32]
 
+    @property
+    def sample_id(self) -> str:
+        return self.item.sample_id or self.digest
+
 
 def item_of(row: Row, tree: Tree) -> Item:
     name = row.name

@@ -5,6 +5,7 @@ Run it with a Python that has label-studio, and give it the `streamalign` comman
 
 import contextlib
 import io
+import json
 import os
 import random
 import secrets
@@ -82,6 +83,17 @@ class Bench:
             httpx.post(self._import, files={"a.png": content}, headers=headers, timeout=60).json()["task_ids"][0]
         )
 
+    def review(self, content: bytes) -> int:
+        """Has the server hold an image, and imports its queue."""
+        httpx.post(f"{self._model}/predict?keep=true", content=content, timeout=60).raise_for_status()
+        with tempfile.NamedTemporaryFile() as file:
+            run(self._command[0], "review", "--tasks", file.name, *self._command[-4:])
+            tasks = json.load(file)
+        return int(self.sdk.projects.import_tasks(self.project, request=tasks, return_task_ids=True).task_ids[0])
+
+    def queue(self) -> list[object]:
+        return list(httpx.get(f"{self._model}/review", timeout=60).json()["groups"])
+
     def predicted(self, task: int) -> list[dict[str, object]]:
         self.sdk.actions.create(
             id="retrieve_tasks_predictions", project=self.project, selected_items={"all": False, "included": [task]}
@@ -127,10 +139,14 @@ def classify(bench: Bench) -> None:
             bench.expect(round=3, square=3)
         with step("Pre-label"):
             require(bench.predicted(bench.upload(part("square", 50))) == [{"choices": ["square"]}], "a wrong choice")
+        with step("Label review's queue"):
+            annotations.create(bench.review(part("round", 60)), result=choice("round"))
+            bench.expect(round=4, square=3)
+            require(not bench.queue(), "the image is still up for review")
     with step("Catch up with a task that was deleted while the backend was down"):
         bench.sdk.tasks.delete(tasks[5])
         with bench.backend():
-            bench.expect(round=3, square=2)
+            bench.expect(round=4, square=2)
 
 
 def inspect(bench: Bench) -> None:

@@ -14,7 +14,7 @@ from streamalign_cli.studio.api import Project
 from streamalign_cli.studio.form import Form
 from streamalign_client import ClientError, Prediction, ReadError
 from tests.support import tiny
-from tests.support.processes import COMMAND, environment, free_port, until
+from tests.support.processes import COMMAND, command, environment, free_port, until
 
 TOKEN = "a.personal.token"
 CONFIG = """<View><Image name="pic" value="$photo"/><Choices name="kind" toName="pic">
@@ -90,7 +90,7 @@ def backend(studio, server):
             process.kill()
 
 
-def test_annotations_are_taught_corrected_and_taken_back(make_server, studio):
+def test_annotations_are_taught_corrected_and_taken_back(make_server, studio, tmp_path):
     server = make_server({"method": "memory"}).start()
 
     def after(change, action="ANNOTATION_UPDATED", **counts):
@@ -125,8 +125,19 @@ def test_annotations_are_taught_corrected_and_taken_back(make_server, studio):
         )
     del studio.tasks[5]
     server.client.relabel([server.client.samples(label="k1").samples[0].id], ["k2"], wait=True)
-    with backend(studio, server):
+    with backend(studio, server) as web:
         has(k0=1, k2=1)  # it catches up, and the relabel holds
+
+        original = tiny.png(1, 40) + b"what a copy of its picture would lack"
+        server.client.predict([original], keep=True)
+        assert command("review", "--tasks", tmp_path / "tasks.json", "--url", server.url).returncode == 0
+        (held,) = json.loads((tmp_path / "tasks.json").read_text())
+        data = held["data"] | {"photo": held["data"]["image"]}
+        for labels, counts in ((["k0"], {"k0": 2}), (["k1"], {"k0": 1, "k1": 1})):
+            after({6: task(6, "", *labels)[6] | {"data": data}}, k2=1, **counts)
+        assert (server.client.review(), server.client.learn([original], ["k1"], wait=True).skipped) == ([], [0])
+        after({6: task(6, "")[6] | {"data": data}}, k0=1, k2=1)
+        after({6: task(6, "", "k1")[6] | {"data": data}}, k0=1, k1=1, k2=1)  # the erase took the held file too
 
 
 def test_images_come_only_from_the_address_that_was_given(studio):

@@ -30,11 +30,13 @@ def label_studio(
     from streamalign_cli.studio.api import Project
     from streamalign_cli.studio.backend import make_app
     from streamalign_cli.studio.form import Form
+    from streamalign_client import ClientError
 
     logging.getLogger("streamalign_cli.studio").setLevel(logging.INFO)
     with contextlib.closing(Project(studio_url, token, project)) as studio:
         Form.parse(studio.label_config(), control)
         with connect(url, key, model=model) as client:
-            client.model()
+            if client.model().scope != "admin":
+                raise ClientError("give an admin key, since a deleted annotation erases its sample")
             terminal.say(f"In the project's Settings, under Model, connect http://{host}:{port}")
             uvicorn.run(make_app(studio, client, control), host=host, port=port, log_level="warning")

@@ -8,15 +8,18 @@ import hashlib
 import json
 import logging
 import os
+import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from streamalign_cli import batches
 from streamalign_cli.studio.api import Project, Task
 from streamalign_cli.studio.form import Form
+from streamalign_cli.studio.tasks import HELD_ID
 from streamalign_cli.teaching import good_classes, teach
-from streamalign_client import Client, Item, ServerError
+from streamalign_client import Client, Item, ServerError, Update
 from streamalign_data import Loaded, ReadError, Reading, read_task
 
 logger = logging.getLogger(__name__)
@@ -62,6 +65,8 @@ class Mirror:
             try:
                 fetch = functools.cache(self._project.image)
                 items = read_task(task, self._reading, fetch, self._has_outlines) if task else []
+                if task and re.fullmatch("[0-9a-f]{32}", held := str(task["data"].get(HELD_ID))):
+                    items = [item if item.box else replace(item, sample_id=held) for item in items]
                 summary = _summary(items)
                 if summary == (before[0] if before else _summary([])):
                     continue
@@ -89,49 +94,66 @@ class Mirror:
         query = (
             "SELECT id FROM samples WHERE id IN (SELECT id FROM samples WHERE task = ?) GROUP BY id HAVING count(*) = 1"
         )
-        for (sample_id,) in self._db.execute(query, (number,)).fetchall():
-            if sample_id not in {image.digest for image in images}:
-                self._erase(sample_id)
+        gone = [*{each for (each,) in self._db.execute(query, (number,))} - {image.sample_id for image in images}]
+        for sample_id, standing in zip(gone, self._client.standing(gone, ["any"] * len(gone)), strict=True):
+            if standing.taught:
+                self._client.erase([sample_id], wait=True)
                 logger.info("Took back a sample of task %d", number)
         for image in images:
+            ids, labels = [image.sample_id], [image.item.label]
             try:
-                self._client.relabel([image.digest], [image.item.label], wait=True)
-            except ServerError as error:
-                if error.status not in (404, 409, 422):
-                    raise
-                self._teach([image], again=True)  # it is new, or was erased
-            else:
+                (standing,) = self._client.standing(ids, labels)
+                if not standing.taught:
+                    self._teach([image], again=True)
+                    continue
+                if standing.withheld or not standing.known:
+                    self._client.relabel(ids, labels, wait=True)
+                    logger.info("Task %d is now %r", number, image.item.label)
                 if self._reading.good:
-                    self._client.mark([image.digest], [image.marks or []], wait=True)
-                logger.info("Task %d is now %r", number, image.item.label)
-
-    def _erase(self, sample_id: str) -> None:
-        try:
-            self._client.erase([sample_id], wait=True)
-        except ServerError as error:
-            if error.status not in (404, 409, 422):  # it is gone already
-                raise
+                    self._client.mark(ids, [image.marks or []], wait=True)
+            except ServerError as error:
+                if error.status not in (409, 422):  # one bad label must not hold up the other tasks
+                    raise
+                _skip(image.item, str(error))
 
     def _teach(self, images: list[Loaded], again: bool = False) -> None:
-        def skip(item: Item, reason: str) -> None:
-            logger.warning("Skipping %s: %s", item.name, reason)
+        """A task from review has only a copy of its picture, so the server is asked to learn the file that it holds."""
+        waiting = {image.sample_id: image for image in images}
 
-        distinct = batches.group({image.digest: image for image in images}.values(), 64, self._model.limits)
-        for batch, update in batches.send(distinct, lambda batch: teach(self._client, batch, again), skip, 1):
-            if (update := self._client.wait(update.version)).status == "failed":
-                logger.error(
-                    "Version %d failed: %s. Run: streamalign retry %d", update.version, update.error, update.version
-                )
-            else:
-                logger.info("Learned %d images as version %d", len(batch) - len(update.skipped), update.version)
+        def label_held(batch: batches.Batch) -> Update:
+            ids, labels = [each.sample_id for each in batch], [each.item.label for each in batch]
+            return self._client.feedback(ids, labels, again=again)
+
+        def send(images: list[Loaded], ask: Callable[[batches.Batch], Update], skip: batches.Skip) -> None:
+            for batch, update in batches.send(batches.group(images, 64, self._model.limits), ask, skip, 1):
+                for image in batch:
+                    del waiting[image.sample_id]
+                _tell(self._client.wait(update.version))
+
+        send([image for image in waiting.values() if image.item.sample_id], label_held, lambda *_: None)
+        send([*waiting.values()], lambda batch: teach(self._client, batch, again), _skip)
 
     def _note(self, number: int, summary: str, images: list[Loaded]) -> None:
         with self._db:
             self._db.execute("INSERT OR REPLACE INTO tasks VALUES (?, ?)", (number, summary))
             self._db.execute("DELETE FROM samples WHERE task = ?", (number,))
             self._db.executemany(
-                "INSERT OR IGNORE INTO samples VALUES (?, ?)", ((number, each.digest) for each in images)
+                "INSERT OR IGNORE INTO samples VALUES (?, ?)", ((number, each.sample_id) for each in images)
             )
+
+
+def _tell(update: Update) -> None:
+    if update.status == "failed":
+        logger.error("Version %d failed: %s. Run: streamalign retry %d", update.version, update.error, update.version)
+    else:
+        held_back = f"; a correction holds against {len(update.withheld)}" if update.withheld else ""
+        logger.info(
+            "Learned %d images as version %d%s", update.samples - len(update.skipped), update.version, held_back
+        )
+
+
+def _skip(item: Item, reason: str) -> None:
+    logger.warning("Skipping %s: %s", item.name, reason)
 
 
 def _summary(items: list[Item]) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_settings import SettingsError
 
 from streamalign.config import LearningConfig
 from streamalign.errors import ConfigError
@@ -70,3 +71,5 @@ def _build(kind: type[Table], values: dict[str, Any], where: str = "") -> Table:
     except ValidationError as error:
         faults = (": ".join(map(str, (*each["loc"][:1], each["msg"]))) for each in error.errors())
         raise ConfigError(where + "; ".join(faults)) from error
+    except SettingsError as error:  # a variable that must hold JSON
+        raise ConfigError(f"{error}: it is not valid JSON") from error

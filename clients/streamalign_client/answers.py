@@ -179,8 +179,8 @@ class ClassInfo(Answer):
     label: str
     samples: int
     aliases: list[str]
-    recall: float | None
-    recall_samples: int
+    recall: float | None = None
+    recall_samples: int | None = None
 
 
 class Sample(Answer):

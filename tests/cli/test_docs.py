@@ -23,8 +23,8 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_walk_through_runs(tmp_path):
     for kind, name in enumerate(("bolt", "nut", "washer")):
-        tiny.write_classes(tmp_path / "photos", [kind], 12)
-        (tmp_path / f"photos/k{kind}").rename(tmp_path / "photos" / name)
+        for folder, count, first in (("photos", 12, 0), ("golden", 2, 300)):
+            (tiny.write_classes(tmp_path / folder, [kind], count, first) / f"k{kind}").rename(tmp_path / folder / name)
     tiny.write_classes(tmp_path / "incoming", [0], 2, first=100)
     (tiny.write_classes(tmp_path / "mistake", [0], 3, first=200) / "k0").rename(tmp_path / "mistake/nut")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8"), re.DOTALL)

@@ -26,6 +26,14 @@ def require_room(folder: Path, size: int = 0, for_images: bool = False) -> None:
         raise FullError(folder)
 
 
+def ensure_temporary_folder() -> None:
+    """Importing torch asks for one, and Python finds none where it cannot write a test file."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        tempfile.tempdir = IN_MEMORY
+
+
 def has_room(folder: Path, tries: bool = False) -> bool:
     """A quota, or a lack of inodes, shows only to one who `tries` to write."""
     try:

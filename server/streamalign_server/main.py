@@ -29,6 +29,7 @@ _MOST_THREADS = 16
 def serve(settings: ServerSettings, learning: dict[str, Any]) -> None:
     """`learning` holds the learning settings that were given explicitly."""
     os.umask(0o077)  # all that it writes is about its users' images
+    disk.ensure_temporary_folder()
     with listen(settings) as listener:
         # Only now, since torch takes seconds.
         from streamalign.encoder import hardware

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sys
 import tempfile
 from unittest import mock
 
@@ -17,6 +18,8 @@ from tests.support.disks import SmallDisk
 from tests.support.processes import is_gone, until
 
 PROBES = tiny.batch(999, noise=120)[0]
+# The command on a machine whose temporary folder lies on the same disk.
+ONE_DISK = "import tempfile as t; t._candidate_tempdir_list = lambda: ['{}']; import streamalign_cli.__main__"
 
 
 @pytest.fixture
@@ -49,6 +52,8 @@ def test_a_server_predicts_on_a_full_disk_and_after_a_restart_there(make_server,
             server.kill()
             until(lambda: all(map(is_gone, server.descendants)))
             disk.fill()
+            if not is_external:
+                server.forked, server.program = False, [sys.executable, "-c", ONE_DISK.format(disk.path)]
             server.start(new_log=True)
         refused = send(server, 15)
         assert (refused.status_code, refused.json()["code"], named in refused.text) == (503, "disk_full", True)

@@ -173,6 +173,23 @@ def test_a_rewrite_that_fails_after_an_erase_is_made_again(make_node, redis_serv
     until(lambda: node.work() and not is_rewriting() and not has_picture())
 
 
+def test_a_rewrite_that_is_denied_later_is_named_until_it_is_allowed(make_node, redis_server):
+    node = make_node(erase_seconds=0).start()
+    node.learn(["a", "a"], ["1", "2"])
+    redis_server.client.execute_command(*acl("-bgrewriteaof"))
+    node.send(Erase(("1",)))
+    assert "refuses BGREWRITEAOF; allow that" in node.model.log.position().trouble
+    redis_server.client.execute_command(*acl("+bgrewriteaof"))
+    assert node.work().model.log.position().trouble == ""
+
+
+def test_a_redis_too_small_for_the_images_gets_a_warning(make_node, make_redis, tmp_path):
+    node = make_node(redis_url=make_redis("--maxmemory", "1gb").url, role="learner")
+    assert "set image_store, raise maxmemory or lower max_queued_bytes" in node.start().registry.warnings[0]
+    for fix in ({"max_queued_bytes": 100 << 20}, {"image_store": str(tmp_path / "shared")}):
+        assert node.start(**fix).registry.warnings == []
+
+
 def test_a_redis_that_cannot_rewrite_its_file_gets_a_warning(make_node, make_redis):
     node = make_node(redis_url=make_redis("--rename-command", "BGREWRITEAOF", "").url).start()
     assert "erased images stay in its file" in node.registry.warnings[0]

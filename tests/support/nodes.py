@@ -1,5 +1,6 @@
 """A server's models in this process, on a real Redis, with no HTTP and no threads. It starts in a moment."""
 
+import asyncio
 import contextlib
 import functools
 import hashlib
@@ -10,8 +11,10 @@ import numpy as np
 import torch
 
 from streamalign.memory.sources import KeptImage
+from streamalign_server.models.calls import Calls
 from streamalign_server.models.loop import Loop
 from streamalign_server.models.opening import open_models
+from streamalign_server.models.service import Service
 from streamalign_server.rebuild import rebuild
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.entries import Learn, Relearn
@@ -119,6 +122,11 @@ def recorded(node, seed, age=0, why="set"):
     row = Recorded(image.file[:16] + uuid.uuid4().hex[:16], time.time() - age, f"{seed}.png", 1, image, answer, why)
     node.model.store.record.add([row], {image.digest: png(seed)})
     return row
+
+
+def described(node):
+    """What GET /model says."""
+    return asyncio.run(Calls(Service(node.registry), node.model).describe("admin"))
 
 
 def images(seeds):

@@ -107,9 +107,7 @@ class Retract(Change, kind="retract"):
         if version < state.barrier:
             raise RefusedError(f"version {version} lies before the restore or delete at version {state.barrier}")
         if version in state.correcting:
-            raise RefusedError(
-                f"version {version} replaced earlier samples; send them again under the right labels instead"
-            )
+            raise RefusedError(f"version {version} replaced earlier samples; relabel them instead")
         if state.ledger.settled.seen.any() and (not len(versions) or version < versions[0]):
             raise RefusedError(f"version {version} has left the retract window; restore a snapshot instead")
         if not (rows := versions == version).any():

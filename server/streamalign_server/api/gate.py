@@ -103,8 +103,9 @@ class _Body:
 
     def _check_size(self, size: int) -> None:
         if size > self.limit:
+            more = ", or raise max_body_bytes" if self.limit == self._settings.max_body_bytes else ""
             raise ProblemError(
-                413, "body_too_large", f"the body is over the limit of {self.limit:,} bytes; send less at a time"
+                413, "body_too_large", f"the body is over the limit of {self.limit:,} bytes; send less at a time{more}"
             )
 
     def release(self) -> None:

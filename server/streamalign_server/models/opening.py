@@ -63,6 +63,8 @@ def _open(settings: ServerSettings, asked: dict[str, Any], stack: contextlib.Exi
         client.require_durability()
     engines = Engines(Bundles(settings, keyspace, folder), device)
     if folder and settings.from_export:
+        if not folder.identity()[0] and keyspace.identity():  # before the folder is filled, so that the advice works
+            raise LogError(f"Redis has a model named {keyspace.name!r} already; start the export under another --name")
         _import(folder, Export.read(settings.from_export), engines.bundles, settings, asked.get("keep", "asked"))
     identity, engine = _resolve(settings, asked, folder, keyspace, engines)
     engines.bundles.default = identity.bundle_id

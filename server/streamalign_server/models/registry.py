@@ -150,7 +150,7 @@ class Registry:
         else:
             keyspace = self._names.keyspace(identity.model_id)
             recovery.attach(identity, self._folder.of(identity), keyspace, self.settings, has_log=True)
-            self._names.relist(identity)
+            self._names.relist(identity, self._folder.of(identity).path)
 
     def _remove(self, identity: Identity) -> None:
         self._names.sweep(identity.model_id)

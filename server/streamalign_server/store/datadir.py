@@ -53,7 +53,7 @@ def lock(folder: Path, patience: float = 2) -> Iterator[int]:
             except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise ConfigError(
-                        f"another process is using {folder}; stop it or pick another --data-dir"
+                        f"another process is using {folder}; stop it, or pick another --data-dir"
                     ) from None
                 time.sleep(0.1)
         yield descriptor

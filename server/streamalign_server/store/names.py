@@ -1,5 +1,7 @@
 """The named models of a server, in Redis. `models` maps names to ids, and `deleted` tells a deletion from a loss."""
 
+from pathlib import Path
+
 from streamalign.errors import RefusedError
 from streamalign_server.errors import LogError
 from streamalign_server.store.identity import Identity
@@ -52,14 +54,14 @@ class Names:
         if outcome == b"taken" and not (made_by and self._made_by(identity.name or "") == made_by.encode()):
             raise RefusedError(f"a model named {identity.name!r} exists; pick another name, or delete it first")
 
-    def relist(self, identity: Identity) -> None:
+    def relist(self, identity: Identity, folder: Path) -> None:
         """For a model that has its log, in case the list was lost."""
         if (found := self.ids().get(str(identity.name))) is None:
             self._client.hset(self._server.key("models"), identity.name, identity.model_id)
         elif found != identity.model_id:
             raise LogError(
                 f"in Redis the name {identity.name!r} belongs to model {found}, not {identity.model_id}; "
-                "move that model's folder out of the data directory, or use another --name"
+                f"move {folder} out of the data directory"
             )
 
     def remove(self, name: str, model_id: str) -> None:

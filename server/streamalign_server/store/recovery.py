@@ -16,9 +16,12 @@ logger = logging.getLogger(__name__)
 def attach(identity: Identity, folder: DataDir, keyspace: Keyspace, settings: ServerSettings, has_log: bool) -> None:
     """`has_log` says whether it ever had one."""
     if (found := keyspace.identity()) and found.model_id != identity.model_id:
+        way_back = (
+            f"{_way_back(folder, settings)}. If its log is lost, pass --new-log once and a new --name from then on"
+        )
         raise LogError(
             f"the log {keyspace.name!r} in Redis belongs to model {found.model_id}, but {folder.path} holds model "
-            f"{identity.model_id}; use the matching --data-dir, or another --name or --redis-url"
+            f"{identity.model_id}; {way_back if has_log else 'give that one another --name'}"
         )
     if not found and not has_log:
         keyspace.create(identity)
@@ -26,11 +29,16 @@ def attach(identity: Identity, folder: DataDir, keyspace: Keyspace, settings: Se
         _go_on(identity, folder, keyspace, settings, found is not None)
     elif not found:
         raise LogError(
-            f"Redis has no log named {keyspace.name!r} for the model in {folder.path}: it was flushed, or it is "
-            "another Redis. Point --redis-url and --name at the right one, or pass --new-log once to go on from the "
-            f"checkpoint at version {max(folder.saves.versions('checkpoints'), default=0)}, without any batch "
-            "acknowledged after it"
+            f"Redis has no log named {keyspace.name!r} for the model in {folder.path}; {_way_back(folder, settings)}. "
+            "If that Redis was flushed, pass --new-log once to go on from the checkpoint at version "
+            f"{max(folder.saves.versions('checkpoints'), default=0)}, without any batch acknowledged after it"
         )
+
+
+def _way_back(folder: DataDir, settings: ServerSettings) -> str:
+    """To a log that is not lost, which --new-log would leave behind."""
+    embedded = ", or none if it had its own Redis" if settings.redis_url and folder.redis.exists() else ""
+    return f"give the --name and --redis-url that it ran with{embedded}"
 
 
 def _go_on(identity: Identity, folder: DataDir, keyspace: Keyspace, settings: ServerSettings, found: bool) -> None:

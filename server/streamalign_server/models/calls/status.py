@@ -156,7 +156,7 @@ class Describing(Base):
         if swept.is_full:
             warnings.append(
                 f"the image store is full ({swept.budget:,} bytes), so the largest classes' oldest images go, and "
-                f"{images.lacking:,} samples cannot be relearned; raise archive_bytes to keep more"
+                f"{images.lacking:,} samples cannot be relearned; raise archive_bytes, and teach their files again"
             )
         if serving.published.gave_up:
             warnings.append(f"the last relearning was given up: {serving.published.gave_up}")

@@ -23,6 +23,12 @@ def bundle_dir(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def other_bundle_dir(tmp_path_factory):
+    """With features of another width."""
+    return tiny.write_bundle(tmp_path_factory.mktemp("other"), "test_vit3")
+
+
+@pytest.fixture(scope="session")
 def bundle(bundle_dir):
     return Bundle.load(bundle_dir)
 

@@ -1,4 +1,4 @@
-"""Every kind of change, restarts under other settings, lost logs and rebuilds, in any order, against `Expected`."""
+"""Every kind of change, reruns, retries, restarts, lost logs and relearning, in any order, against `Expected`."""
 
 import contextlib
 import itertools
@@ -6,20 +6,16 @@ import random
 import shutil
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
-
-from streamalign.encoder.encoded import digests
-from streamalign.errors import ConfigError
-from streamalign.memory.sample_ids import given_id, given_key
 from streamalign.model import changes
 from streamalign_server.store import entries
 from streamalign_server.store.datadir import DataDir
+from streamalign_server.writer.writer import Writer
 from tests.support import nodes, tiny
-from tests.support.expected import Expected, Sample
+from tests.support.expected import Expected
 
 NAMED = "line"
 SERVER_SETTINGS = {
@@ -28,59 +24,59 @@ SERVER_SETTINGS = {
     "checkpoint_updates": (2, 5, 1000),
     "checkpoints_kept": (2, 3),
     "role": ("all", "all", "learner"),
-    "thumbnails": (True, False),
+    "erase_seconds": (0, 600),
 }
-SEEDS = st.integers(0, 2**32)
-LABELS, SNAPSHOTS = "abcde", ("monday", "friday")
+LABELS, SNAPSHOTS, SIZES = "abcde", ("monday", "friday"), (32, 48, 64)
 
 
 class Followed:
-    """One model's expected history. An image is known by its sample's version and id."""
+    """One model's expected history. A batch is a list of (label, id, seed)."""
 
     def __init__(self, start):
-        self.history, self.doomed, self.doubtful = {0: start}, set(), set()
+        self.history, self.sent, self.failed = {0: start}, [], {}
+        self.lost = set()  # the seeds whose files went with a log
 
     @property
     def now(self):
         return self.history[max(self.history)]
 
-    def images(self, *states):
-        return {(each.version, id_) for state in states or self.history.values() for id_, each in state.samples.items()}
 
-
-class Machine(RuleBasedStateMachine):
-    """One rule picks the action by weight. Given a rule for each, Hypothesis spends whole runs on two or three."""
-
-    def __init__(self, bundle_dir, redis_server, done):
-        super().__init__()
+class Machine:
+    def __init__(self, bundle_dir, redis_server, done, seed):
+        self.chance = random.Random(seed)
         self.redis, self.done, self.folder = redis_server, done, Path(tempfile.mkdtemp())
-        self.common = {"bundle": bundle_dir, "redis_url": redis_server.url, "archive": True}
+        self.common = {"bundle": bundle_dir, "redis_url": redis_server.url, "checkpoint_seconds": 600}
         self.numbers, self.models = itertools.count(1), {None: Followed(Expected())}
         self.redis.client.flushall()
         self.node = nodes.Node(self.folder / "data", {"method": "memory"}, **self.common)
+        self.relearn_turns, self.stack, relearn = 0, contextlib.ExitStack(), Writer._relearn
 
-    def teardown(self):
-        self.node.kill()
-        shutil.rmtree(self.folder)
+        def rationed(writer, progress, _):
+            """So that other steps fall into the middle of a relearning."""
+            if not self.relearn_turns or writer is not self.node.hosted(self.name).writer:
+                return False
+            self.relearn_turns -= 1
+            return relearn(writer, progress, 4)
 
-    @initialize(seed=SEEDS)
-    def start(self, seed):
-        self.chance = random.Random(f"{seed} {self.done['steps']}")
+        self.stack.enter_context(mock.patch.object(Writer, "_relearn", rationed))
         self._start()
 
-    @rule(seed=SEEDS)
-    def step(self, seed):
-        self.chance = random.Random(f"{seed} {self.chance.random()}")
+    def close(self):
+        self.node.kill()
+        self.stack.close()
+        shutil.rmtree(self.folder)
+
+    def step(self):
         self.name = self.chance.choice([None, *self.models])
         self.model = self.models[self.name]
-        often = (self.snapshot, self.restore, self.rebuild, self.restart, self.relabel, self.retract, self.rename)
-        seldom = (self.merge, self.delete, self.erase, self.unalias, self.configure, self.drop_snapshot)
-        rarely = (self.reset_adapter, self.lose_the_log, self.toggle_the_named_model)
-        self.chance.choice([*[self.learn] * 14, *often * 3, *seldom * 2, *rarely])()
+        often = (self.snapshot, self.restore, self.restart, self.relabel, self.retract, self.rename, self.erase)
+        seldom = (self.merge, self.delete, self.unalias, self.configure, self.drop_snapshot, self.fail, self.retry)
+        rarely = (self.reset_adapter, self.lose_the_log, self.toggle_the_named_model, self.rebuild, self.cancel_relearn)
+        relearning = [self.relearn_some] * 7 if self.model.now.relearning else [self.relearn] * 4
+        self.chance.choice([*[self.learn] * 12, *[self.rerun] * 5, *often * 3, *seldom * 2, *rarely, *relearning])()
         self.done["steps"] += 1
 
-    @invariant()
-    def serves_what_is_expected(self):
+    def check(self):
         assert set(self.node.registry.models) == {name or "default" for name in self.models}
         for name, model in self.models.items():
             hosted, now = self.node.hosted(name), model.now
@@ -91,25 +87,60 @@ class Machine(RuleBasedStateMachine):
             assert _aliases(published.solution.classes) == now.aliases
             assert published.solution.settings == now.settings
             assert [each.name for each in published.snapshots] == list(now.snapshots)
+            assert hosted.engine.framing.size == now.image_size
+            assert bool(published.relearning) == bool(now.relearning)
+            seeds = {seed for state in (now, *now.snapshots.values()) for seed in state.seeds}
+            assert {*map(nodes.digest, seeds - model.lost)} <= self.node.stored(name)
 
     def learn(self):
-        now, count, server = self.model.now, self.chance.randint(1, 5), self.node.registry.settings
-        labels, seeds = self.chance.choices(LABELS, k=count), [next(self.numbers) for _ in range(count)]
-        ids = self.chance.choice([None, [f"id{number}" for number in self.chance.sample(range(24), count)]])
-        if now.samples and self.chance.random() < 0.2:  # sent again, as they are
-            ids = self.chance.sample([*now.samples], min(count, len(now.samples)))
-            labels, seeds = [now.samples[id_].label for id_ in ids], seeds[: len(ids)]
-        new = now.next()
-        own = ids or [given_id(given_key(new.version, now.serial + row)) for row in range(count)]
-        for row, id_ in enumerate(own):
-            if (known := now.samples.get(id_)) and known.label == now.aliases.get(labels[row], labels[row]):
-                seeds[row] = known.seed
-                self.model.doomed -= {(known.version, id_)}
-                self.model.doubtful -= {(known.version, id_)}
-        new.learn(labels, own, seeds, server.snapshot_every, server.periodic_snapshots_kept)
-        assert self.node.learn(labels, ids, seeds, self.name)["status"] == "applied"
-        self.model.history[new.version] = new
+        self.model.sent.append(batch := self._new_batch())
+        self._teach(batch)
         self.done["learn"] += 1
+
+    def rerun(self):
+        """As it was sent, without its ids, or after a file was moved."""
+        batch, how = self.chance.choice(self.model.sent[-6:] or [self._new_batch()]), self.chance.random()
+        if how < 0.2:
+            batch = [(label, None, seed) for label, _, seed in batch]
+        elif how < 0.4:
+            batch = [(self.chance.choice(LABELS), *batch[0][1:]), *batch[1:]]
+        self.done["withheld"] += len(self._teach(batch)["withheld"])
+
+    def fail(self):
+        """Its first label is one too many."""
+        (_, *first), *others = self.chance.choice([self._new_batch(), *self.model.sent[-3:]])
+        batch, new = [(f"new{next(self.numbers)}", *first), *others], self.model.now.next()
+        entry, *rest = self._entry(batch)
+        assert self.node.send(replace(entry, max_classes=-1), *rest)["status"] == "failed"
+        self.model.history[new.version], self.model.failed[new.version] = new, batch
+
+    def retry(self):
+        found, failed = self.node.hosted(self.name).log.failed_batches(), self.model.failed
+        assert {at: [*each.names] for at, each in found.items()} == {
+            at: [f"{seed}.png" for *_, seed in batch] for at, batch in failed.items()
+        }
+        if failed:
+            version = self.chance.choice([*failed])
+            self._teach(failed[version], (replace(found[version], max_classes=None), self.name))
+            self.done["retry"] += 1
+
+    def relearn(self):
+        size = self.chance.choice(SIZES)
+        self._send(lambda size: self.node.relearn(self.name, image_size=size), Expected.relearn, size)
+
+    def cancel_relearn(self):
+        self._send(entries.CancelRelearn, Expected.cancel_relearn)
+
+    def relearn_some(self):
+        self._refill()
+        self.relearn_turns = self.chance.choice([1, 2, 4, 100])
+        self.node.work()
+        self.relearn_turns, new = 0, self.model.now.next()
+        if report := self.node.hosted(self.name).log.report(new.version):
+            assert (report["kind"], report["status"]) == ("switch", "applied"), report
+            new.switch()
+            self.model.history[new.version] = new
+            self.done["switch"] += 1
 
     def rename(self):
         self._send(changes.Rename, Expected.rename, self._label(), self.chance.choice(LABELS + "xyz"))
@@ -118,19 +149,20 @@ class Machine(RuleBasedStateMachine):
         self._send(changes.Merge, Expected.merge, self._label(), self._label())
 
     def delete(self):
-        model, before = self.model, self.model.now
-        if self._send(changes.Delete, Expected.delete, self._label()):
-            model.doomed |= model.images(before) - model.images(model.now)
-            model.doubtful |= model.images() - model.images(model.now)  # those taken out of the class go too
+        before = self.model.now
+        self._send(changes.Delete, Expected.delete, self._label())
+        self._drop_failed(before, before.samples.keys() - self.model.now.samples.keys())
 
     def retract(self):
         versions = [each.version for each in self.model.now.samples.values()][-8:]
         self._send(changes.Retract, Expected.retract, self.chance.choice([1, *versions]))
 
     def erase(self):
-        ids = self._ids()
+        before, ids = self.model.now, self._ids()
         self._send(changes.Erase, Expected.erase, ids)
-        self.model.doomed |= {image for image in self.model.images() if image[1] in ids}
+        self._drop_failed(before, ids)
+        if not self.node.registry.settings.erase_seconds:
+            assert self.node.stored(self.name).isdisjoint(map(nodes.digest, before.seeds - self.model.now.seeds))
 
     def relabel(self):
         ids = self._ids()
@@ -168,8 +200,10 @@ class Machine(RuleBasedStateMachine):
         for name, model in self.models.items():
             last = max(self._folder(name).saves.versions("checkpoints"), default=0)
             model.history = {version: each for version, each in model.history.items() if version <= last}
-            model.doomed, model.doubtful = model.doomed & model.images(), model.doubtful & model.images()
         self._start(new_log=True)
+        for name, model in self.models.items():
+            stored, seeds = self.node.stored(name), {seed for each in model.history.values() for seed in each.seeds}
+            model.failed, model.lost = {}, {seed for seed in seeds if nodes.digest(seed) not in stored}
         self.done["new log"] += 1
 
     def toggle_the_named_model(self):
@@ -184,36 +218,59 @@ class Machine(RuleBasedStateMachine):
         self.node.work()
 
     def rebuild(self):
-        model, now, target = self.model, self.model.now, self.folder / f"rebuilt{next(self.numbers)}"
-        possible = {id_: each for id_, each in now.samples.items() if (each.version, id_) not in model.doomed}
-        certain = {id_ for id_, each in possible.items() if (each.version, id_) not in model.doubtful}
-        state = None
-        for allow_gaps in (False, True):
-            with contextlib.suppress(ConfigError):
-                state = state or nodes.rebuilt(self.node.data_dir, target, None, allow_gaps, self.name)
-            assert state or not certain or (len(certain) < len(now.samples) and not allow_gaps)
-        if not state:
+        self._refill()
+        now, target = self.model.now, self.folder / f"rebuilt{next(self.numbers)}"
+        if not now.samples:
             return
-        rows = _rows(state.ledger.pages, state.classes)
-        kept = {id_: each for id_, each in possible.items() if id_ in certain or id_ in rows}
-        assert list(rows.items()) == list(_expected_rows(kept).items())
-        assert state.ledger.column(lambda page: page.digests).tolist() == _digests(kept)
-        new = Expected(serial=state.serial, aliases=now.aliases, samples=kept)
-        new.erase(())
-        assert _aliases(state.classes) == new.aliases
+        state = self.node.rebuilt(target, model=self.name)
+        assert list(_rows(state.ledger.pages, state.classes).items()) == list(_expected_rows(now.samples).items())
+        assert _aliases(state.classes) == now.aliases
         assert now.settings.items() <= DataDir(target).identity()[0].config.model_dump().items()
         self.done["rebuild"] += 1
-        if self.chance.random() < 0.2:
-            self._move_to(target, new)
+        if self.chance.random() < 0.3:
+            samples = {id_: replace(each, version=-1) for id_, each in now.samples.items()}
+            kept = {name: getattr(now, name) for name in ("aliases", "withheld", "image_size")}
+            self._move_to(target, Expected(serial=state.serial, samples=samples, **kept))
 
     def _move_to(self, target, expected):
-        expected.samples = {id_: Sample(each.label, -1, each.seed) for id_, each in expected.samples.items()}
         self.node.kill()
         self.redis.client.flushall()
         self.node, self.models = nodes.Node(target, **self.common), {None: Followed(expected)}
         self.node.learning = {}  # it has its own
         self._start()
         self.done["serve a rebuild"] += 1
+
+    def _new_batch(self):
+        count = self.chance.randint(1, 5)
+        ids = self.chance.choice([[None] * count, [f"id{number}" for number in self.chance.sample(range(24), count)]])
+        return [(self.chance.choice(LABELS), id_, next(self.numbers)) for id_ in ids]
+
+    def _entry(self, batch):
+        labels, ids, seeds = map(list, zip(*batch, strict=True))
+        return self.node.batch(labels, ids if ids[0] else None, seeds, self.name)
+
+    def _teach(self, batch, arguments=None):
+        (entry, *rest), new = arguments or self._entry(batch), self.model.now.next()
+        seeds = [seed for *_, seed in batch]
+        new.learn(entry.labels, entry.sample_ids, seeds, entry.snapshot_every, entry.snapshots_kept)
+        report = self.node.send(entry, *rest)
+        assert report["status"] == "applied", report
+        self.model.history[new.version] = new
+        return report
+
+    def _refill(self):
+        """As the message about missing images advises."""
+        now, stored = self.model.now, self.node.stored(self.name)
+        if lacking := {each.seed: each.label for each in now.samples.values() if nodes.digest(each.seed) not in stored}:
+            self._teach([(label, None, seed) for seed, label in lacking.items()])
+            assert self.model.now.samples == now.samples
+
+    def _drop_failed(self, before, ids):
+        gone, model = before.seeds - self.model.now.seeds, self.model
+        left = {
+            at: [row for row in rows if row[1] not in ids and row[2] not in gone] for at, rows in model.failed.items()
+        }
+        model.failed = {at: rows for at, rows in left.items() if rows}
 
     def _start(self, **more):
         self.node.start(**{name: self.chance.choice(values) for name, values in SERVER_SETTINGS.items()}, **more)
@@ -254,29 +311,17 @@ def _expected_rows(samples):
     return {id_: (each.label, f"{each.seed}.png") for id_, each in samples.items()}
 
 
-def _digests(samples):
-    return digests(nodes.images([each.seed for each in samples.values()])).tolist()
-
-
 def _aliases(classes):
     return {alias: classes.label(id_) for alias, id_ in classes.aliases.items()}
 
 
 def run(bundle_dir, redis_server, steps, on_progress=lambda done: None):
-    """At least `steps` steps, in runs of up to 100. Returns how often each thing was done."""
-    done, numbers = Counter(), itertools.count()
-    redis_server.client.config_set("appendonly", "no")  # it is never killed
-    options = settings(
-        max_examples=2,
-        stateful_step_count=100,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-        derandomize=False,
-        deadline=None,
-        database=None,
-    )
-    while done["steps"] < steps:
-        make = seed(next(numbers))(lambda: Machine(bundle_dir, redis_server, done))
-        run_state_machine_as_test(make, settings=options)
+    """In seeded runs of 100 steps. Returns how often each thing was done."""
+    done = Counter()
+    for seed in range(steps // 100):
+        with contextlib.closing(Machine(bundle_dir, redis_server, done, seed)) as machine:
+            for _ in range(100):
+                machine.step()
+                machine.check()
         on_progress(done)
     return done

@@ -160,3 +160,21 @@ def open_to_others(*paths):
 def keys(client):
     """All that a Redis holds, but for the leases, which are renewed."""
     return {key: client.dump(key) for key in client.scan_iter() if not key.endswith((b":lease", b":fence"))}
+
+
+def contents(client):
+    """Every key, field and value of a Redis. A dump would be compressed."""
+    readers = {
+        b"string": client.get,
+        b"hash": client.hgetall,
+        b"set": client.smembers,
+        b"list": lambda key: client.lrange(key, 0, -1),
+        b"zset": lambda key: client.zrange(key, 0, -1),
+        b"stream": client.xrange,
+    }
+
+    def flat(value):
+        parts = value.items() if isinstance(value, dict) else value or ()
+        return [value] if isinstance(value, bytes) else [each for part in parts for each in flat(part)]
+
+    return flat([(key, readers.get(client.type(key), client.get)(key)) for key in client.scan_iter()])

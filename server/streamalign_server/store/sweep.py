@@ -40,12 +40,13 @@ class Sweeper:
     def __init__(self, store: Store) -> None:
         self._store, self._images, self._client, self._key = store, store.images, store.log.client, store.log.key
         self._stored: dict[str, dict[str, int]] = {}  # by place, each file's size
+        self.home = ""  # at the last sweep
         self._snapshots: dict[tuple[int, int], Sources] = {}
         self._is_full = Swept.of(store.log.position().notes).is_full
 
     def sweep(self, checkpoint: Checkpoint, keep: str, made: Mapping[str, int]) -> None:
         """`checkpoint` is at least as new as any that is saved. `made` are the files that its writer has stored."""
-        home = self._images.home()
+        home = self.home = self._images.home()
         self._stored = self._stored or {name: place.sizes() for name, place in self._images.places.items()}
         self._stored[home].update(made)
         self._store.record.trim()
@@ -54,7 +55,7 @@ class Sweeper:
                 self._stored[name][digest] = size
         wanted = self._wanted(checkpoint, keep)
         pinned = self._pinned()
-        self._bring_home(home, wanted.keys() - pinned)
+        self._bring_home(home, wanted.keys() | pinned)
         for name, sizes in self._stored.items():
             surplus = self._surplus(wanted, name)
             self._remove(name, ((sizes.keys() - wanted.keys()) | surplus) - pinned)
@@ -95,7 +96,7 @@ class Sweeper:
         return claimed
 
     def _bring_home(self, home: str, digests: set[str]) -> None:
-        """After a change of role or of image_store. What Redis has no room for stays where it is."""
+        """After a change of role or of image_store, or a first replica. What Redis has no room for stays where it is."""
         room = self._store.budget(home) / 2 - sum(self._stored[home].values()) if home == "redis" else float("inf")
         for name, sizes in self._stored.items():
             moved = set[str]()

@@ -81,9 +81,8 @@ class Saver:
             self._rewrite_redis_file()
         if self._saving or current.has_leftovers or time.monotonic() - self._swept_at < _IDLE_SWEEP_SECONDS:
             return
-        if not self._swept_at or self._store.log.client.exists(
-            *map(self._store.log.key, ("claims", "record:order", "record:released"))
-        ):
+        passing = map(self._store.log.key, ("claims", "record:order", "record:released"))
+        if self._sweeper.home != self._store.images.home() or self._store.log.client.exists(*passing):
             self._saving = _thread.submit(self._sweep, current, self._take_made(), 0)
         self._swept_at = time.monotonic()
 

@@ -34,6 +34,10 @@ class Images:
 
     def __init__(self, log: Log, folder: Path | None, settings: ServerSettings) -> None:
         self._log, self._is_shared = log, False
+        self._may_get_replicas = settings.role == "all" and bool(settings.redis_url)
+        if not folder:
+            with contextlib.suppress(redis.RedisError):  # a full Redis must not keep a replica from predicting
+                log.client.setnx(log.key("has_replicas"), "")
         self.places: dict[str, Place] = {"redis": InRedis(log)}  # by name, the preferred one first
         if folder:
             own: dict[str, Place] = {"folder": Folder(folder)}
@@ -42,7 +46,11 @@ class Images:
             self.places = {"shared": shared_place(settings.image_store, log.model_id)} | self.places
 
     def home(self) -> str:
-        """The place for new files. The shared one counts only once it is known that the writer reads there."""
+        """The place for new files, which every process must be able to read."""
+        if self._may_get_replicas and self._log.client.exists(self._log.key("has_replicas")):
+            self.places = dict(sorted(self.places.items(), key=lambda each: each[0] == "folder"))
+            self._may_get_replicas = False
+        # The shared one counts only once it is known that the writer reads there.
         self._is_shared = self._is_shared or ("shared" in self.places and self.places["shared"].has(_MARKER))
         return next(name for name in self.places if name != "shared" or self._is_shared)
 

@@ -1,0 +1,158 @@
+"""A model takes another bundle or other settings from its kept images."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from streamalign.bundle import read_manifest
+from streamalign.errors import ConfigError, RefusedError
+from streamalign.model.changes import Configure, Delete, Erase, Merge, Relabel, Rename, Retract
+from streamalign_client import ServerError
+from streamalign_server.store.entries import CancelRelearn, Restore, TakeSnapshot
+from tests.support import nodes, tiny
+from tests.support.processes import command, until
+
+CORRECTIONS = (Erase(("0", "70")), Relabel(("1", "71"), ("e", "a")), Merge("c", "d"), Rename("a", "z"), Retract(2))
+
+
+def teach(node, numbers, model=None):
+    for number in numbers:
+        seeds = range(16 * number, 16 * number + 16)
+        node.learn([*"abcd"] * 4, [*map(str, seeds)], seeds, model)
+
+
+def features(node, model=None):
+    return {id_: row for page in node.solution(model).pages for id_, row in zip(page.ids, page.features, strict=True)}
+
+
+def assert_equal_samples(node, other, model=None):
+    assert node.counts() == other.counts(model)
+    torch.testing.assert_close(features(node), features(other, model), rtol=1e-4, atol=1e-5)
+
+
+def test_it_follows_labels_and_corrections_through_a_crash_and_ends_as_if_it_had_always_been_so(
+    make_node, other_bundle_dir
+):
+    node, always = make_node(bundles={"other": other_bundle_dir}), make_node(bundle=other_bundle_dir, name="always")
+    for each in (node, always):
+        teach(each.start(checkpoint_updates=2), range(5))
+    node.queue(node.relearn(bundle_id=read_manifest(other_bundle_dir).id))
+    for change in (*CORRECTIONS, Configure({"unknown_rate": 0.2})):
+        node.queue(change)
+        always.send(change)
+    for _ in range(4):
+        node.model.turn()
+    assert 0 < len(node.model.writer._current.relearning.done) < 80
+    teach(always, [5])
+    teach(node.open(), [5])
+    assert_equal_samples(node, always)
+    assert (node.solution().classes.ids.keys(), node.solution().settings) == ({*"abcdez"}, {"unknown_rate": 0.2})
+    assert node.learn(["a"], ["0"], [0])["withheld"] == [0]
+    assert_equal_samples(node.start(), always)  # with the settings that it began with
+
+
+def test_a_snapshot_is_the_way_back_and_a_cancel_changes_nothing(make_node):
+    node = make_node({"method": "guarded"}).start()
+    teach(node, range(2))
+    before = features(node)
+    node.send(TakeSnapshot("before", 9))
+    node.queue(node.relearn(image_size=48))
+    node.queue(node.relearn(image_size=64))
+    assert node.send(CancelRelearn())["status"] == "applied"
+    assert "relearning already" in node.model.log.report(5)["error"]
+    torch.testing.assert_close(features(node), before, rtol=0, atol=0)
+
+    node.send(node.relearn(region=(0, 0, 0.5, 1), method="memory"))
+    assert (node.model.engine.config.method, torch.allclose(features(node)["0"], before["0"])) == ("memory", False)
+    node.send(Restore("before"))
+    assert (node.start().model.engine.config.method, node.model.engine.config.region) == ("guarded", None)
+    torch.testing.assert_close(features(node), before, rtol=0, atol=0)
+
+
+def test_models_that_agree_share_a_trunk_which_is_freed_with_the_last(make_node, other_bundle_dir):
+    node = make_node(bundles={"other": other_bundle_dir}, max_trunks=3).start()
+    trunks, create = node.registry.engines.backbones, node.registry.create
+    for name, learning in {"same": {}, "wide": {"bundle": "other"}, "large": {"image_size": 64}}.items():
+        create(name, tiny.LEARNING | learning, "")
+    assert (len(trunks), node.hosted("same").engine.backbone) == (3, node.model.engine.backbone)
+    with pytest.raises(RefusedError, match=r"max_trunks \(3\)"):
+        create("fourth", tiny.LEARNING | {"image_size": 48}, "")
+    with pytest.raises(ConfigError, match=r"no bundle named .*; use small"):
+        create("path", {"bundle": other_bundle_dir.name}, "")
+    node.registry.delete("wide")
+    teach(node.work(), [0], "large")
+    node.send(node.relearn("large", image_size=tiny.SIZE), "large")
+    gc.collect()
+    assert len(trunks) == 1
+
+
+def test_a_server_relearns_while_it_serves_and_its_replica_gets_the_bundle(
+    make_server, other_bundle_dir, redis_server, tmp_path
+):
+    bundles = f'{{"other": "{other_bundle_dir}"}}'
+    learner = make_server(role="learner", redis_url=redis_server.url, bundles=bundles, archive=False).start()
+    api = make_server(role="api", redis_url=redis_server.url, bundle=None).start()
+    client, folder = api.client, tiny.write_classes(tmp_path / "photos")
+    assert command("learn", folder, "--url", api.url).returncode == 0
+    with pytest.raises(ServerError, match="serve it with --archive, and teach its files again"):
+        client.relearn({"bundle": "other"})
+    learner.stop()
+    learner.start(archive=True)
+    until(lambda: client.model().images.keep == "files")
+    assert [(each.samples, each.images) for each in client.plan_relearn({}).lacking] == [(10, 0)] * 4
+    with pytest.raises(ServerError, match=r"'k0' has 0 of 10.*Teach the same files again"):
+        client.relearn({"bundle": "other"})
+    assert command("learn", folder, "--url", api.url).returncode == 0
+    until(lambda: not client.model().images.lacking)
+
+    with ThreadPoolExecutor(1) as pool:
+        relearning, number = pool.submit(command, "relearn", "--bundle", "other", "--url", api.url), 0
+        while not relearning.done():
+            version = client.learn(*tiny.batch(number := number + 1, size=1), wait=True).version
+            assert client.predict([tiny.png(2, 99)], min_version=version).predictions[0].label == "k2"
+    done = relearning.result()
+    assert done.returncode == 0, done.stderr
+    model = client.model()
+    assert (model.learning["bundle"], model.samples, model.relearning) == ("other", 40 + number, None)
+    client.restore(done.stdout.split()[-1], wait=True)
+    assert client.model().bundle["id"] != model.bundle["id"]
+
+
+def test_samples_without_an_image_stop_it_unless_gaps_are_allowed(make_node):
+    node = make_node().start()
+    node.learn(["a", "a", "b"], seeds=[1, 2, 3])
+    for seed in (2, 3):
+        (node.data_dir / "images" / nodes.digest(seed)).write_bytes(b"damaged")
+    node.send(node.relearn(image_size=48))
+    assert "'a' has 1 of 2, 'b' has 0 of 1" in node.model.current.serving.published.gave_up
+    assert (node.counts(), node.model.engine.framing.size) == ({"a": 2, "b": 1}, tiny.SIZE)
+    node.send(node.relearn(image_size=48, allow_gaps=True))
+    assert (node.counts(), node.model.engine.framing.size) == ({"a": 1}, 48)
+    assert node.learn(["a", "a", "b"], seeds=[1, 2, 3])["skipped"] == [0]
+
+
+def test_a_rebuild_has_the_queue_too_and_leaves_its_source_as_it_is(make_node, tmp_path):
+    node, always = make_node(redis_url=None).start(), make_node({"image_size": 48}).start()
+    node.registry.create("line", node.learning, "")
+    teach(node, range(5), "line")
+    teach(always, range(5))
+    for change in (*CORRECTIONS, Delete("b")):
+        node.queue(change, "line")
+        always.send(change)
+    before = nodes.files(node.kill().data_dir)
+    with pytest.raises(ConfigError, match=r"no model named 'lime'; it has \['line'\]"):
+        node.rebuilt(tmp_path / "new", model="lime")
+    node.rebuilt(tmp_path / "new", {"image_size": 48}, model="line")
+    assert nodes.files(node.data_dir) == before
+    assert_equal_samples(make_node(data_dir=tmp_path / "new", name="new").start(), always)
+
+
+def test_a_rebuild_without_the_log_says_what_it_needs(make_node, tmp_path):
+    node = make_node(checkpoint_updates=2).start()
+    teach(node, range(3))
+    with pytest.raises(ConfigError, match=r"the last 1 versions .* give its --redis-url, or .* --allow-gaps"):
+        nodes.rebuilt(node.data_dir, tmp_path / "new")
+    assert nodes.rebuilt(node.data_dir, tmp_path / "part", allow_gaps=True).samples == 32
+    assert node.rebuilt(tmp_path / "whole").samples == 48

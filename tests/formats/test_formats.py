@@ -52,3 +52,13 @@ def test_a_stored_format_opens(fixture, tmp_path):
         assert (repeat.duplicate, repeat.version) == (True, expected["served"]["version"])
         client.restore("kept", wait=True)
         assert_answers(client.predict(probes).predictions, expected["exported"])
+
+
+def test_a_damaged_archive_of_an_earlier_format_is_set_aside_and_costs_no_label(make_node, format_1):
+    archive, expected = format_1 / "data/archive.sqlite", json.loads((format_1 / "expected.json").read_bytes())
+    archive.with_name("archive.sqlite-wal").unlink()
+    archive.write_bytes(damaged := b"no database" * 1000)
+    node = make_node(data_dir=format_1 / "data", redis_url=None, bundle=None)
+    node.learning = {}
+    assert node.start().counts() == {each["label"]: each["samples"] for each in expected["classes"]}
+    assert [path.read_bytes() for path in node.data_dir.glob("archive.sqlite.*.damaged")] == [damaged]

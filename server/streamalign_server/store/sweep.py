@@ -96,7 +96,7 @@ class Sweeper:
         return claimed
 
     def _bring_home(self, home: str, digests: set[str]) -> None:
-        """After a change of role or of image_store, or a first replica. What Redis has no room for stays where it is."""
+        """After a change of role, replicas or image_store. What Redis has no room for stays where it is."""
         room = self._store.budget(home) / 2 - sum(self._stored[home].values()) if home == "redis" else float("inf")
         for name, sizes in self._stored.items():
             moved = set[str]()

@@ -16,7 +16,7 @@ from tests.support.faults import is_leading
 from tests.support.processes import until
 
 PROBES = tiny.batch(999, noise=120)[0]
-PERIODIC = {"snapshot_every": 32, "periodic_snapshots_kept": 2, "checkpoint_updates": 5}
+PERIODIC = {"snapshot_every": 32, "periodic_snapshots_kept": 2, "checkpoint_updates": 5, "checkpoint_seconds": 600}
 
 
 def teach(client):
@@ -32,18 +32,25 @@ def teach(client):
     client.learn(*tiny.batch(3, size=32), idempotency_key="last", wait=True)
 
 
-def seen(client):
-    answers = client.predict(PROBES)
-    classes = [(each.label, each.samples, each.aliases) for each in client.classes()]
-    labels = [each.label for each in answers.predictions]
-    confidences = [each.confidence for each in answers.predictions]
-    return answers.version, classes, [each.name for each in client.snapshots()], labels, confidences
+def predicted(server, images, **query):
+    """The client needs a server of its own release."""
+    return server.http.post("/predict", params=query, files=[("images", each) for each in images]).json()
 
 
-def assert_same(client, before):
-    now = seen(client)
+def seen(server):
+    answers = predicted(server, PROBES)
+    classes = [
+        (each["label"], each["samples"], each["aliases"]) for each in server.http.get("/classes").json()["classes"]
+    ]
+    labels, confidences = ([each[name] for each in answers["predictions"]] for name in ("label", "confidence"))
+    snapshots = [each["name"] for each in server.http.get("/snapshots").json()["snapshots"]]
+    return answers["version"], classes, snapshots, labels, confidences
+
+
+def assert_same(server, before):
+    now = seen(server)
     assert now == (*before[:4], pytest.approx(before[4], abs=5e-3))
-    assert client.learn(*tiny.batch(3, size=32), idempotency_key="last").duplicate
+    assert server.client.learn(*tiny.batch(3, size=32), idempotency_key="last").duplicate
 
 
 def pictures(server):
@@ -61,8 +68,8 @@ def test_a_killed_release_opens_whole_and_then_refuses_the_directory(
     server = make_server(bundle=format_1 / "bundle", archive=True, erase_seconds=0, **PERIODIC)
     server.env = released
     teach(client := server.start().client)
-    held = client.predict([tiny.png(5)], keep=True).predictions[0].id
-    before = seen(client)
+    held = predicted(server, [tiny.png(5)], keep=True)["predictions"][0]["id"]
+    before = seen(server)
     until(lambda: list((server.data_dir / "checkpoints").glob("*.safetensors")))
     server.kill()
     until(lambda: not (server.data_dir / "redis/redis.sock").exists())
@@ -77,7 +84,7 @@ def test_a_killed_release_opens_whole_and_then_refuses_the_directory(
     assert nodes.open_to_others(server.data_dir)
     server.start(snapshot_every=1000, archive=None)
     assert not nodes.open_to_others(server.data_dir)
-    assert_same(client, before)
+    assert_same(server, before)
     until(lambda: not (server.data_dir / "archive.sqlite").exists())
     archived = {each for number in (0, 1) for row, each in enumerate(pixels(number)) if row % 4}
     assert pictures(server) >= {*archived, *pixels(3, 32), decode(tiny.png(5), 16).tobytes()}
@@ -125,7 +132,7 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_n
         server.launch()
     api, *learners = (server.wait() for server in old)
     teach(api.client)
-    before = seen(api.client)
+    before = seen(api)
     new_api = make_node({"method": "guarded"}, role="api", bundle=format_1 / "bundle").start()
     assert [*new_api.counts().items()] == [each[:2] for each in before[1]]
     with pytest.raises(LogError, match="until a learner of this release leads it"):
@@ -137,7 +144,7 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_n
     leader.start()
     until(lambda: is_leading(leader))
     standby.process.send_signal(signal.SIGCONT)
-    assert_same(leader.client, before)
+    assert_same(leader, before)
     assert leader.client.wait(new_api.send(Restore("auto-9"))["version"]).status == "applied"
     leader.client.create_model("line-2")
     assert leader.stop() == 0
@@ -145,7 +152,7 @@ def test_running_releases_stop_when_a_new_learner_takes_over(make_server, make_n
     keys, files = nodes.keys(redis_server.client), nodes.files(standby.data_dir)
     refused = api.http.post("/learn", files=[("images", tiny.png(0))], data={"labels": ["k0"]})
     assert (refused.status_code, "in format 3" in refused.text) == (503, True)
-    assert api.client.predict(PROBES).version == before[0]
+    assert predicted(api, PROBES)["version"] == before[0]
     standby.wait("/healthz")  # if it has died, this gives its status and its output
     until(lambda: "in format 3" in standby.http.get("/model").text)
     time.sleep(1.5)  # the lease is free, and it tries each second

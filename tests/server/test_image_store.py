@@ -53,6 +53,14 @@ def test_without_an_archive_no_file_stays_and_a_restart_keeps_that_choice(make_n
     assert node.stop().start().stored() == digests(1, 2, 3)
 
 
+def test_a_sweep_behind_an_earlier_version_spares_new_thumbnails(make_node):
+    node = make_node(archive=False).start()
+    earlier = node.model.writer._current
+    node.learn(["a"], seeds=[1])
+    node.model.writer.saver.sweeper.sweep(earlier, "thumbnails")
+    assert len(node.stored() - digests(1)) == 1
+
+
 def test_a_snapshot_keeps_its_pictures_until_it_goes(make_node):
     node = make_node(erase_seconds=0).start()
     node.learn(["cat", "dog"], seeds=[1, 2])

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -34,8 +35,14 @@ class _Wanted(NamedTuple):
     form: str
 
 
+class _Added(NamedTuple):
+    place: str
+    size: int
+    version: int
+
+
 class Sweeper:
-    """For one writer, and one thread at a time."""
+    """For one writer. It may `add` while one other thread sweeps."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._images, self._client, self._key = store, store.images, store.log.client, store.log.key
@@ -43,12 +50,22 @@ class Sweeper:
         self.home = ""  # at the last sweep
         self._snapshots: dict[tuple[int, int], Sources] = {}
         self._is_full = Swept.of(store.log.position().notes).is_full
+        self._added, self._lock = dict[str, _Added](), threading.Lock()
 
-    def sweep(self, checkpoint: Checkpoint, keep: str, made: Mapping[str, int]) -> None:
-        """`checkpoint` is at least as new as any that is saved. `made` are the files that its writer has stored."""
+    def add(self, files: Mapping[str, bytes], version: int) -> None:
+        """Files that no entry names, such as thumbnails. A sweep behind an earlier version spares them."""
+        with self._lock:
+            self._images.places[home := self._images.home()].write(files)
+            self._added |= {digest: _Added(home, len(data), version) for digest, data in files.items()}
+
+    def sweep(self, checkpoint: Checkpoint, keep: str) -> None:
+        """`checkpoint` is at least as new as any that is saved."""
         home = self.home = self._images.home()
         self._stored = self._stored or {name: place.sizes() for name, place in self._images.places.items()}
-        self._stored[home].update(made)
+        with self._lock:
+            for digest, added in self._added.items():
+                self._stored[added.place][digest] = added.size
+            self._added = {digest: each for digest, each in self._added.items() if each.version > checkpoint.version}
         self._store.record.trim()
         for digest, size in self._store.record.take_released():
             for name in (name for name, place in self._images.places.items() if place.has(digest)):
@@ -128,8 +145,9 @@ class Sweeper:
             with self._store.lease.fenced() as transaction:
                 transaction.set(flag, "", ex=_FLAG_SECONDS)
             try:
-                if batch := batch - self._claims_since():
-                    self._images.places[place].remove(batch)
+                with self._lock:
+                    if batch := {each for each in batch - self._claims_since() if each not in self._added}:
+                        self._images.places[place].remove(batch)
             finally:
                 self._client.delete(flag)
             for digest in batch:

@@ -34,14 +34,14 @@ LASTING = (LogError, NewerFormatError)
 _GIVEN_UP = f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"
 
 Result = tuple[Checkpoint | None, Record]  # None: the entry failed
-Made = Callable[[dict[str, int]], None]  # hears the size of each file that was stored, by digest
+AddFiles = Callable[[dict[str, bytes], int], None]  # stores, by digest, the files that a version has made
 
 
 class Attempts:
     def __init__(
-        self, store: Store, consumer: Consumer, applier: Applier, reader: ImageReader, made: Made, keep: str
+        self, store: Store, consumer: Consumer, applier: Applier, reader: ImageReader, add: AddFiles, keep: str
     ) -> None:
-        self._store, self._consumer, self._applier, self._made, self._keep = store, consumer, applier, made, keep
+        self._store, self._consumer, self._applier, self._add, self._keep = store, consumer, applier, add, keep
         self._ahead = Ahead(store.log, reader)
 
     def apply(self, old: Checkpoint, delivery: Delivery, before: Predictor | None) -> tuple[Checkpoint, Outcome]:
@@ -119,8 +119,7 @@ class Attempts:
             return self._own(error, old)
         # What goes wrong from here on is no fault of the entry's.
         if files:
-            self._store.images.places[self._store.images.home()].write(files)
-            self._made({digest: len(data) for digest, data in files.items()})
+            self._add(files, delivery.version)
         if isinstance(change, changes.Erase | changes.Delete) and not delivery.is_replay:
             predicted = keeping.drop_waiting(self._store, old.state, new.state, getattr(change, "sample_ids", ()))
             known = {changes.Erase.unknown(id_) for id_ in predicted}

@@ -30,7 +30,7 @@ def replayed(store: Store, engines: Callable[[Setup | None], Engine]) -> Publish
     current = adopted(found or Checkpoint(store.identity.model_id, engines(None).start()), engines)
     reader, consumer = ImageReader(store.images, store.settings), Consumer(log, store.lease, store.settings)
     keep = "files" if store.identity.keep == "files" else "nothing"  # thumbnails change no answer
-    attempts = Attempts(store, consumer, Applier(engines, saves, reader), reader, lambda _: None, keep)
+    attempts = Attempts(store, consumer, Applier(engines, saves, reader), reader, lambda *_: None, keep)
     for version in range(current.version + 1, done + 1):
         if not (entry := log.entry(version)):
             raise LogError(f"the log has a gap at version {version}")

@@ -22,7 +22,7 @@ _thread = ThreadPoolExecutor(1, "saver")
 class Saver:
     def __init__(self, store: Store, consumer: Consumer, applier: Applier, version: int, keep: str) -> None:
         self._store, self._settings, self._consumer, self._applier = store, store.settings, consumer, applier
-        self._sweeper, self._keep, self._made = Sweeper(store), keep, dict[str, int]()
+        self.sweeper, self._keep = Sweeper(store), keep
         self._saved, self._saved_at, self._swept_at = version, time.monotonic(), 0.0
         self._work = self._cost = 0.0
         self._bytes, self.has_failed = 0, False
@@ -36,9 +36,6 @@ class Saver:
         """Of work that only a checkpoint saves from being done again."""
         self._work, self._bytes, self._worked_at = self._work + seconds, self._bytes + size, time.monotonic()
         self._has_passing_images = True
-
-    def note_made(self, sizes: dict[str, int]) -> None:
-        self._made |= sizes
 
     def is_unsaved(self, current: Checkpoint) -> bool:
         return current.version > self._saved or self._work > 0 or self.has_failed
@@ -65,7 +62,7 @@ class Saver:
         if current.has_leftovers:
             return self._purged(current)
         self._has_passing_images &= not is_last
-        self._saving = _thread.submit(self._write_and_sweep, current, is_last, self._take_made())
+        self._saving = _thread.submit(self._write_and_sweep, current, is_last)
         return self.awaited(current) if self.has_failed else current
 
     def awaited(self, current: Checkpoint, patiently: bool = True) -> Checkpoint:
@@ -82,8 +79,8 @@ class Saver:
         if self._saving or current.has_leftovers or time.monotonic() - self._swept_at < _IDLE_SWEEP_SECONDS:
             return
         passing = map(self._store.log.key, ("claims", "record:order", "record:released"))
-        if self._sweeper.home != self._store.images.home() or self._store.log.client.exists(*passing):
-            self._saving = _thread.submit(self._sweep, current, self._take_made(), 0)
+        if self.sweeper.home != self._store.images.home() or self._store.log.client.exists(*passing):
+            self._saving = _thread.submit(self._sweep, current, 0)
         self._swept_at = time.monotonic()
 
     def _has_spent_images(self, current: Checkpoint) -> bool:
@@ -99,16 +96,14 @@ class Saver:
         checkpoints.remove_before(self._store.other_saves, current.version + 1, ("checkpoints", "spares", "snapshots"))
         current = self._applier.scrubbed(current)
         migration.remove_the_old(self._store)
-        self._sweep(current, self._take_made(), 0)
+        self._sweep(current, 0)
         self._rewrite_redis_file()
         self._purge_at, self._has_passing_images, self.has_failed = None, False, False
         return replace(current, has_leftovers=False)
 
-    def _write_and_sweep(self, checkpoint: Checkpoint, is_last: bool, made: dict[str, int]) -> int:
+    def _write_and_sweep(self, checkpoint: Checkpoint, is_last: bool) -> int:
         started = time.monotonic()
-        oldest = self._sweep(
-            checkpoint, made, self._write(checkpoint, 1 if is_last else self._settings.checkpoints_kept)
-        )
+        oldest = self._sweep(checkpoint, self._write(checkpoint, 1 if is_last else self._settings.checkpoints_kept))
         self._cost = time.monotonic() - started
         return oldest
 
@@ -117,14 +112,10 @@ class Saver:
         self._consumer.trim(checkpoint.version, oldest)
         return oldest
 
-    def _sweep(self, checkpoint: Checkpoint, made: dict[str, int], oldest: int) -> int:
-        self._sweeper.sweep(checkpoint, self._keep, made)
+    def _sweep(self, checkpoint: Checkpoint, oldest: int) -> int:
+        self.sweeper.sweep(checkpoint, self._keep)
         self._swept_at = time.monotonic()
         return oldest
-
-    def _take_made(self) -> dict[str, int]:
-        made, self._made = self._made, {}
-        return made
 
     def _rewrite_redis_file(self) -> None:
         """Whatever has left Redis's memory stays in its append-only file until then."""

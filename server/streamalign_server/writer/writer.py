@@ -48,7 +48,7 @@ class Writer:
         self._consumer = Consumer(store.log, store.lease, store.settings)
         self._applier = Applier(engines, store.saves, self.reader)
         self.saver = Saver(store, self._consumer, self._applier, found.version, keep)
-        self._attempts = Attempts(store, self._consumer, self._applier, self.reader, self.saver.note_made, keep)
+        self._attempts = Attempts(store, self._consumer, self._applier, self.reader, self.saver.sweeper.add, keep)
         self._judge: Predictor | None = None
         self._unreported: list[Outcome] = []
         self._solving: Future[Published] | None = None

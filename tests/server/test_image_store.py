@@ -56,7 +56,8 @@ def test_without_an_archive_no_file_stays_and_a_restart_keeps_that_choice(make_n
 def test_a_sweep_behind_an_earlier_version_spares_new_thumbnails(make_node):
     node = make_node(archive=False).start()
     earlier = node.model.writer._current
-    node.learn(["a"], seeds=[1])
+    node.queue(*node.batch(["a"], seeds=[1]))
+    node.model.turn()
     node.model.writer.saver.sweeper.sweep(earlier, "thumbnails")
     assert len(node.stored() - digests(1)) == 1
 

@@ -36,7 +36,7 @@ _PRIVATE = (
 
 
 class _Stored(BaseModel, extra="forbid"):
-    format: int = storage.FORMAT
+    format: int = 1  # which did not say
     identity: Identity
     has_log: bool
 
@@ -119,7 +119,7 @@ class DataDir:
         if not self.path.exists():
             self.path.mkdir(parents=True)
             storage.sync_folder(self.path.parent)
-        stored = _Stored(identity=identity, has_log=has_log)
+        stored = _Stored(format=storage.FORMAT, identity=identity, has_log=has_log)
         text = stored.model_dump_json(indent=2).encode() + b"\n"
         if not self._model.exists() or self._model.read_bytes() != text:  # a start must not need room on the disk
             storage.write_atomically(self._model, text)

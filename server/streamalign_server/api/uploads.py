@@ -166,7 +166,7 @@ def _from_json(data: bytes, schema: type[PredictBody], settings: ServerSettings)
 
 
 def _with_names(images: list[Image], names: Sequence[object] | None) -> list[Image]:
-    if not names:
+    if not names or not any(names):  # the page at /docs sends an empty field
         return images
     if len(names) != len(images) or not all(isinstance(name, str) for name in names):
         raise InputError(f"there are {len(images)} images; give a name for each, as text, or none", "count_mismatch")

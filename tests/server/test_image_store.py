@@ -42,7 +42,7 @@ def test_a_full_store_loses_the_largest_classes_oldest_images(make_node):
 
 
 def test_without_an_archive_no_file_stays_and_a_restart_keeps_that_choice(make_node):
-    node = make_node(erase_seconds=0).start(archive=False, thumbnails=False)
+    node = make_node(erase_seconds=0).start(archive=False)
     node.learn(["a"], seeds=[1])
     node.stop().start().learn(["a"], seeds=[2])
     assert node.stored() == set()
@@ -54,7 +54,7 @@ def test_without_an_archive_no_file_stays_and_a_restart_keeps_that_choice(make_n
 
 
 def test_a_sweep_behind_an_earlier_version_spares_new_thumbnails(make_node):
-    node = make_node(archive=False).start()
+    node = make_node(archive=False, thumbnails=True).start()
     earlier = node.model.writer._current
     node.queue(*node.batch(["a"], seeds=[1]))
     node.model.turn()

@@ -78,10 +78,8 @@ class Bench:
         require(backend.state == "CO", f"the backend's state is {backend.state}")
 
     def upload(self, content: bytes) -> int:
-        headers = {"Authorization": f"Token {self._token}"}
-        return int(
-            httpx.post(self._import, files={"a.png": content}, headers=headers, timeout=60).json()["task_ids"][0]
-        )
+        headers, files = {"Authorization": f"Token {self._token}"}, {"file": ("part.png", content)}
+        return int(httpx.post(self._import, files=files, headers=headers, timeout=60).json()["task_ids"][0])
 
     def review(self, content: bytes) -> int:
         """Has the server hold an image, and imports its queue."""

@@ -6,6 +6,7 @@ import http.server
 import json
 import subprocess
 import threading
+from urllib.parse import parse_qsl
 
 import httpx
 import pytest
@@ -27,12 +28,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.reply(200 if is_valid else 401, {"access": "brief"})
 
     def do_GET(self):
-        tasks = self.server.tasks
         self.server.asked.append(self.path)
-        pages = {f"/api/tasks/{number}/": task for number, task in tasks.items()} | {
-            "/api/projects/7/": {"label_config": CONFIG},
-            "/api/tasks/?project=7&fields=all&page_size=100&page=1": {"tasks": [*tasks.values()]},
-        }
+        path, _, query = self.path.partition("?")
+        query, pages = dict(parse_qsl(query)), {"/api/projects/7/": {"label_config": CONFIG}}
+        # The real one's other ways to a task call the backend first, which would then ask for the task again.
+        if query.get("review") and query["project"] == "7" and query.get("page", "1") == "1":
+            tasks = dict(self.server.tasks)
+            chosen = json.loads(query["query"])["selectedItems"]["included"] if "query" in query else tasks
+            pages["/api/tasks/"] = {"tasks": [tasks[number] for number in chosen if number in tasks]}
         if self.headers["Authorization"] != "Bearer brief":
             self.reply(401, {})
         elif self.path.startswith("/data/upload/"):
@@ -40,7 +43,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif self.path == "/resolve":
             self.reply(303, {}, Location="/data/upload/0/0")
         else:
-            self.reply(200 if self.path in pages else 404, pages.get(self.path))
+            self.reply(200 if path in pages else 404, pages.get(path))
 
     def reply(self, status, body, **headers):
         self.send_response(status)

@@ -2,8 +2,10 @@
 
 import base64
 import itertools
-from collections.abc import Generator, Iterator
+import json
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 
@@ -47,16 +49,26 @@ class Project:
             raise ClientError(f"{self.url} has no project {self.number}; its number is in the address of its page")
         return str(response.json()["label_config"])
 
-    def task(self, number: int) -> Task | None:
-        response = self._get(f"api/tasks/{number:d}/")
-        return response.json() if response and response.json()["project"] == self.number else None
+    def tasks(self, numbers: Sequence[int]) -> dict[int, Task | None]:
+        """None for one that the project does not have."""
+        found: dict[int, Task | None] = dict.fromkeys(numbers)
+        for start in range(0, len(numbers), _PAGE):
+            chosen = {"selectedItems": {"all": False, "included": numbers[start : start + _PAGE]}}
+            if (tasks := self._listed(query=json.dumps(chosen))) is None:
+                raise ClientError(f"{self.url} no longer has the project {self.number}")
+            found |= {task["id"]: task for task in tasks}
+        return found
 
     def pages(self) -> Iterator[list[Task]]:
         for page in itertools.count(1):
-            response = self._get(f"api/tasks/?project={self.number}&fields=all&page_size={_PAGE}&page={page}")
-            if not response or not (tasks := response.json()["tasks"]):
+            if not (tasks := self._listed(page=page)):
                 return
             yield tasks
+
+    def _listed(self, **query: object) -> list[Task] | None:
+        """Asked in any other way than with `review`, Label Studio first asks this backend for predictions."""
+        asked = urlencode({"project": self.number, "fields": "all", "review": 1, "page_size": _PAGE} | query)
+        return list(response.json()["tasks"]) if (response := self._get(f"api/tasks/?{asked}")) else None
 
     def image(self, address: str) -> bytes:
         try:

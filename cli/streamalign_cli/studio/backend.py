@@ -63,11 +63,12 @@ def make_app(project: Project, client: Client, control: str | None) -> FastAPI:
     @app.post("/predict")
     def predict(body: _Tasks) -> dict[str, Any]:
         model, form = client.model(), Form.parse(project.label_config(), control)
-        good = good_classes(client, model)
+        good, numbers = good_classes(client, model), [task.id for task in body.tasks]
+        tasks = project.tasks(numbers) if model.class_count else {}
 
         def predictions(number: int) -> list[dict[str, Any]]:
             try:
-                if not model.class_count or not (task := project.task(number)):
+                if not (task := tasks.get(number)):
                     return []
                 image = project.image(str(task["data"].get(form.field)))
                 answer = client.predict([image], top_k=1, record=False).predictions[0]
@@ -77,7 +78,7 @@ def make_app(project: Project, client: Client, control: str | None) -> FastAPI:
             results = list(form.results(answer, good))
             return [{"result": results, "score": answer.confidence, "model_version": f"{model.name} {model.version}"}]
 
-        return {"results": list(batches.in_flight(predictions, (task.id for task in body.tasks)))}
+        return {"results": list(batches.in_flight(predictions, numbers))}
 
     @app.post("/webhook", status_code=201)
     async def webhook(event: _Event) -> dict[str, str]:

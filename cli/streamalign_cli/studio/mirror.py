@@ -56,7 +56,7 @@ class Mirror:
         self.update(unlisted)  # deleted, or passed over as the pages shifted
 
     def update(self, numbers: Iterable[int]) -> None:
-        self._follow({number: self._project.task(number) for number in numbers})
+        self._follow(self._project.tasks(list(numbers)))
 
     def _follow(self, tasks: dict[int, Task | None]) -> None:
         first: dict[int, tuple[str, list[Loaded]]] = {}

@@ -90,6 +90,25 @@ def soak(updates: int = 20_000) -> None:
 
 
 @app.command()
+def idle(models: int = 100, seconds: float = 60) -> None:
+    """What idle models append to Redis's file."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        redis = stack.enter_context(contextlib.closing(RedisServer(folder / "redis").start()))
+        bundle, learning = tiny.write_bundle(folder / "tiny"), tiny.LEARNING | {"method": "memory"}
+        for name, url, files in (("external", redis.url, "redis"), ("embedded", None, "embedded/data/redis")):
+            with contextlib.closing(Server(folder / name, learning, bundle=bundle, redis_url=url)) as server:
+                server.start()
+                for number in range(models - 1):
+                    server.client.create_model(f"line{number}", learning)
+                sizes = []
+                for wait in (5, seconds):
+                    time.sleep(wait)
+                    sizes.append(sum(path.stat().st_size for path in (folder / files).rglob("*.aof")))
+                emit(redis=name, models=models, mb_a_day=(sizes[1] - sizes[0]) * 86_400 / seconds / 1e6)
+
+
+@app.command()
 def takeover(data: Path) -> None:
     """With the default backbone: kill a busy learner, and time its standby to the next applied update."""
     items = read_labeled(data / "train")[::97]

@@ -34,7 +34,7 @@ class ServerSettings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     redis_url: str | None = None
     redis_sentinels: Annotated[list[str], NoDecode, BeforeValidator(_commas)] = Field(default_factory=list)
-    redis_replicas: int = Field(0, ge=0)
+    redis_replicas: int | None = Field(None, ge=0)
     name: str = Field("default", pattern=r"^[A-Za-z0-9._-]{1,64}$")
     role: Literal["all", "api", "learner"] = "all"
     device: str = "auto"

@@ -78,12 +78,12 @@ class Pair:
         until(lambda: self.replica.client.info("replication").get("master_link_status") == "up")
 
 
-def run(folder, bundle_dir, count, seed, replicas=1):
+def run(folder, bundle_dir, count, seed):
     """Checks that the model is that of an undisturbed run, and returns what was done."""
     chance, done, finished, pauses = random.Random(seed), Counter(), threading.Event(), []
     with contextlib.ExitStack() as stack:
         pair = Pair(folder, stack)
-        through = {"redis_url": "redis://Images", "redis_sentinels": pair.sentinel.url, "redis_replicas": replicas}
+        through = {"redis_url": "redis://Images", "redis_sentinels": pair.sentinel.url}
         server = Server(folder / "server", tiny.LEARNING, bundle=bundle_dir, **faults.SERVER, **through)
         stack.enter_context(contextlib.closing(server)).start()
         client = stack.enter_context(Client(server.url, retry_seconds=120))

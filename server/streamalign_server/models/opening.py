@@ -54,7 +54,8 @@ def _open(settings: ServerSettings, asked: dict[str, Any], stack: contextlib.Exi
     if folder and not url:
         folder.identity()  # a newer release's Redis files are left alone
         url = f"unix://{quote(str(stack.enter_context(embedded_redis(folder.redis, settings.new_log)).socket_path))}"
-    client = stack.enter_context(connect(url or "", settings.redis_sentinels, settings.redis_replicas))
+    replicas = min(len(settings.redis_sentinels), 1) if settings.redis_replicas is None else settings.redis_replicas
+    client = stack.enter_context(connect(url or "", settings.redis_sentinels, replicas))
     keyspace, holds_images = Keyspace(client, settings.name), settings.role != "all" and not settings.image_store
     log_bytes = (settings.checkpoints_kept + 2) * settings.max_queued_bytes if holds_images else 0
     for warning in (warnings := requirements.check(client, keyspace.server, log_bytes)):

@@ -25,20 +25,20 @@ Row = tuple[str, str]  # a preparation and a learner
 # Each table's gains are over its first row.
 TABLES: dict[str, list[Row]] = {
     "alignment": [("none", head) for head in (BASE, *(each for each in HEADS if each != BASE))],
-    "parts": [("none", name) for name in (RUNNING, *(name for name, each in VARIANTS.items() if each.of == RUNNING))],
-    "streamalign": [("none", "streamalign, no alignment"), ("none", "streamalign")],
-    "guarded": [("none", name) for name in ("guarded", "guarded, format 2's settings", "guarded, no steps", "memory")],
+    **{
+        method: [("none", name) for name in (method, *(name for name, each in VARIANTS.items() if each.of == method))]
+        for method in ("streamalign", "guarded")
+    },
     "preparation": [(name, BASE) for name in ("none", "joint", "sequential", "OML", "MetaPrep")],
     "together": [(name, head) for head in (BASE, RUNNING, "memory") for name in ("none", "MetaPrep")],
 }
 
 
 def settings_table(study: Study) -> str:
-    lines = ["| setting | value | A_AUC | A_Last |", "|---" * 4 + "|"]
-    for name, values in TRIED.items():
-        lines += [
-            "| {} | {:g} | {:.1f} | {:.1f} |".format(name, each, *study.tried(RUNNING, {name: each})) for each in values
-        ]
+    lines = ["| setting | value | linear head: A_AUC | A_Last | cosine head: A_AUC | A_Last |", "|---" * 6 + "|"]
+    for name, value in ((name, value) for name, values in TRIED.items() for value in values):
+        figures = [each for learner in (RUNNING, "streamalign") for each in study.tried(learner, {name: value})]
+        lines.append(f"| {name} | {value:g} | {' | '.join(f'{each:.1f}' for each in figures)} |")
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -75,8 +76,7 @@ class Study:
 
     def head_rate(self, learner: str) -> float | None:
         """Tuned with the adapter: a rate that suits fixed features can be too slow to follow moving ones."""
-        head = VARIANTS.get(learner, Variant(learner)).of
-        return self._best_head("tuning", _UNPREPARED, head)[0] if head in HEADS else None
+        return self._best_head("tuning", _UNPREPARED, learner)[0] if learner in HEADS else None
 
     def _best_head(self, images: str, prepared: Prepared, head: str) -> tuple[float, float]:
         """The rate with the best mean of A_AUC and A_Last, and that mean."""
@@ -98,16 +98,17 @@ class Study:
             except UpdateError:  # the preparation diverged
                 return -math.inf, -math.inf
             prior, adapts = opened.own_prior if variant.own_prior else opened.bundle.prior, images != "frozen_tuning"
-            contestant = (
-                BaseLearner(opened.backbone, prior, config, variant.of, self.classes, adapts)
-                if rate
-                else EngineContestant(Engine(opened.bundle, config, opened.backbone))
-            )
             streams: Streams = getattr(opened, images)
-            return streams.run(contestant, seed, self.config.step_size)
+            if rate:
+                learner = BaseLearner(opened.backbone, prior, config, variant.of, self.classes, adapts)
+                return streams.run(learner, seed, config.step_size)
+            engine = Engine(replace(opened.bundle, prior=prior), config, opened.backbone)
+            engine.method.views.pop(variant.without, None)
+            return streams.run(EngineContestant(engine), seed, self.config.step_size)
 
         settings = config.model_dump(include={*TRIED, *variant.settings})
         what = {"images": images, "prepared": prepared, "learner": variant.of, "own_prior": variant.own_prior}
+        settings |= {"without": variant.without} if variant.without else {}
         figures: Figures = self._once(run, **what, head_rate=rate, seed=seed, **settings)
         return figures
 

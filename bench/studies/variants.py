@@ -1,4 +1,4 @@
-"""Learners that differ from another in a few settings. They keep its rate."""
+"""Learners that differ from one of the product's in a few settings. Its cosine head needs no other rate for that."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,14 +20,17 @@ class Variant:
     of: str  # a linear head's name, or a method of the product
     settings: dict[str, Any] = field(default_factory=dict)
     own_prior: bool = False  # from the stream's images, unlabeled
+    without: str = ""  # a view
 
 
 VARIANTS = {
-    "no contrastive term": Variant(RUNNING, {"contrastive_weight": 0.0}),
-    "Σ_pre": Variant(RUNNING, {"prior_shrinkage": 0.5}),
-    "own Σ_pre": Variant(RUNNING, {"prior_shrinkage": 0.5}, own_prior=True),
-    "format 2's settings": Variant(RUNNING, _FORMAT_2),
-    "streamalign, no alignment": Variant("streamalign", {"alpha": 0.0, "contrastive_weight": 0.0}),
+    "no alignment": Variant("streamalign", {"alpha": 0.0, "contrastive_weight": 0.0}),
+    "no contrastive term": Variant("streamalign", {"contrastive_weight": 0.0}),
+    "Σ_pre": Variant("streamalign", {"prior_shrinkage": 0.5}),
+    "own Σ_pre": Variant("streamalign", {"prior_shrinkage": 0.5}, own_prior=True),
+    "format 2's settings": Variant("streamalign", _FORMAT_2),
     "guarded, format 2's settings": Variant("guarded", _FORMAT_2),
     "guarded, no steps": Variant("guarded", {"step_size": 10**9}),
+    "guarded, no adapted view": Variant("guarded", without="adapted"),
+    "guarded, no neighbours": Variant("guarded", without="neighbours"),
 }

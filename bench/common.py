@@ -54,6 +54,11 @@ def teach(engine: Engine, state: State, features: torch.Tensor, labels: Any) -> 
     return state
 
 
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise SystemExit(complaint)
+
+
 def emit(**figures: Any) -> None:
     """One JSON line for each result."""
     rounded = {name: round(float(value), 4) if isinstance(value, float) else value for name, value in figures.items()}

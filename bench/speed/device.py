@@ -6,16 +6,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-import httpx
 import torch
 import typer
 from torch.nn import functional
 
-from bench.common import emit
+from bench.common import emit, require
 from bench.speed import workload
 from bench.speed.baselines import bare_pass
-from bench.speed.load import request, send_for
-from bench.speed.servers import BATCH, PHOTOS, litserve, ours, predict_for, teach
+from bench.speed.changing import changes_under_load
+from bench.speed.servers import BATCH, PHOTOS, fresh, learning_rate, litserve, ours, predict_for, require_graphs, teach
 from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
 from streamalign.adaptation import guard
@@ -24,9 +23,10 @@ from streamalign.encoder.hardware import pick_device, tune_process
 from streamalign.images import decode
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
-from streamalign.model.runner import CudaRunner, Runner, batch_size
+from streamalign.model.runner import Runner, batch_size, runner_for
 from streamalign.model.scorer import Scores
-from tests.support.processes import Server
+from streamalign_server.writer import overlap
+from tests.support.processes import until
 
 VARIANTS = [
     {"method": "memory"},
@@ -36,6 +36,7 @@ VARIANTS = [
 ]
 TOLERANCES = {"fp32": 0.01, "auto": 0.1}  # relative errors
 PEERS = ["workers=6 servers=4 batch=32", "workers=10 servers=4 batch=16", "workers=10 servers=4 batch=32 fast-queue"]
+_SENDERS = 8
 
 
 def agreement(bundle: Bundle, device: torch.device) -> None:
@@ -46,7 +47,7 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
     pixels[3::4] = pixels[3::4] // 8 * 7  # and one that they are unsure of
     labels, cpu = [*"0102"] * 16, Engine(bundle, LearningConfig(precision="fp32"), torch.device("cpu")).backbone
     gpus = {precision: Engine(bundle, LearningConfig(precision=precision), device).backbone for precision in TOLERANCES}
-    runners = {precision: CudaRunner(backbone) for precision, backbone in gpus.items()}
+    runners = {precision: runner_for(backbone) for precision, backbone in gpus.items()}
 
     def scores(engine: Engine, runner: Runner) -> list[Scores]:
         state, found = engine.start(), []
@@ -81,10 +82,14 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
             require(all(error <= tolerance for error in errors.values()), f"{device} does not give the CPU's results")
 
 
-def in_process(engine: Engine, rounds: int) -> None:
-    """A round of learning holds one full audit. Each batch of predictions starts before the last one's are read."""
-    state, runner, size = workload.mature(engine), CudaRunner(engine.backbone), batch_size(engine.backbone)
+def in_process(engine: Engine, rounds: int, batches: int) -> None:
+    """Every 16 batches hold a full audit. Each batch of predictions starts before the last one's are read."""
+    state, runner, size = workload.mature(engine), runner_for(engine.backbone), batch_size(engine.backbone)
     predictor, pixels = engine.predictor(engine.solve(state)), workload.pixels(engine, size)
+    stream = [
+        Learn(torch.stack([torch.from_numpy(decode(each, engine.backbone.image_size)) for each in photos]), labels)
+        for photos, labels in fresh(batches)
+    ]
 
     def predict() -> None:
         started = (runner.start([pixels], [(predictor, slice(None), 5)]) for _ in range(17))
@@ -92,13 +97,13 @@ def in_process(engine: Engine, rounds: int) -> None:
             predictor.answers(earlier()[0])
 
     def learn() -> None:
-        stream = (Learn(pixels[:BATCH], workload.labels(BATCH, 100, BATCH * at)) for at in range(16))
-        engine.solve(functools.reduce(lambda old, batch: engine.apply(old, batch, predictor)[0], stream, state))
+        with overlap.audits(overlap.pays(engine)):
+            engine.solve(functools.reduce(lambda old, batch: engine.apply(old, batch, predictor)[0], stream, state))
 
     contestants: dict[str, Callable[[], float]] = {
         "bare": bare_pass(engine.bundle.encoder, engine.backbone.device, 1),
         "predict": lambda: rate(predict, 17 * size, 1),
-        "learn": lambda: 16 * BATCH / seconds(learn),
+        "learn": lambda: batches * BATCH / seconds(learn),
     }
     predict()
     learn()
@@ -108,19 +113,9 @@ def in_process(engine: Engine, rounds: int) -> None:
     require(not graphs.failures, "\n".join(graphs.failures))
 
 
-def learn_for(server: Server, duration: float) -> float:
-    """Images a second, from the first request to the last update applied."""
-    form = httpx.Request(
-        "POST", server.url, files=[("images", each) for each in PHOTOS], data={"labels": workload.labels(BATCH, 100)}
-    )
-    batch, first = request(form.read(), "/learn?wait=true", form.headers["content-type"]), server.client.model().version
-    spent = seconds(lambda: send_for(server.port, [batch], 12, duration))
-    return BATCH * (server.client.model().version - first) / spent
-
-
-def over_http(engine: Engine, shape: str, peers: list[str], rounds: int, clients: int = 384) -> None:
+def over_http(engine: Engine, shape: str, peers: list[str], rounds: int, batches: int, clients: int) -> None:
     with ours(engine) as server:
-        server.client.wait(teach(server, 8))
+        server.client.wait(teach(server, fresh(8)))
         before = server.client.predict(PHOTOS[:8]).predictions
         server.kill()
         after = server.start().client.predict(PHOTOS[:8]).predictions
@@ -138,17 +133,20 @@ def over_http(engine: Engine, shape: str, peers: list[str], rounds: int, clients
             one_client_ms=idle.milliseconds(50),
             one_client_p99_ms=idle.milliseconds(99),
         )
-        emit(learned_a_second=learn_for(server, 6))
+        emit(learned_a_second=learning_rate(server, batches, _SENDERS))
         with ThreadPoolExecutor() as pool:
-            learning, busy = pool.submit(learn_for, server, 6), predict_for(server.port, 1, 6)
+            version, learning = server.client.model().version, pool.submit(learning_rate, server, batches, _SENDERS)
+            until(lambda: learning.done() or server.client.model().version > version, 600)
+            busy = predict_for(server.port, 1, 1)
         emit(
             learned_a_second=learning.result(),
             one_client_ms=busy.milliseconds(50),
             one_client_p99_ms=busy.milliseconds(99),
         )
-        require("without a CUDA graph" not in server.output and not server.client.updates("failed"), server.output)
+        require(not server.client.updates("failed"), server.output)
+        require_graphs(server)
     for peer in peers:
-        with litserve("tuned", "device=cuda", f"shape={shape}", *peer.split()) as load:
+        with litserve("tuned", f"device={engine.backbone.device.type}", f"shape={shape}", *peer.split()) as load:
             load(clients, 2)
             median = sorted((load(clients, 3) for _ in range(rounds)), key=lambda each: each.rate)[rounds // 2]
         emit(
@@ -159,28 +157,31 @@ def over_http(engine: Engine, shape: str, peers: list[str], rounds: int, clients
         )
 
 
-def require(condition: bool, complaint: str) -> None:
-    if not condition:
-        raise SystemExit(complaint)
-
-
 def main(
     device: str = "cuda",
     shape: str = "vit-b",
-    parts: str = "agreement,process,http",
+    small_shape: str = "default",
+    parts: str = "agreement,changes,process,http",
     rounds: int = 3,
+    batches: int = 64,
+    clients: int = 384,
     peer: list[str] = PEERS,
 ) -> None:
-    """Exits with 1 if the GPU disagrees with the CPU, a graph capture falls back, or the server loses anything."""
+    """Exits with 1 if the GPU disagrees with the CPU, a graph capture falls back, or the server loses anything.
+
+    `small_shape` is for what also runs on the CPU, and for the second bundle.
+    """
     tune_process()
     emit(**machine(), shape=shape)
     if "agreement" in parts:
-        agreement(workload.random_bundle("default"), pick_device(device))
-    engine = Engine(workload.random_bundle(shape), LearningConfig(), pick_device(device))
+        agreement(workload.random_bundle(small_shape), pick_device(device))
+    engine = Engine(workload.random_bundle(shape), LearningConfig(rest_after=0), pick_device(device))
+    if "changes" in parts:
+        changes_under_load(engine.bundle, workload.random_bundle(small_shape, 1), device)
     if "process" in parts:
-        in_process(engine, rounds)
+        in_process(engine, rounds, batches)
     if "http" in parts:
-        over_http(engine, shape, [each for each in peer if each], rounds)
+        over_http(engine, shape, [each for each in peer if each], rounds, batches, clients)
 
 
 if __name__ == "__main__":

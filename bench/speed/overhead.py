@@ -15,7 +15,7 @@ from PIL import Image
 
 from bench.common import emit, engine_for
 from bench.speed import workload
-from bench.speed.servers import BATCH, PHOTOS, ours, predict_for, teach
+from bench.speed.servers import BATCH, PHOTOS, fresh, ours, predict_for, teach
 from bench.speed.timing import machine
 from tests.support.processes import Server
 
@@ -38,7 +38,7 @@ def cost(server: Server, meter: Path, work: Callable[[], int]) -> tuple[float, f
     return (after[0] - before[0]) / count / unit, (after[1] - before[1]) / count / unit
 
 
-def main(workers: int = 2, rounds: int = 3) -> None:
+def main(workers: int = 2, rounds: int = 3, costs: str = "prediction,learned image,lone label") -> None:
     """One thread, and floating point, whose time can be told apart. A round of learning holds one audit."""
     emit(**machine(), bare_decode_ms=1000 * bare_decode())
     with tempfile.NamedTemporaryFile(buffering=0) as file:
@@ -46,16 +46,15 @@ def main(workers: int = 2, rounds: int = 3) -> None:
         env = {"METER": file.name, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path.cwd())}
         engine = engine_for(workload.random_bundle("tiny"), precision="fp32")
         with ours(engine, workers=workers, env=env, program=[sys.executable, "-m", "bench.speed.metered"]) as server:
+            batches, lone = [fresh(16) for _ in range(rounds)], [fresh(BATCH, 1) for _ in range(rounds)]
             jobs: dict[str, Callable[[], int]] = {
                 "prediction": lambda: len(predict_for(server.port, 16, 3).ends),
-                "learned image": lambda: server.client.wait(teach(server, 16)) and 16 * BATCH,
-                "lone label": lambda: len(
-                    [server.client.learn([photo], [at], wait=True) for at, photo in enumerate(PHOTOS)]
-                ),
+                "learned image": lambda: server.client.wait(teach(server, batches.pop())) and 16 * BATCH,
+                "lone label": lambda: len([server.client.learn(*each, wait=True) for each in lone.pop()]),
             }
             predict_for(server.port, 16, 0.5)
-            for name, work in jobs.items():
-                own, everywhere = zip(*(cost(server, Path(file.name), work) for _ in range(rounds)), strict=True)
+            for name in costs.split(","):
+                own, everywhere = zip(*(cost(server, Path(file.name), jobs[name]) for _ in range(rounds)), strict=True)
                 emit(cost_of=name, in_the_models_process=statistics.median(own), in_all=statistics.median(everywhere))
 
 

@@ -15,7 +15,7 @@ import typer
 from bench.common import emit, engine_for
 from bench.speed import workload
 from bench.speed.baselines import bare_pass, research_recipe
-from bench.speed.servers import BATCH, Load, litserve, ours, predict_for, teach
+from bench.speed.servers import BATCH, Load, fresh, learning_rate, litserve, ours, predict_for, teach
 from bench.speed.timing import machine, medians, seconds
 from streamalign import Bundle
 
@@ -58,7 +58,7 @@ def learn(rounds: int = 3, research: bool = True) -> None:
     with ours(engine_for()) as server:
         contestants = {
             "bare": bare_pass(encoder, cpu, 6),
-            "learn": lambda: 16 * BATCH / seconds(lambda: server.client.wait(teach(server, 16))),
+            "learn": lambda: learning_rate(server, 16),
         } | ({"research": research_recipe(encoder, cpu, BATCH)} if research else {})
         rates = medians(contestants, rounds)
     emit(**rates, **{f"to_{name}": rates["learn"] / rate for name, rate in rates.items() if name != "learn"})
@@ -70,7 +70,7 @@ def both(duration: float = 40) -> None:
     with ours(engine_for(), max_queued_predictions=32) as server:
         predict_for(server.port, 1, 1)
         idle = predict_for(server.port, 1, duration, pause=0.2)
-        last = teach(server, 40)
+        last = teach(server, fresh(40))
         first = server.client.model().version
         busy = predict_for(server.port, 1, duration, pause=0.2)
         middle = server.client.model().version
@@ -95,7 +95,7 @@ def both(duration: float = 40) -> None:
 def start(rounds: int = 3) -> None:
     """Seconds from the command to /readyz after a clean stop, and for --help."""
     with ours(engine_for()) as server:
-        server.client.wait(teach(server, 1))
+        server.client.wait(teach(server, fresh(1)))
 
         def restart() -> float:
             server.stop()

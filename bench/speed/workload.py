@@ -1,5 +1,6 @@
 """What the speed benchmarks run on. Speed does not depend on what the pictures show, so they are made up."""
 
+import functools
 import io
 from dataclasses import replace
 from unittest import mock
@@ -25,9 +26,9 @@ SHAPES = {
 }
 
 
-def random_bundle(shape: str) -> Bundle:
+def random_bundle(shape: str, seed: int = 0) -> Bundle:
     """Random weights run as fast as trained ones, and need no download."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     name, arguments, half = "vit_base_patch16_224", SHAPES[shape], (0.5, 0.5, 0.5)
     model = timm.create_model(name, num_classes=0, **arguments)
     spec = EncoderSpec(
@@ -37,13 +38,24 @@ def random_bundle(shape: str) -> Bundle:
     return new_bundle(Encoder(spec, model.state_dict()), Prior(0 * identity[0], identity, identity.clone()), {})
 
 
-def photo(seed: int, size: tuple[int, int] = (640, 480)) -> bytes:
-    """A JPEG with the bulk of a real one: about 80 kB at 640×480."""
-    random, file = np.random.default_rng(seed), io.BytesIO()
-    blobs = Image.fromarray(random.integers(32, 224, (12, 16, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
-    grain = random.normal(0, 6, (size[1], size[0], 1))
-    Image.fromarray((np.asarray(blobs) + grain).clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=88)
+def photo(seed: int, size: tuple[int, int] = (640, 480), levels: tuple[int, int] = (0, 255)) -> bytes:
+    """A JPEG with the bulk of a real one: about 80 kB at 640×480. Only `levels` of its brightness are used."""
+    canvas, file = _canvas(), io.BytesIO()
+    left, top = np.random.default_rng(seed).integers(np.subtract(canvas.size, size)).tolist()
+    cut = canvas.crop((left, top, left + size[0], top + size[1]))
+    cut.point([*np.linspace(*levels, 256, dtype=int).tolist()] * 3).save(file, "JPEG", quality=88)
     return file.getvalue()
+
+
+@functools.cache
+def _canvas() -> Image.Image:
+    """Blobs and grain, from which thousands of different photos are quick to cut."""
+    random, side = np.random.default_rng(0), 3200
+    blobs = Image.fromarray(random.integers(32, 224, (80, 80, 3), np.uint8)).resize(
+        (side, side), Image.Resampling.BICUBIC
+    )
+    grain = (6 * random.standard_normal((side, side, 1), np.float32)).astype(np.int16)
+    return Image.fromarray((np.asarray(blobs) + grain).clip(0, 255).astype(np.uint8))
 
 
 def pixels(engine: Engine, count: int) -> torch.Tensor:

@@ -26,7 +26,7 @@ def load(data: Path, engine: Engine) -> tuple[Dataset, Dataset]:
     """`data/train` and `data/test`, encoded through the cache of `streamalign eval`."""
     with terminal.Bars() as bars:
         cache = EncodingCache(evaluation.default_cache(), engine.backbone)
-        return evaluation.encode(evaluation.read_splits(data), cache, bars)
+        return evaluation.encode(evaluation.read_splits(data), cache, bars, engine.bundle.prior.spread)
 
 
 def some_classes(data: Dataset, count: int, seed: int = 1) -> list[str]:

@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 from bench.common import emit, engine_for, features_of, frozen, load, select, some_classes, teach
 from streamalign.evaluation.replay import ordered
 from streamalign.images import decode
-from streamalign.memory.review import review as grouped
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
+from streamalign.model.reviewing import reviewed
 from streamalign.model.state import State
 from streamalign_client import read_labeled
 from streamalign_server.models.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
@@ -136,22 +136,12 @@ def review(data: Path, seed: int = 1) -> None:
     strangers = select(half.test, half.unseen[:5])
     features = torch.cat([features_of(strangers), half.draw(half.fresh(half.known), 4 * len(strangers))])
     labels = np.array([*strangers.labels, *[""] * (4 * len(strangers))])
-    snapshot = half.engine.solve(half.state)
-    scores = half.engine.predictor(snapshot).scores(frozen(features))
-    probabilities, strange = scores["probabilities"], scores["novelty"]
-    groups = grouped(
-        snapshot.memory.plda,
-        features,
-        probabilities.amax(1),
-        strange,
-        probabilities.argmax(1),
-        half.engine.config.unknown_rate,
-    )[:20]
+    pool, _ = reviewed(half.engine.predictor(half.engine.solve(half.state)), frozen(features))
     found = {
-        label: (rank, len(group.rows))
-        for rank, group in reversed(list(enumerate(groups, start=1)))
+        label: (rank, len(rows))
+        for rank, rows in reversed([*enumerate(itertools.islice(pool.groups(), 20), start=1)])
         for label in half.unseen[:5]
-        if len(group.rows) >= 5 and np.mean(labels[group.rows] == label) >= 0.7
+        if len(rows) >= 5 and np.mean(labels[rows] == label) >= 0.7
     }
     emit(classes_with_a_pure_group=len(found), rank_and_size=found)
 

@@ -56,7 +56,7 @@ def imbalance(data: Path, common: str = "t-shirt", rare: str = "shirt", method: 
             balanced_accuracy=sum(point.recall.values()) / 2,
             false_alarms=100 - point.recall[common],
             calibration_error=point.calibration_error,
-            mix=vars(engine.solve(contestant.state).weights),
+            mix=engine.solve(contestant.state).weights,
         )
 
 

@@ -67,7 +67,7 @@ def labels(count: int, classes: int, start: int = 0) -> list[str]:
 
 
 def mature(engine: Engine, classes: int = 100) -> State:
-    """A model at its slowest: a full retract window and, if guarded, a full held-out set and both views on."""
+    """A model at its slowest: a full retract window and, if guarded, a full held-out set and every view on."""
     config, prior = engine.config, engine.bundle.prior
     memory = Engine(engine.bundle, config.model_copy(update={"method": "memory"}), engine.backbone)
     count = max(config.retract_window, guard.HOLD_EVERY * classes)
@@ -79,9 +79,11 @@ def mature(engine: Engine, classes: int = 100) -> State:
         return state
     encoded = engine.encode(pixels(engine, 8))
     held = (
-        Sample(row, row % classes, 0, encoded.hidden[row % 8].clone(), features[row].clone())
+        Sample(row, row % classes, 0, encoded.hidden[row % 8].clone(), features[row].clone(), encoded.colours[row % 8])
         for row in range(config.held_out)
     )
     state = replace(state, held_out=tuple(held))
-    with mock.patch.object(guard, "fit_mix", return_value={"memory": 0.1, "adapted": 0.5, "neighbours": 0.5}):
+    with mock.patch.object(
+        guard, "fit_mix", return_value={"memory": 0.1, "adapted": 0.5, "neighbours": 0.5, "colour": 0.1}
+    ):
         return engine.method.revise(state)

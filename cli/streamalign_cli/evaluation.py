@@ -71,7 +71,7 @@ class Job:
         config, runs = engine.config, list[dict[str, Any]]()
         cache = EncodingCache(self.cache_dir or default_cache(), engine.backbone, config)
         with contextlib.closing(cache), terminal.Bars() as bars:
-            train, test = encode(self.splits, cache, bars, bool(config.good))
+            train, test = encode(self.splits, cache, bars, bundle.prior.spread, bool(config.good))
             for seed in self.seeds:
                 stream, advance = ordered(train, order, seed), bars.counter(f"Seed {seed}", len(train))
                 runs.append({"seed": seed, **self._replay(EngineContestant(engine), stream, test, advance)})
@@ -137,15 +137,18 @@ class _File:
 
 
 def encode(
-    splits: list[Part], cache: EncodingCache, bars: terminal.Bars, inspects: bool = False
+    splits: list[Part], cache: EncodingCache, bars: terminal.Bars, spread: float, inspects: bool = False
 ) -> tuple[Dataset, Dataset]:
     advance = bars.counter("Encoding", sum(map(len, splits)))
     train, *test = (Dataset.encode([(_File(item), item.label) for item in part], cache, advance) for part in splits)
     if len(set(train.labels)) == 1 and not inspects:
         logger.warning("With one class every answer is right; to inspect parts, add --good %r", train.labels[0])
     if not test:
-        logger.warning("There is no test split, so a %s of each class is held out", "sixth" if inspects else "fifth")
-        return inspection.split(train) if inspects and len(train) else train.split()
+        logger.warning(
+            "There is no test split, so a %s of each class is held out, with its near-copies",
+            "sixth" if inspects else "fifth",
+        )
+        return inspection.split(train) if inspects and len(train) else train.split(spread)
     if not inspects and (unseen := sorted(set(test[0].labels) - set(train.labels))):
         logger.warning("%d test classes have no training images and are not scored, such as %r", len(unseen), unseen[0])
     return train, test[0]

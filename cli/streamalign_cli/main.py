@@ -8,6 +8,7 @@ import sys
 import typer
 
 from streamalign_cli import (
+    compare,
     edge,
     models,
     offline,
@@ -32,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _ASKING = (predict, watch, score, query, samples, record)
-for module in (serve, teach, *_ASKING, operate, models, offline, relearn, edge, studio):
+for module in (serve, teach, *_ASKING, operate, models, offline, relearn, compare, edge, studio):
     app.add_typer(module.commands)
 
 

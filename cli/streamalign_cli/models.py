@@ -85,6 +85,9 @@ def settings(
     unknown_rate: Annotated[
         float | None, typer.Option(help="The share of known images that may be flagged unknown, as in 0.05.")
     ] = None,
+    target_precision: Annotated[
+        float | None, typer.Option(help="How often a sure label must be right, as in 0.95.")
+    ] = None,
     false_reject_rate: Annotated[
         float | None, typer.Option(help="The share of good parts that may be rejected, as in 0.05.")
     ] = None,
@@ -93,18 +96,24 @@ def settings(
 ) -> None:
     """Show the settings that can change while a model serves, or change them."""
     with connect(url, key, model=model) as client:
-        if (class_prior, unknown_rate, false_reject_rate, keep) != (None,) * 4:
+        if (class_prior, unknown_rate, false_reject_rate, keep, target_precision) != (None,) * 5:
             update = client.change_settings(
                 class_prior=class_prior,
                 unknown_rate=unknown_rate,
                 false_reject_rate=false_reject_rate,
                 keep=keep,
+                target_precision=target_precision,
                 wait=True,
             )
             if not json:
                 confirm(update)
         facts = client.model()
-    live = ("class_prior", "unknown_rate", "keep", *(["false_reject_rate"] if facts.learning.get("good") else []))
+    live = (
+        "class_prior",
+        "unknown_rate",
+        "keep",
+        *(["false_reject_rate"] if facts.learning.get("good") else ["target_precision"]),
+    )
     values = {name: facts.learning[name] for name in live}
     if json:
         return terminal.say_json(values)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamalign_cli import terminal
+from streamalign_cli import naming, terminal
 from streamalign_cli.options import LOCAL, Json, Key, ModelName, Url, connect
 
 if TYPE_CHECKING:
     from streamalign_client import ClassInfo, Update
 
 commands = typer.Typer()
-classes = typer.Typer(help="List, rename, merge and delete classes, and free aliases.", no_args_is_help=True)
+classes = typer.Typer(help="Add, list, rename, merge and delete classes, and free aliases.", no_args_is_help=True)
 snapshots = typer.Typer(help="Save, restore and export snapshots.", no_args_is_help=True)
 commands.add_typer(classes, name="classes")
 commands.add_typer(snapshots, name="snapshots")
@@ -47,17 +47,30 @@ def reset_adapter(url: Url = LOCAL, key: Key = None, model: ModelName = None) ->
         confirm(client.reset_adapter(wait=True))
 
 
+classes.command()(naming.add)
+
+
 @classes.command("list")
 def list_classes(url: Url = LOCAL, key: Key = None, model: ModelName = None, json: Json = False) -> None:
-    """Show each class with its samples, its recall on recent ones left out, and its aliases."""
+    """Show each class with its samples, its recall on those left out, what it is confused with, and its aliases."""
     with connect(url, key, model=model) as client:
         found = client.classes()
     if json:
         terminal.say_json([each.model_dump() for each in found])
     else:
         terminal.table(
-            ["label", "samples", "recall", "aliases"],
-            ([each.label, each.samples, _recall(each), ", ".join(each.aliases)] for each in found),
+            ["label", "samples", "recall", "", "confused with", "aliases"],
+            (
+                [
+                    each.label,
+                    each.samples,
+                    _recall(each),
+                    "needs photos" * each.needs_photos,
+                    ", ".join(f"{other.label} ({other.count})" for other in each.confused_with),
+                    ", ".join(each.aliases),
+                ]
+                for each in found
+            ),
         )
 
 

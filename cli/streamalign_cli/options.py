@@ -20,7 +20,8 @@ ModelName = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Config = Annotated[Path | None, typer.Option(envvar="STREAMALIGN_CONFIG", help="A TOML file of settings.")]
 BundleDir = Annotated[
-    Path | None, typer.Option("--bundle", help="A bundle from prep, or the name small or base. [default: small]")
+    Path | None,
+    typer.Option("--bundle", help="A bundle from prep, or the name small, base or siglip. [default: small]"),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Method = Annotated[str | None, typer.Option(help="guarded, streamalign or memory. [default: guarded]")]

@@ -28,6 +28,8 @@ def predict(
     explain: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Name the nearest learned samples, and draw heat maps here.")
     ] = None,
+    examples: Annotated[int, typer.Option(min=0, max=100, help="Name so many of the nearest learned samples.")] = 0,
+    features: Annotated[bool, typer.Option("--features", help="Add each image's feature vector to --json.")] = False,
     include: Annotated[list[str] | None, typer.Option(help="Only files or folders like this, as in '*.jpg'.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="No files or folders like this.")] = None,
     fail_on_reject: Annotated[
@@ -58,7 +60,15 @@ def predict(
 
         def ask(batch: batches.Batch) -> Predictions:
             contents, names = [each.content for each in batch], [each.item.name for each in batch]
-            return client.predict(contents, top_k=top_k, keep=keep, explain=bool(explain), names=names)
+            return client.predict(
+                contents,
+                top_k=top_k,
+                keep=keep,
+                explain=bool(explain),
+                examples=examples,
+                features=features,
+                names=names,
+            )
 
         def skip(item: "Item", reason: str) -> None:
             logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
@@ -67,8 +77,7 @@ def predict(
         for batch, answer in batches.answered(items, ask, facts.limits, skip):
             for (item, content, *_), each in zip(batch, answer.predictions, strict=True):
                 row = {"path": item.location, **each.model_dump(exclude_none=True)}
-                if facts.inspection:
-                    row["verdict"] = each.verdict
+                row |= {"verdict": each.verdict} if facts.inspection else {"sure_label": each.sure_label}
                 if overlays and each.heatmap:
                     row["overlay"] = str(overlays.write(item.name, content, each.heatmap, each.verdict == "pass"))
                 rows.append(row)
@@ -78,7 +87,7 @@ def predict(
     if json:
         terminal.say_json(rows)
     else:
-        _show(rows, facts.inspection["good"] if facts.inspection else [])
+        _show(rows, facts.inspection["good"] if facts.inspection else [], examples or 1)
         if overlays:
             terminal.say(f"Wrote {overlays.count} heat maps to {explain}")
     if any(row.get("verdict", "") is None for row in rows):
@@ -89,7 +98,7 @@ def predict(
         raise typer.Exit(_REJECTED)
 
 
-def _show(rows: list[dict[str, Any]], good: list[str]) -> None:
+def _show(rows: list[dict[str, Any]], good: list[str], examples: int) -> None:
     def named(row: dict[str, Any]) -> tuple[str, float]:
         is_unnamed = row.get("verdict") == "reject" and row["label"] in good
         return (terminal.UNNAMED_DEFECT, 1 - row["confidence"]) if is_unnamed else (row["label"], row["confidence"])
@@ -101,9 +110,12 @@ def _show(rows: list[dict[str, Any]], good: list[str]) -> None:
             "defect score": f"{row['defect_score']:.2f}" if "defect_score" in row else "",
             "label": named(row)[0],
             "confidence": terminal.percent(named(row)[1]),
+            "sure label": row.get("sure_label") or "",
             "": "unknown" if row["unknown"] else "",
             "id": row.get("id", ""),
-            "nearest learned": ", ".join(f"{each['label']} {each['id']}" for each in row.get("examples", ())[:1]),
+            "nearest learned": ", ".join(
+                f"{each['label']} {each.get('name') or each['id']}" for each in row.get("examples", ())[:examples]
+            ),
         }
         for row in rows
     ]

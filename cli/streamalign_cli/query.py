@@ -1,4 +1,4 @@
-"""Commands that only ask: `status`, `review` and `updates`."""
+"""Commands that ask: `status`, `review` and `updates`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -88,7 +88,12 @@ def _accuracies(facts: "Model") -> Iterator[tuple[str, str]]:
 
     yield "recent accuracy", resting_on(facts.recent_accuracy, facts.recent)
     yield "held-out accuracy", resting_on(facts.audit["mix"] if facts.audit else None, facts.audit)
-    yield "mix", ", ".join(f"{name} {weight:.2f}" for name, weight in facts.mix.items())
+    target = f"a target precision of {facts.learning['target_precision']:.0%}"
+    yield (
+        "coverage",
+        f"{percent(facts.coverage)} get a sure label, at {target}" + ("" if facts.coverage else "; teach more photos"),
+    )
+    yield "mix", ", ".join(f"{name} {weight:.2f}" for name, weight in facts.mix.items() if weight)
 
 
 @commands.command()
@@ -98,11 +103,19 @@ def review(
     model: ModelName = None,
     limit: Annotated[int, typer.Option(min=1, help="Groups.")] = 20,
     tasks: Annotated[Path | None, typer.Option(help="Write them to this file, as Label Studio tasks.")] = None,
+    offset: Annotated[int, typer.Option(min=0, help="Pass over so many.")] = 0,
+    images: Annotated[int | None, typer.Option(min=1, help="So many single images, doubtful and varied.")] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="ID", help="First move this image to the end.")] = None,
+    discard: Annotated[list[str] | None, typer.Option(metavar="ID", help="First take this image out.")] = None,
     json: Json = False,
 ) -> None:
     """List held images most worth a label, similar ones grouped."""
     with connect(url, key, model=model) as client:
-        groups = client.review(limit)
+        if skip:
+            client.skip(skip)
+        if discard:
+            client.discard(discard)
+        groups = client.review(limit, offset=offset, images=images)
         if tasks:
             from streamalign_cli.studio.tasks import write
 

@@ -25,6 +25,7 @@ def list_samples(
     label: Annotated[str | None, typer.Option(help="Only this class.")] = None,
     version: Annotated[int | None, typer.Option(help="Only those of this update.")] = None,
     suspect: Annotated[bool, typer.Option("--suspect", help="Only likely wrong labels, the worst first.")] = False,
+    duplicates: Annotated[bool, typer.Option("--duplicates", help="Only near-copies, group by group.")] = False,
     limit: Annotated[int, typer.Option(min=1)] = 50,
     json: Json = False,
 ) -> None:
@@ -33,7 +34,9 @@ def list_samples(
     with connect(url, key, model=model) as client:
         for offset in range(0, limit, _PAGE):
             size = min(_PAGE, limit - offset)
-            page = client.samples(label=label, version=version, suspect=suspect, offset=offset, limit=size)
+            page = client.samples(
+                label=label, version=version, suspect=suspect, duplicates=duplicates, offset=offset, limit=size
+            )
             found += page.samples
             if page.next_offset is None:
                 break
@@ -43,9 +46,18 @@ def list_samples(
         terminal.say("No label is suspect." if suspect else "No sample in the retract window matches.")
     else:
         terminal.table(
-            ["id", "label", *(["looks like", "confidence"] if suspect else []), "version", "learned", "name"],
+            [
+                *["group"] * duplicates,
+                "id",
+                "label",
+                *(["looks like", "confidence"] if suspect else []),
+                "version",
+                "learned",
+                "name",
+            ],
             (
                 [
+                    *[each.group] * duplicates,
                     each.id,
                     each.label,
                     *(

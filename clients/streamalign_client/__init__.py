@@ -3,6 +3,7 @@
 from streamalign_client.answers import (
     Candidate,
     ClassInfo,
+    Comparison,
     Count,
     Dispute,
     Drift,
@@ -35,6 +36,7 @@ __all__ = [
     "ClassInfo",
     "Client",
     "ClientError",
+    "Comparison",
     "Count",
     "Dispute",
     "Drift",

@@ -48,6 +48,7 @@ class Example(Answer):
     id: str
     label: str
     similarity: float
+    name: str | None = None
 
 
 class Region(Answer):
@@ -61,6 +62,8 @@ class Prediction(Candidate):
     unknown: bool
     novelty: float
     top: list[Candidate]
+    sure_label: str | None = None
+    features: list[float] | None = None
     id: str | None = None
     verdict: str | None = None
     defect_score: float | None = None
@@ -162,6 +165,8 @@ class Model(Answer):
     inspection: dict[str, Any] | None
     defect_threshold: float | None
     bundles: list[str]
+    reads_text: bool = False
+    coverage: float | None = None
     images: KeptImages
     relearning: Relearning | None
 
@@ -175,12 +180,39 @@ class ModelInfo(Answer):
     inspection: bool
 
 
+class Compared(Answer):
+    bundle: str | None
+    image_size: int
+    accuracy: float
+    margin: float
+    milliseconds: float
+    current: bool
+    best: bool
+
+
+class Comparison(Answer):
+    status: str
+    done: int
+    total: int
+    images: int
+    classes: int
+    error: str | None
+    rows: list[Compared]
+
+
+class Confusion(Answer):
+    label: str
+    count: int
+
+
 class ClassInfo(Answer):
     label: str
     samples: int
     aliases: list[str]
     recall: float | None = None
     recall_samples: int | None = None
+    needs_photos: bool = False
+    confused_with: list[Confusion] = []
 
 
 class Sample(Answer):
@@ -191,6 +223,7 @@ class Sample(Answer):
     name: str | None = None
     suggestion: str | None = None
     confidence: float | None = None
+    group: int | None = None
 
 
 class Samples(Answer):
@@ -225,11 +258,13 @@ class HeldImage(Candidate):
     novelty: float
     unknown: bool
     name: str | None = None
+    top: list[Candidate] = []
 
 
 class ReviewGroup(Answer):
     suggestion: str | None
     images: list[HeldImage]
+    pure: bool = False
 
 
 class Snapshot(Answer):

@@ -15,6 +15,7 @@ import httpx
 
 from streamalign_client.answers import (
     ClassInfo,
+    Comparison,
     Count,
     Drift,
     Event,
@@ -98,12 +99,15 @@ class Calls:
         min_version: int = 0,
         keep: bool = False,
         explain: bool = False,
+        examples: int = 0,
+        features: bool = False,
         record: bool = True,
         names: Sequence[str] | None = None,
         crops: Sequence[Crop | None] = (),
     ) -> Predictions:
         """`explain` adds examples and heat maps. With `record=False`, drift and the traffic metrics see nothing."""
         query = {"top_k": top_k, "min_version": min_version, "keep": keep, "explain": explain, "record": record}
+        query |= {"examples": examples, "features": features}
         files = await self._transport.on_disk(lambda: _files(images, names))
         headers = {"Idempotency-Key": uuid.uuid4().hex}  # so that a retry is not kept twice
         response = await self._send(
@@ -158,8 +162,18 @@ class Calls:
         body = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
         return await self._change("POST", "/feedback", options, {"again": True} if again else {}, json=body)
 
-    async def review(self, limit: int = 20) -> list[ReviewGroup]:
-        return [ReviewGroup.model_validate(group) for group in (await self._get("/review", limit=limit))["groups"]]
+    async def review(self, limit: int = 20, *, offset: int = 0, images: int | None = None) -> list[ReviewGroup]:
+        """Groups of held images. With `images`, so many groups of one: the images most worth a label."""
+        found = await self._get("/review", limit=limit, offset=offset, images=images)
+        return [ReviewGroup.model_validate(group) for group in found["groups"]]
+
+    async def skip(self, ids: Sequence[str]) -> None:
+        """Move held images to the end of the review."""
+        await self._send("POST", "/review/skip", json={"ids": _texts(ids)})
+
+    async def discard(self, ids: Sequence[str]) -> None:
+        """Take held images out of the review."""
+        await self._send("POST", "/review/discard", json={"ids": _texts(ids)})
 
     async def update(self, version: int) -> Update:
         return Update.model_validate(await self._get(f"/updates/{version:d}"))
@@ -191,12 +205,21 @@ class Calls:
         label: Label | None = None,
         version: int | None = None,
         suspect: bool = False,
+        duplicates: bool = False,
         offset: int = 0,
         limit: int = 100,
     ) -> Samples:
         """A page of learned samples, the newest first; or with `suspect`, of likely wrong labels, the worst first."""
         return Samples.model_validate(
-            await self._get("/samples", label=label, version=version, suspect=suspect, offset=offset, limit=limit)
+            await self._get(
+                "/samples",
+                label=label,
+                version=version,
+                suspect=suspect,
+                duplicates=duplicates,
+                offset=offset,
+                limit=limit,
+            )
         )
 
     async def sample_image(self, sample_id: Label, *, full: bool = False) -> bytes:
@@ -234,6 +257,30 @@ class Calls:
     async def erase(self, sample_ids: Sequence[Label], **options: Unpack[ChangeOptions]) -> Update:
         return await self._change("POST", "/samples/erase", options, json={"sample_ids": _texts(sample_ids)})
 
+    async def add_classes(
+        self,
+        labels: Sequence[Label],
+        descriptions: Sequence[str | None] | None = None,
+        **options: Unpack[ChangeOptions],
+    ) -> Update:
+        """Add classes that have no image yet, or give known ones their names. It needs the bundle `siglip`."""
+        return await self._change(
+            "POST", "/classes", options, json={"labels": _texts(labels), "descriptions": descriptions}
+        )
+
+    async def compare(
+        self, bundles: Sequence[str] | None = None, image_sizes: Sequence[int] | None = None, images: int | None = None
+    ) -> Comparison:
+        """Start to try bundles and sizes on the kept images. `comparison` has the progress, and then the result."""
+        body = _given({"bundles": bundles, "image_sizes": image_sizes, "images": images})
+        return Comparison.model_validate_json((await self._send("POST", "/compare", json=body)).content)
+
+    async def comparison(self) -> Comparison:
+        return Comparison.model_validate(await self._get("/compare"))
+
+    async def stop_comparing(self) -> None:
+        await self._send("DELETE", "/compare")
+
     async def rename(self, label: Label, to: Label, **options: Unpack[ChangeOptions]) -> Update:
         return await self._change("POST", "/classes/rename", options, json={"label": label, "to": to})
 
@@ -252,11 +299,13 @@ class Calls:
         *,
         class_prior: str | None = None,
         unknown_rate: float | None = None,
+        target_precision: float | None = None,
         false_reject_rate: float | None = None,
         keep: str | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Update:
         settings = {"class_prior": class_prior, "unknown_rate": unknown_rate, "false_reject_rate": false_reject_rate}
+        settings |= {"target_precision": target_precision}
         return await self._change("PATCH", "/settings", options, json=_given(settings | {"keep": keep}))
 
     async def relearn(

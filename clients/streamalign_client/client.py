@@ -83,6 +83,10 @@ class Client:
         finally:
             _finished(events.aclose())
 
+    add_classes = _blocking(Calls.add_classes)
+    compare = _blocking(Calls.compare)
+    comparison = _blocking(Calls.comparison)
+    stop_comparing = _blocking(Calls.stop_comparing)
     change_settings = _blocking(Calls.change_settings)
     classes = _blocking(Calls.classes)
     close = _blocking(Calls.close)
@@ -117,6 +121,8 @@ class Client:
     review = _blocking(Calls.review)
     sample_image = _blocking(Calls.sample_image)
     samples = _blocking(Calls.samples)
+    skip = _blocking(Calls.skip)
+    discard = _blocking(Calls.discard)
     snapshot = _blocking(Calls.snapshot)
     snapshots = _blocking(Calls.snapshots)
     standing = _blocking(Calls.standing)

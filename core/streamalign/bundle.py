@@ -13,6 +13,7 @@ from torch import Tensor
 
 from streamalign import storage
 from streamalign.encoder.load import Encoder, EncoderSpec, load_pretrained
+from streamalign.encoder.text import TEXT_SOURCE
 from streamalign.errors import ConfigError, StorageError
 
 DEFAULT_NAME = "small"
@@ -28,12 +29,22 @@ class Prior:
     between: Tensor  # Σ_pre [d, d], the covariance of the cluster means
     within: Tensor  # W_pre [d, d], pooled over the clusters
 
+    @property
+    def spread(self) -> float:
+        """The mean squared distance of an image from its cluster's mean, by which near-copies are told."""
+        return float(self.within.trace())
+
 
 class Manifest(BaseModel):
     format: int = storage.FORMAT
     id: str
     encoder: EncoderSpec
     prep: dict[str, Any]
+
+    @property
+    def reads_text(self) -> bool:
+        """Meta-epochs would move the image tower away from the text tower."""
+        return self.encoder.source == TEXT_SOURCE and not self.prep.get("meta_epochs")
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,7 +15,7 @@ Settings = dict[str, str | float]  # values of LIVE settings
 
 LARGEST_UNTILED = 518  # the largest image_size that the encoder takes in one piece
 # They bear on answers, and not on what is learned.
-LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "keep")
+LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "keep", "target_precision")
 
 
 class LearningConfig(BaseModel):
@@ -52,9 +52,13 @@ class LearningConfig(BaseModel):
 
     class_cap: int = Field(1500, ge=2)
     held_out: int = Field(512, ge=1)
+    first_audit: int = Field(20, ge=1)
     audit_every: int = Field(1000, ge=1)
     rest_after: int = Field(2, ge=0)
+    colour: bool = True
+    near_copies: bool = True
     unknown_rate: Rate = 0.05
+    target_precision: Rate = 0.95
     retract_window: int = Field(20_000, ge=1)
     sample_id_window: int = Field(1_000_000, ge=1)
 
@@ -95,6 +99,12 @@ class LearningConfig(BaseModel):
     def _keep_the_alignment_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
         older = {"prior_shrinkage": 0.1, "add_prior_mean": True, "rest_after": 0}
         return older | stored if info.context and isinstance(stored, dict) else stored
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_views_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
+        earlier = {"colour": False, "near_copies": False, "first_audit": 128}
+        return earlier | stored if info.context and isinstance(stored, dict) else stored
 
     @model_validator(mode="after")
     def _is_seen_whole(self) -> Self:

@@ -23,6 +23,7 @@ from streamalign.memory.sources import KeptImage
 from streamalign.model import changes
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
+from streamalign.model.naming import AddClasses
 from streamalign.model.predictor import Prediction, Predictor
 from streamalign.model.report import Report
 
@@ -72,9 +73,14 @@ class Learner:
 
     @property
     def classes(self) -> dict[str, int]:
-        """Samples learned, by label."""
-        seen = self._state.ledger.total.seen.tolist()
-        return {self._state.classes.label(id_): count for id_, count in enumerate(seen) if count}
+        """Samples learned, by label. A class that has only a name has 0."""
+        seen = dict(enumerate(self._state.ledger.total.seen.tolist()))
+        return {label: seen.get(id_, 0) for id_, label in enumerate(self._state.classes.labels) if label is not None}
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of new images that should get a `sure_label`. None for an inspection model."""
+        return self._predictor().solution.coverage(self.config.target_precision)
 
     @property
     def defect_threshold(self) -> float | None:
@@ -107,12 +113,25 @@ class Learner:
         change = Learn(pixels, texts, ids, names=names, time=time.time(), files=[*map(_file, sources)], again=again)
         return self._apply(change, self._predictor())
 
-    def predict(self, images: Images, top_k: int = 5, *, explain: bool = False) -> list[Prediction]:
+    def add_classes(self, labels: Sequence[Label], descriptions: Sequence[str | None] | None = None) -> Report:
+        """Add classes that have no image yet, or give known ones their names. It needs the bundle `siglip`."""
+        return self._apply(AddClasses.of(self._engine.bundle.manifest, self.config, labels, descriptions))
+
+    def predict(
+        self, images: Images, top_k: int = 5, *, explain: bool = False, examples: int = 0, features: bool = False
+    ) -> list[Prediction]:
+        """`examples` adds so many of the nearest samples, and `features` the image's feature vector."""
+        if examples < 0:
+            raise InputError(f"examples is {examples}; it must be at least 0")
         if top_k < 1:
             raise InputError(f"top_k is {top_k}; it must be at least 1")
         predictor, count = self._predictor(), len(_checked(images))
         parts = (images[start : start + _PREDICT_BATCH] for start in range(0, count, _PREDICT_BATCH))
-        return [prediction for part in parts for prediction in predictor.predict(self.encode(part), top_k, explain)]
+        return [
+            prediction
+            for part in parts
+            for prediction in predictor.predict(self.encode(part), top_k, explain, examples, features)
+        ]
 
     def rename(self, label: Label, to: Label) -> Report:
         """The old label stays as an alias."""
@@ -141,7 +160,7 @@ class Learner:
         return self._apply(changes.Unalias(normalize(label)))
 
     def configure(self, **settings: str | float) -> Report:
-        """Change `class_prior`, `unknown_rate` or `false_reject_rate`."""
+        """Change the settings that bear only on answers, such as `unknown_rate` and `target_precision`."""
         if fixed := settings.keys() - set(LIVE):
             raise ConfigError(f"{fixed.pop()} is fixed once a model is made; only {', '.join(LIVE)} can change")
         checked = LearningConfig.model_validate(settings)

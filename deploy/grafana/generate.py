@@ -176,6 +176,12 @@ ROWS = {
             "percentunit",
         ),
         Panel(
+            "Coverage",
+            "The share of answers with a sure label; far below the expected one, traffic is unlike what was taught.",
+            {"{{instance}}": "@sure_ratio", "expected": "min(@coverage_ratio)"},
+            "percentunit",
+        ),
+        Panel(
             "Confidence",
             "It is calibrated, so it estimates accuracy as long as there is no drift.",
             {"{{instance}}": "@confidence_ratio"},

@@ -35,6 +35,8 @@ class PredictOptions(NamedTuple):
     keep: bool = False
     explain: bool = False
     record: bool = True
+    examples: int = 0
+    features: bool = False
 
 
 class ToKeep(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
 from pydantic_core import PydanticCustomError
 
-from streamalign.config import ClassPrior, Keep, LearningConfig, Rate, Share
+from streamalign.config import LARGEST_UNTILED, ClassPrior, Keep, LearningConfig, Rate, Share
 
 Text = StrictStr | StrictInt
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
@@ -62,8 +62,11 @@ class LearnBody(PredictBody):
     names: Strings | None = Field(None, description="For people to know the images by; file names by default")
 
 
-class FeedbackBody(Body):
+class HeldBody(Body):
     ids: Strings
+
+
+class FeedbackBody(HeldBody):
     labels: Texts
     only_new: bool = Field(False, description="Refuse if an image has a label already")
 
@@ -74,6 +77,41 @@ class ClassBody(Body):
 
 class ClassToBody(ClassBody):
     to: Text
+
+
+class ClassesBody(Body):
+    labels: Texts
+    descriptions: Annotated[list[StrictStr | None], Field(fail_fast=True)] | None = Field(
+        None, description="For each label, null or a sentence on how the class looks"
+    )
+
+
+class CompareBody(Body):
+    bundles: Annotated[Strings, Field(max_length=16)] | None = Field(None, description="All by default")
+    image_sizes: Annotated[list[Annotated[int, Field(ge=16, le=LARGEST_UNTILED)]], Field(max_length=8)] | None = None
+    images: int = Field(500, ge=20, le=4000, description="The most to try on")
+
+
+class Compared(BaseModel):
+    bundle: str | None = Field(description="null for the model's own, if that has no name")
+    bundle_id: str
+    image_size: int
+    accuracy: float = Field(description="On scenes that were left out")
+    margin: float = Field(description="Half the width of its 95% interval")
+    milliseconds: float = Field(description="To encode an image on this server")
+    current: bool = False
+    best: bool = False
+
+
+class Comparison(BaseModel):
+    id: str | None = None
+    status: Literal["none", "running", "done", "failed"] = "none"
+    done: int = 0
+    total: int = 0
+    images: int = 0
+    classes: int = 0
+    error: str | None = Field(None, description="Why some or all were not tried")
+    rows: list[Compared] = []
 
 
 class EraseBody(Body):
@@ -87,6 +125,7 @@ class LabelsBody(EraseBody):
 class SettingsBody(Body):
     class_prior: ClassPrior | None = None
     unknown_rate: Rate | None = None
+    target_precision: Rate | None = None
     false_reject_rate: Rate | None = None
     keep: Keep | None = None
 
@@ -148,6 +187,7 @@ class Sample(BaseModel):
     name: str | None
     suggestion: str | None = Field(None, description="With suspect=true: the label that it looks like")
     confidence: float | None = Field(None, description="Of the suggestion")
+    group: int | None = Field(None, description="With duplicates=true: near-copies have the same")
 
 
 class Samples(BaseModel):
@@ -231,19 +271,24 @@ class Example(BaseModel):
     id: str
     label: str
     similarity: float
+    name: str | None
 
 
 class Prediction(Candidate):
     unknown: bool
     novelty: float
     top: list[Candidate]
+    sure_label: str | None = Field(None, description="The label, or its deepest parent, that meets target_precision")
+    features: list[float] | None = Field(None, description="With features=true")
     id: str | None = Field(None, description="If it is kept")
     verdict: Literal["pass", "reject"] | None = Field(
         None, description="Of an inspection model; null until it has a threshold"
     )
     defect_score: float | None = Field(None, description="Of an inspection model; higher is worse")
     heatmap: list[list[float]] | None = Field(None, description="Of an inspection model, with explain=true")
-    examples: list[Example] | None = Field(None, description="The nearest learned samples, with explain=true")
+    examples: list[Example] | None = Field(
+        None, description="The nearest learned samples, with examples=N or explain=true"
+    )
 
 
 class Predictions(BaseModel):
@@ -293,14 +338,16 @@ class Mix(BaseModel):
     memory: float
     adapted: float
     neighbours: float
+    colour: float = 0.0
+    text: float = 0.0
 
 
 class Audit(BaseModel):
-    """Accuracy on the held-out images at the last audit."""
+    """Accuracy at the last audit, on images that were left out with their near-copies."""
 
     samples: int
     memory: float
-    adapted: float
+    adapted: float | None = None
     mix: float
     worst_classes: dict[str, float]
     labels: list[str] = Field(description="The classes that had held-out images")
@@ -342,6 +389,8 @@ class Model(BaseModel):
     device: str
     bundle: dict[str, Any] = Field(description="id, backbone, image_size and meta_epochs")
     bundles: list[str] = Field(description="The names that `learning.bundle` takes here")
+    reads_text: bool = Field(description="Whether classes can be added by name")
+    coverage: float | None = Field(description="The share of left-out images that got a sure_label")
     role: str
     learning: dict[str, Any]
     relearning: Relearning | None
@@ -358,12 +407,19 @@ class Model(BaseModel):
     warnings: list[str] = Field(description="Standing risks, such as a Redis that does not fsync")
 
 
+class Confusion(BaseModel):
+    label: str
+    count: int
+
+
 class ClassInfo(BaseModel):
     label: str
     samples: int
     aliases: list[str]
     recall: float | None = Field(description="On recent samples, each judged by a model that leaves it out")
     recall_samples: int
+    needs_photos: bool = Field(description="It has under 5 samples, or only one scene, or a recall under 80%")
+    confused_with: list[Confusion] = Field(description="The commonest wrong answers to those samples")
 
 
 class Classes(BaseModel):
@@ -391,16 +447,21 @@ class HeldImage(BaseModel):
     confidence: float
     novelty: float
     unknown: bool
+    top: list[Candidate]
 
 
 class ReviewGroup(BaseModel):
     suggestion: str | None = Field(description="The likeliest known label; null if the images are unknown")
+    pure: bool = Field(description="Its images are several, and alike enough to label at once")
     images: list[HeldImage]
 
 
 class Review(BaseModel):
     held: int
+    total: int = Field(description="Groups, or with images=N single images")
+    next_offset: int | None
     groups: list[ReviewGroup]
+    images: list[HeldImage] | None = Field(description="With images=N; each is also a group of one")
 
 
 class SnapshotInfo(BaseModel):

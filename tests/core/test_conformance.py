@@ -29,7 +29,7 @@ PROBES = tiny.batch(999, range(6), 12, noise=60)[0]
 @pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join(map(str, variant.values())))
 def fresh(request, make_learner, monkeypatch):
     # The guard would rightly give a tiny random adapter no weight, and leave the mixed path untested.
-    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5, "colour": 0.1})
     return lambda: make_learner(**request.param)
 
 

@@ -57,5 +57,5 @@ def test_a_replay_is_the_learner_and_its_second_run_needs_no_encoder(bundle, mak
             learner.learn(encoded, labels)
     ours, theirs = contestant.state, learner._state
     assert (ours.audit.serial, ours.audit.mix_accuracy) == (theirs.audit.serial, theirs.audit.mix_accuracy)
-    assert ours.audit.serial == 128  # on schedule, not at the stream's end
+    assert ours.audit.serial == 144  # on schedule, not at the stream's end
     assert torch.equal(ours.adaptation.weights["head"], theirs.adaptation.weights["head"])

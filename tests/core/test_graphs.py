@@ -41,7 +41,8 @@ def assert_same(found, expected):
     ],
     ids=str,
 )
-def test_new_weights_and_a_new_class_go_through_the_same_graphs(make_learner, log, config):
+def test_new_weights_and_a_new_class_go_through_the_same_graphs(make_learner, log, config, monkeypatch):
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.1, "neighbours": 0.5, "colour": 0.2})
     learner = make_learner(**config)
     runner, plain = CudaRunner(learner._engine.backbone), Runner(learner._engine.backbone)
     learner.learn(*tiny.batch(0, [0, 0, 1, 2], 80, noise=90))

@@ -7,6 +7,7 @@ import torch
 
 from streamalign import Encoded, LearningConfig
 from streamalign.adaptation import guard
+from streamalign.adaptation.mix import Evidence, fit_mix
 from streamalign.evaluation.scores import Point
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
@@ -92,6 +93,10 @@ def test_drift_is_quiet_until_the_images_change_and_clears_once_they_are_learned
     assert window([1] * 10, shift)[0] < 1
 
 
+def mixed(solved, columns, **scores):
+    return fit_mix(Evidence(scores, columns, torch.ones(len(columns)), solved.log_prior), dict.fromkeys(scores, 0.5))
+
+
 @pytest.mark.parametrize(("signal", "trusted"), [(0, False), (-2, False), (2, True)])
 def test_the_adapted_view_gets_weight_only_where_it_helps(bundle, signal, trusted):
     world = World(bundle, 0.3)
@@ -100,8 +105,8 @@ def test_the_adapted_view_gets_weight_only_where_it_helps(bundle, signal, truste
     columns = torch.tensor([world.state.classes.ids[str(each)] for each in ids.tolist()])
     scores = memory.plda.scores(memory.plda.project(encoded.features))[:, :-1]
     head = world.noise(300, 10) + signal * torch.nn.functional.one_hot(columns)
-    weights = guard.fit_mix(memory, {"memory": scores, "adapted": head, "neighbours": 0 * head}, columns)
-    assert weights["adapted"] > 0 if trusted else weights == {"memory": memory.calibration.scale}
+    weights = mixed(memory, columns, memory=scores, adapted=head, neighbours=0 * head)
+    assert [*weights] == ["memory", "adapted"] if trusted else [*weights] == ["memory"]
 
 
 def test_a_few_held_out_samples_that_are_all_right_do_not_make_the_mix_overconfident(bundle):
@@ -109,8 +114,8 @@ def test_a_few_held_out_samples_that_are_all_right_do_not_make_the_mix_overconfi
     memory = world.learn([1] * 10, 1000)
     columns = torch.arange(30) % 10
     head = 5.0 * torch.nn.functional.one_hot(columns)
-    weights = guard.fit_mix(memory, {"memory": 0 * head, "adapted": head, "neighbours": head}, columns)
-    assert 1 < weights["adapted"] + weights["neighbours"] <= 2
+    weights = mixed(memory, columns, memory=0 * head, adapted=head, neighbours=head)
+    assert 1 < weights["adapted"] + weights.get("neighbours", 0) <= 2
 
 
 def test_neighbours_tell_apart_classes_whose_means_coincide(bundle):
@@ -142,14 +147,14 @@ def test_the_memory_answers_alone_while_most_classes_are_too_small_to_audit(
 
     learner.learn(*tiny.batch(0, range(2), size=64))
     assert is_mixed()
-    learner.learn(*tiny.batch(1, range(2, 6), size=16))
+    learner.learn(*tiny.batch(1, range(2, 6), size=4))
     assert is_mixed() == mixed
-    learner.learn(*tiny.batch(2, range(2, 6), size=4))
+    learner.learn(*tiny.batch(2, range(2, 6), size=16))
     assert is_mixed()
 
 
 def test_the_held_out_set_is_capped_fair_recent_and_never_trained_on(make_learner):
-    learner = make_learner(held_out=12)
+    learner = make_learner(held_out=12, near_copies=False, rest_after=0)
     for number in range(20):
         learner.learn(*tiny.batch(number, range(3) if number < 5 else [1, 2], 12))
     state = learner._state

@@ -8,8 +8,8 @@ PUBLIC = {
     streamalign: """Bundle Candidate ConfigError Dispute Encoded InputError Learner LearningConfig NoClassesError
         Prediction RefusedError Report StorageError StreamAlignError UpdateError""",
     streamalign_prep: "PrepConfig prepare",
-    streamalign_client: """AsyncClient Candidate ClassInfo Client ClientError Count Dispute Drift Event Example
-        Gap HeldImage Item ItemError KeptPrediction KeptPredictions
+    streamalign_client: """AsyncClient Candidate ClassInfo Client ClientError Comparison Count Dispute Drift Event
+        Example Gap HeldImage Item ItemError KeptPrediction KeptPredictions
         Model ModelInfo Prediction Predictions ReadError Region ReviewGroup Sample Samples ServerError Snapshot
         Standing UnreachableError Update find_images read_labeled""",
 }

@@ -29,7 +29,7 @@ def test_a_relabel_equals_having_taught_the_right_label(make_learner, cap):
 
 
 def test_a_sample_without_an_id_gets_one_that_lasts_and_erases_it(make_learner, tmp_path):
-    learner, files = make_learner(), sorted(tiny.write_classes(tmp_path, count=6).rglob("*.png"))
+    learner, files = make_learner(near_copies=False), sorted(tiny.write_classes(tmp_path, count=6).rglob("*.png"))
     learner.learn(files, [file.parent.name for file in files])
     learner.save(tmp_path / "model")
     learner, before = Learner.load(tmp_path / "model"), listed(learner)

@@ -135,7 +135,7 @@ def test_rehearsed_samples_are_each_classs_latest_never_held_out_and_follow_corr
 
 
 def test_an_adapter_that_earns_no_weight_rests_between_trials_and_goes_on_once_it_earns_some(make_learner, monkeypatch):
-    learner, mix = make_learner(audit_every=16), {"memory": 0.1}
+    learner, mix = make_learner(audit_every=16, near_copies=False), {"memory": 0.1}
     monkeypatch.setattr(guard, "fit_mix", lambda *_: dict(mix))
     learner.learn(*tiny.batch(0, size=128))
 

@@ -96,7 +96,7 @@ def served(make_shared_server, shallow, tmp_path_factory):
 def test_the_file_answers_as_the_server_does(served):
     _, file, predictions = served
     outputs, metadata = run(file, IMAGES)
-    assert list(outputs) == ["probabilities", "novelty"]
+    assert list(outputs) == ["probabilities", "novelty", "sure_label"]
     assert_same_answers(outputs, metadata, predictions)
 
 
@@ -114,19 +114,24 @@ def test_the_file_is_standard_and_holds_no_path_of_this_machine(served):
 )
 def test_the_other_methods(method, settings, shallow, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        guard, "fit_mix", lambda *_: {"memory": 0.2, "adapted": 0.5, "neighbours": 0.5}
+        guard, "fit_mix", lambda *_: {"memory": 0.2, "adapted": 0.5, "neighbours": 0.5, "colour": 0.3}
     )  # use every part
     learner = learner_on(shallow, method=method, **settings)
     learner.learn(*tiny.batch(0, KINDS, 240, NOISE))
     assert bool(learner._predictor().solution.weights["adapted"]) == (method != "memory")
-    learner.configure(unknown_rate=0.3)
+    learner.configure(unknown_rate=0.3, target_precision=0.8)
     learner.rename("k100", 'größe "ß", 2')
+    for kind in KINDS[1:]:
+        learner.rename(f"k{kind}", f"group {kind % 2} > k{kind}")
     learner.save(tmp_path / "model")
     outputs, metadata = run(convert(tmp_path / "model"), IMAGES)
     predictions = learner.predict(list(IMAGES), len(KINDS))
     assert_same_answers(outputs, metadata, predictions)
     unknown = outputs["novelty"] > metadata["novelty_threshold"]
     assert (unknown == [each.unknown for each in predictions]).mean() >= 0.99
+    sure = np.array([*metadata["sure_labels"], None])[outputs["sure_label"]]
+    assert (sure == [each.sure_label for each in predictions]).mean() >= 0.99
+    assert method == "streamalign" or len(set(sure)) > 5
 
 
 def test_inspection_of_a_region(shallow, tmp_path):

@@ -2,12 +2,14 @@
 
 import io
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import timm
 import torch
 from PIL import Image
 
+from streamalign.encoder.text import TEXT_SOURCE
 from streamalign_prep import PrepConfig, prepare
 
 SIZE = 32
@@ -64,3 +66,9 @@ def write_bundle(folder, architecture="test_vit"):
     config = PrepConfig(backbone=str(backbone), image_size=SIZE, meta_epochs=0, clusters=30, views=0)
     prepare(images, folder / "bundle", config, device="cpu")
     return folder / "bundle"
+
+
+def reading_text(bundle):
+    """The same bundle, passed off as one with a text tower."""
+    spec = bundle.manifest.encoder.model_copy(update={"source": TEXT_SOURCE})
+    return replace(bundle, manifest=bundle.manifest.model_copy(update={"encoder": spec, "id": "0" * 16}))

@@ -1,6 +1,7 @@
 """From outcomes to figures, all in percent."""
 
 import bisect
+import itertools
 import math
 import statistics
 from collections import Counter
@@ -16,8 +17,10 @@ TITLES = {
     "auroc": "AUROC",
     "balanced_accuracy": "balanced accuracy",
     "accuracy": "accuracy",
+    "coverage": "coverage",
+    "sure_precision": "sure labels right",
 }
-_Z = 1.96
+_Z, _CURVE_POINTS = 1.96, 50
 
 
 def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int, taught: int) -> dict[str, Any]:
@@ -47,6 +50,10 @@ def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int, taugh
             "false_reject_rate": 100 * subject.learning["false_reject_rate"],
             "rejected": {label: _share(_rejections(rows)) for label, rows in members.items()},
         }
+    else:
+        trials["coverage"] = [each.answer.sure_label is not None for each in outcomes]
+        trials["sure_precision"] = [each.is_surely_right for each in outcomes if each.answer.sure_label is not None]
+        result |= {"target_precision": 100 * subject.learning["target_precision"], "precision_curve": _curve(outcomes)}
     return result | {
         **{name: _share(each) for name, each in trials.items()},
         "basis": {name: _basis(sum(each), len(each)) for name, each in trials.items() if each},
@@ -88,6 +95,21 @@ def confusions(result: dict[str, Any]) -> list[tuple[str, str, int]]:
     """Label, wrong answer and count, the commonest first."""
     cells = ((label, *cell) for label, row in result["confusion_counts"].items() for cell in row.items())
     return sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+
+
+def _curve(outcomes: Sequence[Outcome]) -> list[dict[str, float]]:
+    """The precision of the most confident answers, at each fiftieth of the images."""
+    ordered = sorted(outcomes, key=lambda each: -each.answer.confidence)
+    right = [*itertools.accumulate(each.is_right for each in ordered)]
+    counts = sorted({math.ceil(len(ordered) * step / _CURVE_POINTS) for step in range(1, _CURVE_POINTS + 1)})
+    return [
+        {
+            "coverage": 100 * count / len(ordered),
+            "precision": 100 * right[count - 1] / count,
+            "confidence": 100 * ordered[count - 1].answer.confidence,
+        }
+        for count in counts
+    ]
 
 
 def _scores(outcomes: Iterable[Outcome], is_good: bool) -> list[float]:

@@ -37,6 +37,7 @@ def write(path: Path, result: dict[str, Any], subject: Subject, outcomes: Sequen
         rival=text.title(result["against"]) if "against" in result else None,
         written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
         headlines=[*text.headlines(result)],
+        plot=_plot(result) if "precision_curve" in result else None,
         classes=[*text.by_class(result)],
         columns=columns if len(columns) <= _MATRIX_CLASSES else None,
         confusions=figures.confusions(result)[:_CONFUSIONS],
@@ -46,6 +47,27 @@ def write(path: Path, result: dict[str, Any], subject: Subject, outcomes: Sequen
         ],
     )
     path.write_text(page, encoding="utf-8")
+
+
+def _plot(result: dict[str, Any]) -> str:
+    """Precision against coverage, as a data URL."""
+    from matplotlib.figure import Figure
+
+    figure, file = Figure(figsize=(8, 3), layout="constrained"), io.BytesIO()
+    axes = figure.subplots()
+    for name, each in (("this model", result), ("against", result.get("against", {}))):
+        if curve := each.get("precision_curve"):
+            [line] = axes.plot(*([point[axis] for point in curve] for axis in ("coverage", "precision")), label=name)
+            if each["coverage"]:
+                axes.plot(
+                    each["coverage"], each["sure_precision"], "o", color=line.get_color(), label="its sure labels"
+                )
+    axes.axhline(result["target_precision"], color="grey", linestyle="--", label="target")
+    axes.set(xlabel="coverage: the most confident answers (%)", ylabel="precision (%)", xlim=(0, 102))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left")
+    figure.savefig(file, format="png", dpi=140)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _mistakes(subject: Subject, outcomes: Sequence[Outcome], broken: set[str]) -> dict[str, list[Outcome]]:

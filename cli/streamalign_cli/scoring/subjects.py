@@ -32,6 +32,11 @@ class Outcome:
         return self.taken_for == self.truth
 
     @property
+    def is_surely_right(self) -> bool:
+        """Its sure label is the truth, or a parent of it."""
+        return f"{self.truth} > ".startswith(f"{self.answer.sure_label} > ")
+
+    @property
     def has_wrong_verdict(self) -> bool:
         return self.answer.verdict == ("reject" if self.is_good else "pass")
 

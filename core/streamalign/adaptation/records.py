@@ -6,6 +6,7 @@ from torch import Tensor
 
 from streamalign.adaptation.alignment import Geometry
 from streamalign.adaptation.carry import Carry
+from streamalign.memory.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Sample:
     key: int
     hidden: Tensor
     features: Tensor
+    colours: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,19 @@ class Adaptation:
 
 @dataclass(frozen=True)
 class Audit:
-    """The guard's last look at the held-out samples, and the adapter that it looked at."""
+    """The guard's last look at samples that were left out, and the adapter that it looked at."""
 
     serial: int
     samples: int
     memory_accuracy: float
-    adapted_accuracy: float
+    adapted_accuracy: float | None
     mix_accuracy: float
     recalls: Tensor  # [C] of the mix, by class id; NaN without held-out samples
     weights: dict[str, float]  # by view
     adapter: dict[str, Tensor]  # empty while the adapted view has no weight
     carry: Carry | None
     time: float | None = None  # of the latest sample before it
+    classes: int = 0  # that had two samples or more
+    answers: Tensor | None = None  # [N, 2] each judged sample's class id, and that of the mix's answer
+    precision: Precision | None = None
+    leniency: float = 0.0  # added to the strangeness that the memory expects of known images

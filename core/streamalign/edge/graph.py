@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from streamalign.edge.framing import OPSET, framing
+from streamalign.encoder.colours import colours
 from streamalign.encoder.halves import Trunk
 from streamalign.encoder.taps import Taps
 from streamalign.images import Region
 from streamalign.model.scorer import Scorer
 
-_OUTPUTS = ("probabilities", "novelty", "defect_score", "heatmap")
+_OUTPUTS = ("probabilities", "novelty", "sure_label", "defect_score", "heatmap")
 _FP16_MAX = torch.finfo(torch.float16).max
 
 
@@ -29,8 +30,13 @@ class WholeModel(nn.Module):
         hidden, *stages = self.trunk.stages(pixels, self.taps.depths if self.scorer.needs_patches else ())
         # Both pass through fp16, as they do in the server.
         patches = self.taps(stages).half() if stages else None
-        scores = self.scorer(hidden.clamp(-_FP16_MAX, _FP16_MAX).half(), None, patches)
-        return {name: scores[name].float() for name in _OUTPUTS if name in scores}
+        hues = colours(pixels) if self.scorer.needs_colours else None
+        scores = self.scorer(hidden.clamp(-_FP16_MAX, _FP16_MAX).half(), None, patches, hues)
+        return {
+            name: scores[name].float() if scores[name].is_floating_point() else scores[name]
+            for name in _OUTPUTS
+            if name in scores
+        }
 
 
 def trace(model: WholeModel, pixels: Tensor, region: Region | None) -> onnx.ModelProto:

@@ -53,7 +53,11 @@ def _metadata(predictor: Predictor) -> dict[str, object]:
         "region": config.region,
         "white_level": config.white_level,
         "novelty_threshold": 1 - config.unknown_rate,
-    } | ({"defect_threshold": inspection.threshold} if inspection else {})
+    } | (
+        {"defect_threshold": inspection.threshold}
+        if inspection
+        else {"sure_labels": predictor.solution.tree.names, "target_precision": config.target_precision}
+    )
 
 
 def _blobs(size: int) -> Tensor:

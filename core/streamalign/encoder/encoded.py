@@ -17,6 +17,7 @@ class Encoded:
     features: Tensor  # [N, d] the frozen view
     digests: Tensor | None = None  # [N] of the pixels
     patches: Tensor | None = None  # [N, side, side, W]; only an inspection model encodes them
+    colours: Tensor | None = None  # [N, COLOURS]
 
     def __len__(self) -> int:
         return len(self.features)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from streamalign.encoder import cores, hardware, int8
+from streamalign.encoder.colours import colours
 from streamalign.encoder.graphs import Graphed, Named
 from streamalign.encoder.halves import M, sharing_copy
 from streamalign.encoder.load import Encoder
@@ -80,7 +81,7 @@ class Backbone:
         """Fields of an `Encoded`, for the learner. On a GPU those without patches are one graph."""
         if with_patches:
             hidden, patches = self.tapped(pixels)
-            return {"hidden": hidden, "features": self.features(hidden), "patches": patches}
+            return {"hidden": hidden, "features": self.features(hidden), "patches": patches, "colours": colours(pixels)}
         return self._frozen(pixels) if frugal.get() else self._graphed(hardware.upload(pixels, self.device))
 
     def infer(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
@@ -132,7 +133,11 @@ class Backbone:
         return pixels.pin_memory() if self.device.type == "cuda" and not pixels.is_cuda else pixels
 
     def _frozen(self, pixels: Tensor) -> Named:
-        return {"hidden": (hidden := self.hidden(pixels)), "features": self.features(hidden)}
+        return {
+            "hidden": (hidden := self.hidden(pixels)),
+            "features": self.features(hidden),
+            "colours": colours(pixels),
+        }
 
     def _hidden(self, pixels: Tensor) -> Tensor:
         return _half((self._int8_trunk or self._typed_trunk)(pixels))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from streamalign.config import LearningConfig
+from streamalign.encoder.colours import colours
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import InputError, StorageError
@@ -21,7 +22,7 @@ from streamalign.model.engine import framing_of
 logger = logging.getLogger(__name__)
 
 _BATCH = 64
-_SCHEME = b"5"  # change it when the decoder or the encoder would give other numbers
+_SCHEME = b"6"  # change it when the decoder or the encoder would give other numbers
 
 
 class File(Protocol):
@@ -47,6 +48,7 @@ class EncodingCache:
         self._blank = backbone.hidden(backbone.blank(1))[0].cpu()
         self._trunk = _fingerprint(backbone.trunk, _SCHEME + repr(settings).encode())
         self._patches = _fingerprint(backbone.taps, self._trunk) if config.good else None
+        self._colours = hashlib.sha256(self._trunk + b"colours").digest()[:12]
         self._tail = _fingerprint(backbone.tail, self._trunk)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -74,7 +76,12 @@ class EncodingCache:
         patches = (
             self._read(self._patches, keys, torch.float16).view(len(keys), side, side, -1) if self._patches else None
         )
-        return Encoded(self._hidden(keys), self._read(self._tail, keys, torch.float32), patches=patches)
+        return Encoded(
+            self._hidden(keys),
+            self._read(self._tail, keys, torch.float32),
+            patches=patches,
+            colours=self._read(self._colours, keys, torch.float16),
+        )
 
     def _add_batch(self, paths: Sequence[File]) -> list[bytes | InputError]:
         results: list[bytes | InputError] = []
@@ -106,6 +113,7 @@ class EncodingCache:
         else:
             hidden = self._backbone.hidden(pixels)
         self._write(self._trunk, keys, hidden)
+        self._write(self._colours, keys, colours(pixels))
 
     def _hidden(self, keys: Sequence[bytes]) -> Tensor:
         return self._read(self._trunk, keys, self._blank.dtype).view(len(keys), *self._blank.shape)

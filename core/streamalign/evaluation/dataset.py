@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import InputError
 from streamalign.evaluation.cache import EncodingCache, File
 from streamalign.labels import normalize
+from streamalign.memory.copies import Likeness
 
 logger = logging.getLogger(__name__)
-TEST_EVERY = 5
+TEST_EVERY, _BATCH = 5, 256
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,33 @@ class Dataset:
         for start in range(0, len(self), size):
             yield self.cache.get(self.keys[start : start + size]), self.labels[start : start + size]
 
-    def split(self) -> tuple["Dataset", "Dataset"]:
-        """A fifth of each class, and at least one image, for testing. Copies of a file stay on one side."""
-        members: dict[str, set[bytes]] = {}
-        for key, label in zip(self.keys, self.labels, strict=True):
-            members.setdefault(label, set()).add(key)
-        return self.apart({key for keys in members.values() for key in sorted(keys)[1::TEST_EVERY]})
+    def split(self, spread: float) -> tuple["Dataset", "Dataset"]:
+        """About a fifth of each class, and at least one image, for testing. Near-copies stay on one side.
+
+        `spread` is the prior's.
+        """
+        if not len(self):
+            return self, self
+        ordered = self.subset(sorted(range(len(self)), key=self.keys.__getitem__))
+        parts = [(encoded.features, encoded.colours) for encoded, _ in ordered.batches(_BATCH)]
+        features, colours = (torch.cat(each) for each in zip(*parts, strict=True))
+        class_ids = torch.from_numpy(np.unique(ordered.labels, return_inverse=True)[1])
+        firsts = Likeness(features, colours, class_ids, spread).long_copies().tolist()
+        members: dict[str, dict[int, set[bytes]]] = {}
+        for key, label, first in zip(ordered.keys, ordered.labels, firsts, strict=True):
+            members.setdefault(label, {}).setdefault(first, set()).add(key)
+        return self.apart({key for groups in members.values() for key in _a_fifth([*groups.values()])})
 
     def apart(self, tested: set[bytes]) -> tuple["Dataset", "Dataset"]:
         """The images without these keys, and those with them."""
         is_test = np.array([key in tested for key in self.keys], dtype=bool)
         return self.subset(np.flatnonzero(~is_test).tolist()), self.subset(np.flatnonzero(is_test).tolist())
+
+
+def _a_fifth(groups: list[set[bytes]]) -> set[bytes]:
+    """Whole groups, and never all of them."""
+    wanted, tested = (sum(map(len, groups)) + TEST_EVERY - 2) // TEST_EVERY, set[bytes]()
+    for group in sorted(groups, key=min)[1:]:
+        if len(tested) + len(group) / 2 <= wanted:
+            tested |= group
+    return tested or min(groups[1:], key=len, default=tested)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from streamalign.memory.ledger import Ledger
+from streamalign.memory.ledger import Rows
 from streamalign.memory.novelty import rank, strangeness
 from streamalign.memory.plda import Plda
 
@@ -15,6 +15,7 @@ SCALES = USUAL_SCALE * 2 ** (torch.arange(-48, 33) / 12)
 _WRONG_LABEL_RATES = torch.tensor([1e-4, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3])
 SCALE_DOUBT = 0.35  # standard deviation of log(scale) before any evidence
 _RIVALS = 24
+_FEWEST_KNOWN, _IMAGINED = 20, 100
 _MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_SCORES = 2000, 200, 1_000_000
 
 
@@ -27,18 +28,24 @@ class Recent:
     ages: Tensor  # [K] later samples of the same class
     scores: Tensor  # [K, C + 1]
     strangeness: Tensor  # [K]
+    shares: Tensor  # [K] of one sample's evidence: less than 1 for a near-copy
 
     @classmethod
-    def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor) -> "Recent":
+    def of(cls, rows: Rows, shares: Tensor, plda: Plda, class_ids: Tensor) -> "Recent":
+        """`plda` counts each of `rows` by its share, so a sample that leaves takes its near-copies along."""
         wanted = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, _MOST_SCORES // max(len(class_ids), 1)))
-        has_others = ledger.total.counts[ledger.column(lambda page: page.class_ids)] > 1
-        features, ids, ages = ledger.latest(wanted, has_others)
-        points, columns = plda.project(features), torch.searchsorted(class_ids, ids)
+        columns = torch.searchsorted(class_ids, rows.class_ids)
+        newest_first = (plda.counts[columns] > 1.5).nonzero()[:, 0].flip(0)
+        chosen = newest_first[rows.ages[newest_first].argsort(stable=True)[:wanted]].sort().values
+        points, columns, ages, shares = (
+            plda.project(rows.features[chosen]),
+            *(each[chosen] for each in (columns, rows.ages, shares)),
+        )
         scores = plda.scores_left_out(points, columns)
         if not len(points):
-            return cls(points, columns, ages, scores, torch.zeros(0))
+            return cls(points, columns, ages, scores, torch.zeros(0), shares)
         pairs = plda.pairs_left_out(points, columns, scores[:, :-1].argmax(1))
-        return cls(points, columns, ages, scores, strangeness(scores, *pairs))
+        return cls(points, columns, ages, scores, strangeness(scores, *pairs), shares)
 
 
 @dataclass(frozen=True)
@@ -48,23 +55,47 @@ class Calibration:
     shares: Tensor  # the share of those images below each, from 0
 
     @classmethod
-    def fit(cls, recent: Recent, log_prior: Tensor) -> "Calibration":
-        weights = traffic_weights(recent.columns, log_prior)
-        ordered, order = recent.strangeness.sort()
+    def of(cls, strangeness: Tensor, weights: Tensor, scale: float = USUAL_SCALE) -> "Calibration":
+        ordered, order = strangeness.sort()
         shares = torch.cat([torch.zeros(1), weights[order].cumsum(0) / (weights.sum() + 1)])
-        if not len(weights):
-            return cls(USUAL_SCALE, ordered, shares)
         # A small class makes the effective number small, but what lies beyond every sample is rare by their true one.
         shares[-1] = len(weights) / (len(weights) + 1)
+        return cls(scale, ordered, shares)
+
+    @classmethod
+    def fit(cls, recent: Recent, log_prior: Tensor, plda: Plda) -> "Calibration":
+        weights = traffic_weights(recent.columns, log_prior, recent.shares)
+        known = recent.strangeness, weights
+        if (lacking := _FEWEST_KNOWN - len(weights)) > 0 and len(log_prior):
+            imagined = _imagined(plda)
+            each = torch.full_like(imagined, lacking / len(imagined))
+            known = torch.cat([recent.strangeness, imagined]), torch.cat([weights, each])
+        if not len(weights):
+            return cls.of(*known)
         scores = recent.scores[:, :-1]
         field = contenders(scores, recent.columns)
         logits = SCALES[:, None, None] * scores.gather(1, field) + log_prior[field]
         loss = (robust_loss(logits, weights, len(log_prior)) * weights).sum(1)
         loss += surprise(SCALES, USUAL_SCALE, SCALE_DOUBT)
-        return cls(float(SCALES[loss.argmin()]), ordered, shares)
+        return cls.of(*known, float(SCALES[loss.argmin()]))
+
+    @property
+    def usual_limit(self) -> float:
+        """The strangeness that 95% of the known images stay under, or all if they are few."""
+        return float(self.strangeness[min(int((self.shares[1:] < 0.95).sum()), len(self.strangeness) - 1)])
 
     def novelty(self, strangeness: Tensor) -> Tensor:
         return rank(strangeness, self.strangeness, self.shares)
+
+
+def _imagined(plda: Plda) -> Tensor:
+    """The strangeness of images that the memory expects of its classes, for want of real ones."""
+    columns = torch.arange(_IMAGINED) % len(plda.counts)
+    doubt = 1 / (plda.counts[columns, None] * plda.psi + 1)
+    noise = torch.randn(doubt.shape, generator=torch.Generator().manual_seed(0))
+    points = (1 - doubt) * plda.means[columns] + noise * (1 + plda.psi * doubt).sqrt()
+    scores = plda.scores(points)
+    return strangeness(scores, points, plda.means[scores[:, :-1].argmax(1)])
 
 
 def surprise(values: Tensor, usual: float, doubt: float) -> Tensor:
@@ -72,10 +103,10 @@ def surprise(values: Tensor, usual: float, doubt: float) -> Tensor:
     return 0.5 * ((values / usual).log() / doubt) ** 2
 
 
-def traffic_weights(columns: Tensor, log_prior: Tensor) -> Tensor:
+def traffic_weights(columns: Tensor, log_prior: Tensor, shares: Tensor) -> Tensor:
     """Weights that give samples the class mix of the prior, summing to their effective number."""
-    weights = log_prior[columns].exp() / columns.bincount()[columns]
-    return weights * weights.sum() / (weights**2).sum()
+    weights = log_prior[columns].exp() / columns.bincount(shares)[columns].float()
+    return shares * weights * (shares @ weights) / (shares @ weights**2)
 
 
 def contenders(scores: Tensor, columns: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The samples in the retract window, for people to look through."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -9,12 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamalign.memory.classes import Classes
+from streamalign.memory.copies import Likeness, sizes
 from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import key_of
 from streamalign.memory.solved import Memory
 from streamalign.memory.suspects import Suspect, suspects
-
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Listed:
     name: str | None
     suggestion: str | None = None
     confidence: float | None = None
+    group: int | None = None  # of near-copies
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Example:
     id: str
     label: str
     similarity: float
+    name: str | None = None
 
 
 class Catalogue:
@@ -50,7 +51,9 @@ class Catalogue:
         self._judge = judge or suspects
         self.rows, self._classes, self._memory = Page.join(pages), classes, memory
 
-    def select(self, label: str | None, version: int | None, suspect: bool, part: slice) -> tuple[list[Listed], int]:
+    def select(
+        self, label: str | None, version: int | None, suspect: bool, part: slice, duplicates: bool = False
+    ) -> tuple[list[Listed], int]:
         """A part of the matching samples, the newest or the most suspect first, and how many match."""
         matches = torch.ones(len(self.rows), dtype=torch.bool)
         if label is not None:
@@ -59,18 +62,25 @@ class Catalogue:
             matches &= self.rows.versions == version
         doubts = self._suspects if suspect else {}
         order = torch.tensor(list(doubts), dtype=torch.int64) if suspect else torch.arange(len(matches)).flip(0)
+        if duplicates:
+            order = order[self._groups[order] > 0]
+            order = order[self._groups[order].argsort(stable=True)]
         found = order[matches[order]]
-        return [self._listed(row, doubts.get(row)) for row in found[part].tolist()], len(found)
+        listed = [(row, self._listed(row, doubts.get(row))) for row in found[part].tolist()]
+        return [replace(each, group=int(self._groups[row])) if duplicates else each for row, each in listed], len(found)
 
     def digest(self, sample_id: str) -> int | None:
         found = self.rows.digests[self.rows.keys == key_of(sample_id)]
         return int(found[-1]) if len(found) else None
 
-    def nearest(self, features: Tensor) -> list[tuple[Example, ...]]:
+    def nearest(self, features: Tensor, count: int) -> list[tuple[Example, ...]]:
         cosines = functional.normalize(self._memory.plda.project(features)) @ self._directions.T
-        similarities, rows = (each.tolist() for each in cosines.clamp(-1, 1).topk(min(_EXAMPLES, len(self.rows))))
+        similarities, rows = (each.tolist() for each in cosines.clamp(-1, 1).topk(min(count, len(self.rows))))
         return [
-            tuple(Example(self.rows.ids[row], self._label(row), cosine) for row, cosine in zip(*near, strict=True))
+            tuple(
+                Example(self.rows.ids[row], self._label(row), cosine, self.rows.names[row] or None)
+                for row, cosine in zip(*near, strict=True)
+            )
             for near in zip(rows, similarities, strict=True)
         ]
 
@@ -94,6 +104,16 @@ class Catalogue:
     @cached_property
     def _suspects(self) -> dict[int, Suspect]:
         return {each.row: each for each in self._judge(self.rows, self._memory)}
+
+    @cached_property
+    def _groups(self) -> Tensor:
+        """For each sample, the number of its group of near-copies, from 1 for the newest group; 0 without one."""
+        rows = self.rows
+        firsts = Likeness(rows.features, rows.colours, rows.class_ids, self._memory.spread).duplicates()
+        has_copies = sizes(firsts) > 1
+        return torch.zeros_like(firsts).masked_scatter(
+            has_copies, (-firsts[has_copies]).unique(return_inverse=True)[1] + 1
+        )
 
     @cached_property
     def _directions(self) -> Tensor:

@@ -35,16 +35,16 @@ class DriftReference:
         if not len(recent.columns):
             return cls(0, torch.ones(classes), plda.means, torch.full((classes,), _USUAL_MEAN), 1.0)
         predicted = recent.scores[:, :-1].argmax(1)
-        weights = (-recent.ages / max(15, 250 / classes)).exp()
+        weights = recent.shares * (-recent.ages * recent.shares / max(15, 250 / classes)).exp()
         # Each class starts with one typical image, so that one with no recent samples has a reference too.
         total = torch.ones(classes).index_add(0, predicted, weights)
-        sizes = total**2 / torch.ones(classes).index_add(0, predicted, weights**2)
+        sizes = total**2 / torch.ones(classes).index_add(0, predicted, weights**2 / recent.shares)
         points = plda.means.index_add(0, predicted, weights[:, None] * recent.points) / total[:, None]
         novelty = torch.full((classes,), _USUAL_MEAN).index_add(
             0, predicted, weights * calibration.novelty(recent.strangeness) ** _POWER
         )
         spread = ((recent.points - points[predicted]) ** 2).sum(1) @ weights / weights.sum()
-        return cls(len(predicted), sizes, points, novelty / total, float(spread))
+        return cls(round(float(recent.shares.sum())), sizes, points, novelty / total, float(spread))
 
     def score(self, points: Tensor, predicted: Tensor, novelty: Tensor, shift: float) -> float:
         """Above 1 is drift: the images are stranger than they should be, or all moved one way."""

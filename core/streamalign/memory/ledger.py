@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,9 +39,12 @@ class Page:
     names: Texts = field(default_factory=Texts)  # "" without one
     times: Tensor = field(default_factory=lambda: torch.zeros(0))  # Unix seconds; 0 without one
     digests: Tensor = field(default_factory=lambda: torch.zeros(0))  # of the pixels; 0 without one
+    colours: Tensor = field(default_factory=lambda: torch.zeros(0))  # [N, COLOURS]; [N, 0] without `colour`
 
     def __post_init__(self) -> None:
         """Format 1 has the first five columns only, and a key of 0 for a sample with no id."""
+        if self.colours.dim() == 1:
+            vars(self).update(colours=torch.zeros(len(self), 0, dtype=torch.float16))
         if len(self.ids) < len(self):
             rows = zip(self.keys.tolist(), self.versions.tolist(), self.serials.tolist(), strict=True)
             keys, zeros = [key or given_key(version, serial) for key, version, serial in rows], 0 * self.serials
@@ -82,6 +85,16 @@ class Page:
 
     def _columns(self) -> list[Any]:
         return [getattr(self, each.name) for each in fields(self)]
+
+
+class Rows(NamedTuple):
+    """Some samples, the oldest first."""
+
+    features: Tensor
+    class_ids: Tensor
+    ages: Tensor  # how many later ones each one's class has
+    serials: Tensor
+    colours: Tensor
 
 
 @dataclass(frozen=True)
@@ -127,26 +140,29 @@ class Ledger:
         known, class_ids = self.column(lambda page: page.keys), self.column(lambda page: page.class_ids)
         return SampleIds(known, class_ids).find(keys)
 
-    def latest(self, count: int, allowed: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Up to `count` of the allowed rows, the classes taking turns with their latest.
-
-        Returns features, class ids, and for each row how many later ones its class has.
-        """
+    def latest(self, count: int, allowed: Tensor | None = None) -> Rows:
+        """Up to `count` of the allowed rows, the classes taking turns with their latest."""
         class_ids = self.column(lambda page: page.class_ids)
         newest_first = (torch.arange(len(class_ids)) if allowed is None else allowed.nonzero()[:, 0]).flip(0)
         ages = rank_in_class(class_ids[newest_first])
         chosen = ages.argsort(stable=True)[:count].sort(descending=True).values
         rows, starts = newest_first[chosen], torch.tensor([0, *map(len, self.pages)]).cumsum(0)
         parts = rows.tensor_split(torch.searchsorted(rows, starts[1:-1]))
-        picked = [page.features[part - start] for page, part, start in zip(self.pages, parts, starts, strict=False)]
-        return torch.cat([self.total.means[:0].float(), *picked]), class_ids[rows], ages[chosen]
+        places = [(page, part - start) for page, part, start in zip(self.pages, parts, starts, strict=False)]
+        features = torch.cat([self.total.means[:0].float(), *(page.features[at] for page, at in places)])
+        colours = [page.colours[at] for page, at in places] or [torch.zeros(0, 0, dtype=torch.float16)]
+        serials = self.column(lambda page: page.serials)[rows]
+        return Rows(features, class_ids[rows], ages[chosen], serials, torch.cat(colours))
 
     def backdated(self, versions: int) -> "Ledger":
         return replace(self, pages=tuple(replace(page, versions=page.versions - versions) for page in self.pages))
 
     def _advanced(self, batch: Page, cap: int) -> "Ledger":
         """With the batch in its statistics, and the same pages."""
-        total, before = self.total.added(batch.features, batch.class_ids, cap), int(self.total.seen.sum())
+        total, before = (
+            self.total.added(batch.features, batch.class_ids, cap, batch.colours),
+            int(self.total.seen.sum()),
+        )
         is_late = (
             len(batch) <= _SMALL_BATCH
             and before >= _FIRST_ANCHOR
@@ -177,6 +193,7 @@ def _fold(statistics: Statistics, pages: Iterable[Page], cap: int) -> Statistics
         sizes = (
             [len(page)] if most + len(page) <= cap else page.versions.unique_consecutive(return_counts=True)[1].tolist()
         )
-        for features, class_ids in zip(page.features.split(sizes), page.class_ids.split(sizes), strict=True):
-            statistics = statistics.added(features, class_ids, cap)
+        parts = (each.split(sizes) for each in (page.features, page.class_ids, page.colours))
+        for features, class_ids, colours in zip(*parts, strict=True):
+            statistics = statistics.added(features, class_ids, cap, colours)
     return statistics

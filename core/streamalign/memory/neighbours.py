@@ -24,7 +24,7 @@ class Neighbours:
     def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor, without: Tensor | None = None) -> "Neighbours":
         """`without` holds serials. Each class's mean votes too, so a class that has left the ledger has a voter."""
         allowed = None if without is None else ~torch.isin(ledger.column(lambda page: page.serials), without)
-        features, ids, _ = ledger.latest(_MOST_VOTERS, allowed)
+        features, ids, *_ = ledger.latest(_MOST_VOTERS, allowed)
         points = plda.project(features.to(device := plda.basis.device))
         directions = torch.cat([functional.normalize(each).half() for each in (points, plda.means)])
         return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])).to(device))

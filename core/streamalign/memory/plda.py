@@ -86,7 +86,7 @@ class Plda:
 
         own = log_density(points - mean_of_others, 0 * self.psi, stretch) + log_density(mean, self.psi, 1 / count)
         own -= log_density(mean_of_others, self.psi, 1 / others)
-        return scores.scatter(1, columns[:, None], torch.where(count > 1, own[:, None], scores[:, -1:]))
+        return scores.scatter(1, columns[:, None], torch.where(count > 1.5, own[:, None], scores[:, -1:]))
 
     def pairs_left_out(self, points: Tensor, columns: Tensor, partners: Tensor) -> tuple[Tensor, Tensor]:
         """Learned samples and the means of the classes `partners`, centred and whitened without each sample."""

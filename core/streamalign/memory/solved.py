@@ -7,11 +7,15 @@ from torch import Tensor
 
 from streamalign.bundle import Prior
 from streamalign.config import LearningConfig
-from streamalign.memory.calibration import Calibration, Recent
+from streamalign.memory import copies
+from streamalign.memory.calibration import Calibration, Recent, traffic_weights
 from streamalign.memory.drift import DriftReference, class_shift
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.novelty import strangeness
 from streamalign.memory.plda import Plda
+from streamalign.memory.precision import Precision
+
+_LATEST = 3000  # samples among which near-copies are found
 
 
 @dataclass(frozen=True)
@@ -26,20 +30,34 @@ class Memory:
     reference: DriftReference
     tested: Tensor | None = None  # [C] recent samples, each judged by a memory that leaves it out; None in format 1
     recalled: Tensor | None = None  # [C] those that it got right
+    precision: Precision | None = None  # of those answers
+    spread: float = 0.0  # the prior's
+    copied: Tensor | None = None  # [K, 2] the serials of near-copies, and of the first of each one's group
 
     @classmethod
     def solve(cls, ledger: Ledger, prior: Prior, config: LearningConfig) -> "Memory":
         class_ids = ledger.total.seen.nonzero()[:, 0]
         seen = ledger.total.seen[class_ids]
         log_prior = log_shares(seen, config)
-        plda = Plda.solve(ledger.total, class_ids, prior)
-        recent = Recent.of(ledger, plda, class_ids)
-        calibration = Calibration.fit(recent, log_prior)
+        rows, spread = ledger.latest(_LATEST), prior.spread
+        firsts = torch.arange(len(rows.ages))
+        if config.near_copies and not config.good and len(firsts):
+            firsts = copies.Likeness(rows.features, rows.colours, rows.class_ids, spread).copies()
+        shares, pairs = 1 / copies.sizes(firsts), torch.stack([rows.serials, rows.serials[firsts]], dim=1)
+        plda = Plda.solve(ledger.total.leaving_out(rows.features, rows.class_ids, None, 1 - shares), class_ids, prior)
+        recent = Recent.of(rows, shares, plda, class_ids)
+        calibration = Calibration.fit(recent, log_prior, plda)
         logits = calibration.scale * recent.scores[:, :-1] + log_prior
-        right = recent.columns[logits.argmax(1) == recent.columns] if len(logits) else recent.columns
+        answers = logits.argmax(1) if len(logits) else recent.columns
+        right = recent.columns[answers == recent.columns]
         tested, recalled = (each.bincount(minlength=len(seen)) for each in (recent.columns, right))
         reference = DriftReference.fit(recent, plda, calibration)
-        return cls(class_ids, seen, log_prior, plda, calibration, reference, tested, recalled)
+        weights, tested_ids = traffic_weights(recent.columns, log_prior, recent.shares), class_ids[recent.columns]
+        precision = Precision.of(logits, recent.columns, weights, class_ids, tested_ids) if len(logits) else None
+        copied = pairs[pairs[:, 0] != pairs[:, 1]]
+        return cls(
+            class_ids, seen, log_prior, plda, calibration, reference, tested, recalled, precision, spread, copied
+        )
 
     def drift(self, features: Tensor) -> tuple[float, float]:
         """The drift score and the class shift of a window of frozen features [N, d]."""

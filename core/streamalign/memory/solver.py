@@ -24,12 +24,20 @@ class Solver:
         memory = self._at_anchor(ledger, config)
         if not ledger.late:
             return memory
-        seen, counts, means = (
-            each[memory.class_ids] for each in (ledger.total.seen, ledger.total.counts, ledger.total.means)
-        )
+        assert ledger.anchor
+        seen, plda = ledger.total.seen[memory.class_ids], memory.plda
         moved = (seen != memory.seen).nonzero()[:, 0]
-        projected = memory.plda.means.index_copy(0, moved, memory.plda.project(means[moved].float()))
-        plda = replace(memory.plda, counts=counts.float(), means=projected)
+        ids = memory.class_ids[moved]
+        (then, old), (now, new) = (
+            (each.counts[ids, None].float(), plda.project(each.means[ids].float()))
+            for each in (ledger.anchor, ledger.total)
+        )
+        kept = plda.counts[moved, None]  # less than `then` by what near-copies do not count
+        counts = kept + now - then
+        means = (now * new - then * old + kept * plda.means[moved]) / counts
+        plda = replace(
+            plda, counts=plda.counts.index_copy(0, moved, counts[:, 0]), means=plda.means.index_copy(0, moved, means)
+        )
         return replace(memory, seen=seen, log_prior=log_shares(seen, config), plda=plda)
 
     def neighbours(self, ledger: Ledger, config: LearningConfig) -> Neighbours:

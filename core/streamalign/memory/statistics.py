@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from streamalign.encoder.colours import HUES
 from streamalign.tensors import grown
+
+_LEAST_LEFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Statistics:
     counts: Tensor  # [C] the weight of evidence: `seen`, until the cap fades it
     means: Tensor  # [C, d]
     scatter: Tensor  # [d, d] pooled around each class's own mean
+    colours: "Statistics | None" = None  # the same of the samples' hues
 
     @classmethod
     def empty(cls, width: int) -> "Statistics":
@@ -22,11 +26,10 @@ class Statistics:
 
     def padded(self, classes: int) -> "Statistics":
         """A copy with rows for at least this many classes."""
-        return Statistics(
-            grown(self.seen, classes), grown(self.counts, classes), grown(self.means, classes), self.scatter
-        )
+        rows = (grown(each, classes) for each in (self.seen, self.counts, self.means))
+        return replace(self, **dict(zip(("seen", "counts", "means"), rows, strict=True)))
 
-    def added(self, features: Tensor, class_ids: Tensor, cap: int) -> "Statistics":
+    def added(self, features: Tensor, class_ids: Tensor, cap: int, colours: Tensor | None = None) -> "Statistics":
         """Chan's pairwise update. A class that would pass `cap` first fades what it had."""
         ids, rows, added = class_ids.unique(return_inverse=True, return_counts=True)
         features = features.double()
@@ -39,17 +42,34 @@ class Statistics:
         new.seen[ids] += added
         new.counts[ids] = total
         new.means[ids] += shift * (added / total)[:, None]
+        if colours is not None and (hues := colours[:, HUES]).numel():
+            new = replace(new, colours=(self.colours or Statistics.empty(hues.shape[1])).added(hues, class_ids, cap))
         return replace(new, scatter=fade * self.scatter + spread.T @ spread)
 
-    def leaving_out(self, features: Tensor, class_ids: Tensor) -> "Statistics":
-        """As if these learned samples had not come. Past the cap, each counts as much as an average one."""
-        gone = Statistics.empty(features.shape[1]).added(features, class_ids, len(features)).padded(len(self.seen))
-        taken = gone.counts * self.counts / self.seen.clamp_min(1)
+    def leaving_out(
+        self, features: Tensor, class_ids: Tensor, colours: Tensor | None = None, shares: Tensor | None = None
+    ) -> "Statistics":
+        """As if these learned samples, or these `shares` of them, had not come.
+
+        Past the cap, each counts as much as an average one. `seen` becomes a weight too.
+        """
+        shares = torch.ones(len(features)) if shares is None else shares
+        if not (rows := shares > 0).any():
+            return self
+        hues = self.colours
+        if hues and colours is not None:
+            hues = hues.leaving_out(colours[:, HUES], class_ids, None, shares)
+        features, class_ids, shares = features[rows].double(), class_ids[rows], shares[rows, None].double()
+        counts = class_ids.bincount(shares[:, 0], len(self.seen))
+        means = torch.zeros_like(self.means).index_add_(0, class_ids, shares * features)
+        means /= counts.clamp_min(1e-9)[:, None]
+        taken = counts * self.counts / self.seen.clamp_min(1)
         left = self.counts - taken
-        shift = (self.means - gone.means) * (taken / left.clamp_min(1))[:, None]
-        between = (self.means + shift - gone.means) * (taken * left / self.counts.clamp_min(1)).sqrt()[:, None]
-        scatter = self.scatter - self.counts.sum() / self.seen.sum() * (gone.scatter + between.T @ between)
-        return Statistics(self.seen - gone.seen, left, self.means + shift, scatter)
+        shift = (self.means - means) * (taken / left.clamp_min(_LEAST_LEFT))[:, None]
+        between = (self.means + shift - means) * (taken * left / self.counts.clamp_min(1)).clamp_min(0).sqrt()[:, None]
+        within = (features - means[class_ids]) * shares.sqrt()
+        scatter = self.scatter - self.counts.sum() / self.seen.sum() * (within.T @ within + between.T @ between)
+        return Statistics(self.seen - counts, left, self.means + shift, scatter, hues)
 
     def merged(self, source: int, target: int) -> "Statistics":
         new = self.padded(max(source, target) + 1)
@@ -60,11 +80,11 @@ class Statistics:
         new.counts[target] += new.counts[source]
         new.seen[target] += new.seen[source]
         new.seen[source], new.counts[source], new.means[source] = 0, 0, 0
-        return replace(new, scatter=scatter)
+        return replace(new, scatter=scatter, colours=self.colours and self.colours.merged(source, target))
 
     def without(self, class_id: int) -> "Statistics":
         """The pooled scatter cannot give one class back, so it shrinks by that class's share."""
         new = self.padded(class_id + 1)
         share = new.counts[class_id] / new.counts.sum().clamp_min(1)
         new.seen[class_id], new.counts[class_id], new.means[class_id] = 0, 0, 0
-        return replace(new, scatter=(1 - share) * self.scatter)
+        return replace(new, scatter=(1 - share) * self.scatter, colours=self.colours and self.colours.without(class_id))

@@ -1,11 +1,12 @@
 """Stored labels, judged again: each by a memory that leaves it out, and any group of one mistake with it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from streamalign.memory.copies import sizes
 from streamalign.memory.ledger import Page
 from streamalign.memory.plda import Plda
 from streamalign.memory.solved import Memory
@@ -27,7 +28,20 @@ class Suspect:
 
 
 def suspects(rows: Page, memory: Memory) -> list[Suspect]:
-    """Worst first, by the odds that the label is wrong."""
+    """Worst first, by the odds that the label is wrong. Near-copies stand or fall together."""
+    if memory.copied is None or not len(memory.copied):
+        return _suspects(rows, memory)
+    copies, firsts = torch.searchsorted(rows.serials, memory.copied).T
+    groups = torch.arange(len(rows)).index_copy(0, copies, firsts)
+    is_first = groups == torch.arange(len(rows))
+    features = rows.features.index_add(0, firsts, rows.features[copies]) / sizes(groups)[:, None]
+    extra = torch.searchsorted(memory.class_ids, rows.class_ids[copies]).bincount(minlength=len(memory.seen))
+    found = _suspects(replace(rows, features=features)[is_first], replace(memory, seen=memory.seen - extra))
+    places = is_first.nonzero()[:, 0]
+    return [replace(each, row=row) for each in found for row in (groups == places[each.row]).nonzero()[:, 0].tolist()]
+
+
+def _suspects(rows: Page, memory: Memory) -> list[Suspect]:
     classes, columns = len(memory.class_ids), torch.searchsorted(memory.class_ids, rows.class_ids)
     if classes < 2:
         return []
@@ -57,9 +71,9 @@ def suspects(rows: Page, memory: Memory) -> list[Suspect]:
     for _ in range(_ROUNDS):
         (lead, rivals), before = logits.max(1), sorting.homes
         keys = torch.where((lead > 0) & (before[doubted] < classes), columns[doubted] * classes + rivals, -1)
-        _, groups, sizes = keys.unique(return_inverse=True, return_counts=True)
+        _, groups, counts = keys.unique(return_inverse=True, return_counts=True)
         fewest = (_ALIKE_SHARE * memory.seen[columns[doubted]]).clamp_min(_FEWEST_ALIKE)
-        if (alike := (keys >= 0) & (sizes[groups] >= fewest)).any():
+        if (alike := (keys >= 0) & (counts[groups] >= fewest)).any():
             sorting = sorting.refined(doubted[alike], keys[alike])
         if not (again := torch.isin(columns[doubted], columns[sorting.homes != before])).any():
             break

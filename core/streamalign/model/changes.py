@@ -14,6 +14,7 @@ from streamalign.config import Settings
 from streamalign.errors import RefusedError
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger, Page
+from streamalign.memory.names import Name, names_after_merge
 from streamalign.memory.sample_ids import Known, among, key_of
 from streamalign.memory.sources import SourcePage
 from streamalign.memory.withheld import withholding
@@ -73,6 +74,7 @@ class Merge(Change, kind="merge"):
             classes=state.classes.merged(source, target),
             ledger=state.ledger.edited(relabel, method.config.class_cap, state.ledger.settled.merged(source, target)),
             sample_ids=state.sample_ids.moved(source, target),
+            names=names_after_merge(state.names, source, target),
             sources=state.sources.edited(relabel),
             adaptation=state.adaptation and method.trainer.merged(state.adaptation, source, target),
         )
@@ -89,6 +91,8 @@ class Delete(Change, kind="delete"):
             state,
             ledger=replace(state.ledger, settled=state.ledger.settled.without(id_)),
             sample_ids=state.sample_ids.moved(id_, None),
+            classes=state.classes.deleted(id_),
+            names=names_after_merge(state.names, id_, None),
             barrier=state.version + 1,
         )
         return method.revise(
@@ -184,7 +188,10 @@ class Relabel(Change, kind="relabel"):
         keys_by_serial = dict(zip(*(each[among(listed, keys)].tolist() for each in (serials, listed)), strict=True))
         ledger, state = state.ledger.edited(relabel, method.config.class_cap), _withholding(state, moving, method)
         state = state.reclassed(lambda each: by_key.get(keys_by_serial.get(each.serial, each.key), each.class_id))
-        classes, sample_ids = _without_emptied(classes, state.ledger, ledger), state.sample_ids.relabeled(by_key)
+        classes, sample_ids = (
+            _without_emptied(classes, state.names, state.ledger, ledger),
+            state.sample_ids.relabeled(by_key),
+        )
         sources = state.sources.edited(relabel)
         return method.revise(replace(state, classes=classes, ledger=ledger, sample_ids=sample_ids, sources=sources))
 
@@ -226,7 +233,7 @@ def _remove(
     serials = set(state.ledger.column(lambda page: page.serials[rows(page)]).tolist())
     ledger = state.ledger.edited(lambda page: page[~rows(page)], method.config.class_cap)
     state = state.reclassed(lambda each: None if each.serial in serials or goes(each) else each.class_id)
-    classes = _without_emptied(state.classes, state.ledger, ledger)
+    classes = _without_emptied(state.classes, state.names, state.ledger, ledger)
     return replace(state, classes=classes, ledger=ledger, sources=state.sources.edited(lambda page: page[~rows(page)]))
 
 
@@ -235,7 +242,9 @@ def _withholding(state: State, samples: Sequence[Known], method: Method) -> Stat
     return replace(state, withheld=withholding(state.withheld, samples, state.classes, method.config.sample_id_window))
 
 
-def _without_emptied(classes: Classes, old: Ledger, new: Ledger) -> Classes:
+def _without_emptied(classes: Classes, names: Sequence[Name], old: Ledger, new: Ledger) -> Classes:
+    """A class that was added by name outlives its samples."""
+    named = {each.class_id for each in names}
     for id_ in ((old.total.seen > 0) & (new.total.seen[: len(old.total.seen)] == 0)).nonzero()[:, 0].tolist():
-        classes = classes.deleted(id_)
+        classes = classes if id_ in named else classes.deleted(id_)
     return classes

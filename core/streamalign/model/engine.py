@@ -50,7 +50,7 @@ class Engine:
         )
         self.framing = framing_of(self.backbone, config)
         self.trainer = Trainer(self.backbone, bundle.prior, config)
-        self.method = Method(self.trainer)
+        self.method = Method(self.trainer, bundle.manifest.reads_text)
 
     def encode(self, images: Tensor | Sequence[Tensor] | Encoded) -> Encoded:
         """Pixels as `framing` gives them: uint8 [N, H, W, 3], or a list of [H, W, 3]."""

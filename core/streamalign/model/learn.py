@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded, chosen, digests
 from streamalign.errors import UpdateError
 from streamalign.memory.classes import Classes
@@ -137,7 +138,7 @@ class Learn(Change, kind="learn"):
             (version, classes.ids[label], each.id or given_id(given_key(version, serial)), self._name(row), self.time)
             for (row, each), label, serial in zip(matches.items(), labels, serials, strict=True)
         ]
-        page, window = page_of(rows, serials, encoded), config.sample_id_window
+        page, window = page_of(rows, serials, encoded, config), config.sample_id_window
         known = zip(page.keys.tolist(), page.class_ids.tolist(), matches.values(), strict=True)
         ids = [Known(key, class_id, each.file, each.is_named) for key, class_id, each in known if each.id or each.file]
         sources = sources_of(page, [self.kept[row] for row in matches]) if self.kept else []
@@ -158,7 +159,7 @@ class Learn(Change, kind="learn"):
         return self.names[row] if self.names else ""
 
 
-def page_of(rows: Sequence[Row], serials: range, encoded: Encoded) -> Page:
+def page_of(rows: Sequence[Row], serials: range, encoded: Encoded, config: LearningConfig) -> Page:
     versions, class_ids, ids, names, times = zip(*rows, strict=True)
     return Page(
         serials=torch.tensor(serials),
@@ -170,6 +171,7 @@ def page_of(rows: Sequence[Row], serials: range, encoded: Encoded) -> Page:
         names=Texts(names),
         times=torch.tensor(times, dtype=torch.float64),
         digests=torch.zeros(len(rows), dtype=torch.int64) if encoded.digests is None else encoded.digests.clone(),
+        colours=encoded.colours.clone() if config.colour and encoded.colours is not None else torch.zeros(0),
     )
 
 

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from streamalign.adaptation import guard, resting
 from streamalign.adaptation.records import Audit
 from streamalign.adaptation.trainer import Trainer
+from streamalign.adaptation.trial import Trial
+from streamalign.encoder.colours import COLOURS
 from streamalign.encoder.encoded import Encoded, digests
 from streamalign.encoder.pacing import auditor
 from streamalign.errors import InputError
@@ -19,26 +22,29 @@ from streamalign.memory.solver import Solver
 from streamalign.model.solution import Solution
 from streamalign.model.state import State
 from streamalign.views.adapted import AdaptedView
+from streamalign.views.colour import ColourView
 from streamalign.views.memory import MemoryView
 from streamalign.views.neighbours import NeighboursView
 from streamalign.views.patches import PatchesView
+from streamalign.views.text import TextView
 from streamalign.views.view import View
 
 VIEWS: dict[str, tuple[type[View], ...]] = {
-    "memory": (MemoryView,),
-    "streamalign": (MemoryView, AdaptedView),
-    "guarded": (MemoryView, AdaptedView, NeighboursView),
+    "memory": (MemoryView, TextView),
+    "streamalign": (MemoryView, AdaptedView, TextView),
+    "guarded": (MemoryView, AdaptedView, NeighboursView, ColourView, TextView),
     "inspection": (MemoryView, PatchesView),
 }
 
 
 class Method:
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, reads_text: bool) -> None:
         self.trainer, self.backbone, self.config = trainer, trainer.backbone, trainer.config
         self.name = "inspection" if self.config.good else self.config.method
         self._solver = Solver(trainer.prior)
         self.solving = threading.RLock()  # the solver and the views remember their last work
-        self.views = {kind.name: kind(trainer, self._solver) for kind in VIEWS[self.name]}
+        kinds = [kind for kind in VIEWS[self.name] if reads_text or kind is not TextView]
+        self.views, self.reads_text = {kind.name: kind(trainer, self._solver) for kind in kinds}, TextView in kinds
 
     def encode(self, images: Tensor | Encoded, hashed: Callable[[], Tensor] | None = None) -> Encoded:
         """`hashed` gives the images' digests, if the caller may have them already."""
@@ -46,9 +52,12 @@ class Method:
         if not isinstance(images, Encoded):
             found = self.backbone.frozen(images, needs_patches)
             found["digests"] = hashed() if hashed else digests(images)  # while a GPU works
-            return Encoded(**found | {"features": found["features"].cpu()})
+            both = torch.cat([found["features"], found["colours"].to(found["features"])], dim=1).cpu()  # one wait
+            return Encoded(**found | {"features": both[:, :-COLOURS].clone(), "colours": both[:, -COLOURS:].half()})
         if needs_patches and images.patches is None:
             raise InputError("these images were encoded without their patches; use an inspection model's `encode`")
+        if images.colours is None:  # made by hand: all images get the same
+            return replace(images, colours=torch.zeros(len(images), COLOURS, dtype=torch.float16))
         return images
 
     def memory(self, state: State) -> Memory:
@@ -58,7 +67,7 @@ class Method:
         """Learn a batch that the ledger already has."""
         for view in self.views.values():
             state = view.learn(state, page, encoded)
-        is_due = self.name == "guarded" and guard.audit_is_due(state.audit, state.serial, self.config.audit_every)
+        is_due = self.name == "guarded" and guard.audit_is_due(state.audit, state.ledger, state.serial, self.config)
         return self._audited(state.finished()) if is_due else state
 
     def _audited(self, state: State) -> State:
@@ -66,7 +75,7 @@ class Method:
         if not state.audit:
             with self.solving:
                 return self.revise(state)
-        begun = replace(state.audit, serial=state.serial)
+        begun = replace(state.audit, serial=state.serial, classes=guard.judgeable(state.ledger))
         state = replace(state, audit=begun, misses=resting.misses(state.misses, state.audit, self.config))
 
         def audit() -> Audit:
@@ -81,25 +90,44 @@ class Method:
         """Weigh the views again, as is due after samples or classes were taken away."""
         if self.name != "guarded":
             return state
-        if not (trial := guard.Trial.of(state.held_out, state.ledger, self.memory(state), self.trainer.prior)):
+        ledger, prior = state.ledger, self.trainer.prior
+        if not (guard.judgeable(ledger) and (trial := Trial.of(state.held_out, ledger, self.memory(state), prior))):
             return replace(state, audit=None)
         scores = {name: each for name, view in self.views.items() if (each := view.left_out(state, trial)) is not None}
-        state = replace(state, audit=guard.audit(trial, scores, state.ledger, state.serial))
+        usual = {name: view.usual_weight for name, view in self.views.items()}
+        state = replace(state, audit=guard.audit(trial, scores, usual, state.ledger, state.serial))
         for view in self.views.values():
             state = view.audited(state, trial)
         return state
 
     def solve(self, state: State) -> Solution:
         memory = self.memory(state)
-        weights = dict.fromkeys(("memory", "adapted", "neighbours"), 0.0) | self._weights(state, memory)
-        views = {name: view.solve(state, memory) for name, view in self.views.items() if weights.get(name)}
-        patches = self.views.get(PatchesView.name)
-        inspection = patches.inspection(state, memory) if isinstance(patches, PatchesView) else None
-        return Solution(
-            state.version, state.classes, memory, weights, views, state.settings, state.ledger.pages, inspection
-        )
-
-    def _weights(self, state: State, memory: Memory) -> dict[str, float]:
+        audit = guard.standing(state.audit, memory)
+        weights = dict.fromkeys(("memory", "adapted", "neighbours"), 0.0) | guard.weights(audit, memory)
         if self.name == "streamalign" and len(memory.seen):
-            return {AdaptedView.name: 1.0}
-        return guard.weights(state.audit, memory)
+            weights |= {"memory": 0.0, "adapted": 1.0}
+        for name, view in self.views.items():
+            if not weights.get(name) and (weight := view.unearned_weight(state)):
+                weights[name] = weight
+        views = {name: view.solve(state, memory) for name, view in self.views.items() if weights.get(name)}
+        patches, own = self.views.get(PatchesView.name), memory.precision
+        solution = Solution(
+            state.version,
+            state.classes,
+            memory,
+            weights,
+            views,
+            state.settings,
+            state.ledger.pages,
+            patches.inspection(state, memory) if isinstance(patches, PatchesView) else None,
+            waiting_names=0
+            if self.reads_text
+            else len({each.class_id for each in state.names} - {*memory.class_ids.tolist()}),
+            named=tuple(id_ for view in self.views.values() for id_ in view.classes(state, memory)),
+            # The memory's own samples say nothing of another view's answers, nor of new scenes as the guard's do.
+            precision=own if self.name == "memory" else None,
+            answers=torch.stack([own.class_ids, own.answers[:, 0]], dim=1) if own else None,
+        )
+        if audit and audit.precision:
+            return replace(solution, precision=audit.precision, answers=audit.answers, leniency=audit.leniency)
+        return solution

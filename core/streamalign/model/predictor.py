@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -14,6 +15,8 @@ from streamalign.memory.catalogue import Example
 from streamalign.model.scorer import Scorer, Scores
 from streamalign.model.solution import Solution
 from streamalign.views.view import View
+
+_EXAMPLES = 3  # that `explain` gives
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Prediction:
     defect_score: float | None = None
     heatmap: tuple[tuple[float, ...], ...] | None = None  # this and `examples` come with `explain`
     examples: tuple[Example, ...] | None = None
+    sure_label: str | None = None  # the label, or its deepest parent, if such answers meet `target_precision`
+    features: tuple[float, ...] | None = None  # on request
 
 
 class Predictor:
@@ -65,25 +70,26 @@ class Predictor:
         return self.solution.inspection is not None
 
     @cached_property
-    def memory_alone(self) -> "Predictor":
-        """It needs only the frozen features, which saves a pass through the adapter and a wait for the device."""
-        return Predictor(self.solution.memory_alone(), self.backbone, self.views, self.config, not self.needs_patches)
+    def quick(self) -> "Predictor":
+        """Without the views that cost a pass through the adapter, or a look at every sample. It waits for no device."""
+        solution = self.solution.only("memory", "colour", "text")
+        return Predictor(solution, self.backbone, self.views, self.config, not self.needs_patches)
 
     def scores(self, encoded: Encoded) -> Scores:
         """On the model's device."""
-        if self.scorer.needs_patches:
-            assert encoded.patches is not None
-            parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features, encoded.patches)
-        elif not self.scorer.runs_tail:
-            parts = [self.scorer(encoded.hidden, encoded.features.to(self.scorer.basis.device))]
+        scorer, batches = self.scorer, [getattr(encoded, name) for name in self.scorer.inputs]
+        if scorer.needs_patches or scorer.runs_tail:
+            parts = self.backbone.by_chunk(scorer.named_call, *batches)
         else:
-            parts = self.backbone.by_chunk(self.scorer, encoded.hidden, encoded.features)
+            parts = [scorer.named_call(batches[0], *(each.to(scorer.basis.device) for each in batches[1:]))]
         scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return scores | {"probabilities": scores["probabilities"][:, : len(self.solution.labels)]}
 
-    def predict(self, encoded: Encoded, top_k: int, explain: bool = False) -> list[Prediction]:
+    def predict(
+        self, encoded: Encoded, top_k: int, explain: bool = False, examples: int = 0, features: bool = False
+    ) -> list[Prediction]:
         best = self.best(self.scores(encoded), top_k)
-        return self.explained(self.answers(best), best) if explain else self.answers(best)
+        return self.explained(self.answers(best), best, explain, examples, features)
 
     def best(self, scores: Scores, top_k: int) -> Scores:
         """The top classes in place of all probabilities, so that little leaves the device."""
@@ -98,6 +104,10 @@ class Predictor:
             top = tuple(Candidate(labels[at], min(share, 1.0)) for at, share in zip(columns, shares, strict=True))
             unknown = novelty > 1 - self.config.unknown_rate
             predictions.append(Prediction(top[0].label, top[0].confidence, unknown, novelty, top))
+        if "sure_label" in best:
+            names = [*self.solution.tree.names, None]
+            sure = (names[at] for at in best["sure_label"].tolist())
+            return [replace(each, sure_label=label) for each, label in zip(predictions, sure, strict=True)]
         return (
             [*map(self._inspected, predictions, best["defect_score"].tolist())]
             if "defect_score" in best
@@ -113,12 +123,25 @@ class Predictor:
         unknown = rejected and (prediction.unknown or bool(inspection.is_good.all()))
         return replace(prediction, unknown=unknown, verdict="reject" if rejected else "pass", defect_score=score)
 
-    def explained(self, predictions: list[Prediction], best: Scores) -> list[Prediction]:
-        """Add what `explain` asks for."""
-        catalogue = self.solution.catalogue
-        examples = catalogue.nearest(best["features"].cpu()) if catalogue else [()] * len(predictions)
-        maps = best["heatmap"].double().round(decimals=3).tolist() if "heatmap" in best else [None] * len(predictions)
+    def explained(
+        self, predictions: list[Prediction], best: Scores, explain: bool, examples: int, features: bool
+    ) -> list[Prediction]:
+        """Add what was asked for."""
+        columns: dict[str, list[Any]] = {}
+        if count := examples or explain * _EXAMPLES:
+            catalogue = self.solution.catalogue
+            columns["examples"] = (
+                catalogue.nearest(best["features"].cpu(), count) if catalogue else [()] * len(predictions)
+            )
+        if explain and "heatmap" in best:
+            columns["heatmap"] = [
+                tuple(map(tuple, rows)) for rows in best["heatmap"].double().round(decimals=3).tolist()
+            ]
+        if features:
+            columns["features"] = [*map(tuple, best["features"].tolist())]
+        if not columns:
+            return predictions
         return [
-            replace(each, examples=near, heatmap=rows and tuple(map(tuple, rows)))
-            for each, near, rows in zip(predictions, examples, maps, strict=True)
+            replace(each, **{name: column[at] for name, column in columns.items()})
+            for at, each in enumerate(predictions)
         ]

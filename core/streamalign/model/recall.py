@@ -30,8 +30,9 @@ def apply_recalling(
     if not (found := [(source, each) for source, each in zip(old, pixels, strict=True) if each is not None]):
         return *engine.apply(state, change, before), False
     rows = [(each.version, each.class_id, each.id, each.name, each.time) for each, _ in found]
-    page, ledger = page_of(rows, range(-len(rows), 0), engine.encode([each for _, each in found])), state.ledger
-    settled = ledger.settled.leaving_out(page.features, page.class_ids)
+    encoded, ledger = engine.encode([each for _, each in found]), state.ledger
+    page = page_of(rows, range(-len(rows), 0), encoded, engine.config)
+    settled = ledger.settled.leaving_out(page.features, page.class_ids, page.colours)
     new, report = engine.apply(
         replace(state, ledger=replace(ledger, settled=settled, pages=(page, *ledger.pages))), change, before
     )
@@ -42,5 +43,5 @@ def _settled(ledger: Ledger, cap: int) -> Ledger:
     """Recalled rows, which have negative serials, leave the window again."""
     if not ledger.pages or torch.all((page := ledger.pages[0]).serials >= 0):
         return ledger
-    settled = ledger.settled.added(page.features, page.class_ids, cap)
+    settled = ledger.settled.added(page.features, page.class_ids, cap, page.colours)
     return replace(ledger, pages=ledger.pages[1:]).edited(lambda each: each, cap, settled)

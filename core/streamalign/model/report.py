@@ -41,18 +41,17 @@ def judge(
 ) -> tuple[float | None, float | None, tuple[Dispute, ...]]:
     """Accuracy and log loss on the classes that the model knew, and the labels that it disputes."""
     solution = predictor.solution
-    known = [row for row, label in enumerate(labels) if label in solution.classes.ids]
+    ids, column_of = solution.classes.ids, {id_: at for at, id_ in enumerate(solution.class_ids.tolist())}
+    known = [row for row, label in enumerate(labels) if ids.get(label) in column_of]
     if not known:
         return None, None, ()
-    columns = torch.searchsorted(
-        solution.memory.class_ids, torch.tensor([solution.classes.ids[labels[row]] for row in known])
-    )
-    judging = predictor.memory_alone if solution.weights["memory"] else predictor
+    columns = torch.tensor([column_of[ids[labels[row]]] for row in known])
+    judging = predictor.quick if solution.weights["memory"] else predictor
     probabilities = judging.scores(encoded if len(known) == len(labels) else encoded[known])["probabilities"].cpu()
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
     limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(solution.labels) - 1, 1))
-    doubted = (given < limit) & (solution.memory.seen[columns] >= _FEWEST_TO_DISPUTE)
+    doubted = (given < limit) & (solution.seen[columns] >= _FEWEST_TO_DISPUTE)
     right = best.indices == columns
     if (inspection := solution.inspection) and inspection.threshold is not None:
         # A defect that passes is what people most need to teach, and no sign of a wrong label.

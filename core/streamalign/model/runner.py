@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from streamalign.encoder import cores
+from streamalign.encoder.colours import colours
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.graphs import SIZES, Graphed, Named, await_captures
 from streamalign.encoder.halves import sharing_copy
@@ -45,14 +46,16 @@ class Runner:
         self._frozen(False, self._backbone.blank(batch_size(self._backbone)))
 
     def start(self, pixels: Sequence[Tensor], asks: Sequence[Ask]) -> Results:
-        encoded = Encoded(**self._frozen(_needs_patches(asks), torch.cat(list(pixels))))
-        bests = [predictor.best(predictor.scores(encoded[rows]), top_k) for predictor, rows, top_k in asks]
+        encoded = Encoded(**(frozen := self._frozen(_needs_patches(asks), torch.cat(list(pixels)))))
+        bests = [
+            predictor.best(predictor.scores(encoded[rows]), top_k) | {"colours": frozen["colours"][rows]}
+            for predictor, rows, top_k in asks
+        ]
         return lambda: bests
 
     def _frozen(self, with_patches: bool, pixels: Tensor) -> Named:
-        """In the order that a scorer takes them."""
         hidden, patches = self._backbone.tapped(pixels) if with_patches else (self._backbone.hidden(pixels), None)
-        return {"hidden": hidden, "features": self._backbone.features(hidden)} | (
+        return {"hidden": hidden, "features": self._backbone.features(hidden), "colours": colours(pixels)} | (
             {} if patches is None else {"patches": patches}
         )
 
@@ -85,10 +88,10 @@ class CudaRunner(Runner):
         batch.record_stream(self._running)
         bests = []
         with torch.cuda.stream(self._running):
-            frozen = self._trunks[_needs_patches(asks)](batch).values()
+            frozen = self._trunks[_needs_patches(asks)](batch)
             for predictor, rows, top_k in asks:
-                scores = self._score(predictor, [each[rows] for each in frozen][: 2 + predictor.needs_patches])
-                best = predictor.best(scores, top_k)
+                scores = self._score(predictor, [frozen[name][rows] for name in predictor.scorer.inputs])
+                best = predictor.best(scores, top_k) | {"colours": frozen["colours"][rows]}
                 bests.append({name: value.to("cpu", non_blocking=True) for name, value in best.items()})
         done = self._running.record_event(torch.cuda.Event(blocking=True))
 
@@ -125,8 +128,7 @@ def _with_buffers(scorer: Scorer, /, *batches: Tensor, **buffers: Tensor) -> Sco
     for name, value in buffers.items():
         owner, _, attribute = name.rpartition(".")
         setattr(copy.get_submodule(owner), attribute, value)
-    scores: Scores = copy(*batches)
-    return scores
+    return copy.named_call(*batches)
 
 
 def _needs_patches(asks: Sequence[Ask]) -> bool:

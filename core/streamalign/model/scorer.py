@@ -12,11 +12,13 @@ from streamalign.config import LearningConfig
 from streamalign.encoder import hardware
 from streamalign.encoder.run import Backbone
 from streamalign.model.solution import Solution
+from streamalign.model.sure import Sure
 from streamalign.tensors import NEVER, grown, keep
 from streamalign.views.view import Inputs, View
 
-# "probabilities" [N, C], "novelty" [N] and the frozen "features" [N, d]. An inspection model that has a good image
-# adds "defect_score" [N] and "heatmap" [N, rows, columns].
+# "probabilities" [N, C], "novelty" [N] and the frozen "features" [N, d]. A classifier adds "sure_label" [N], a place
+# among its tree's names or −1. An inspection model that has a good image adds "defect_score" [N] and "heatmap"
+# [N, rows, columns].
 Scores = dict[str, Tensor]
 
 
@@ -38,23 +40,42 @@ class Scorer(nn.Module):
         self.runs_tail = any(part.runs_tail for part in parts.values())
         self.needs_patches = any(part.needs_patches for part in parts.values())
         self.decides = any(part.decides for part in parts.values())
+        self.needs_colours = any(part.needs_colours for part in parts.values())
+        self.sure = None if solution.inspection else Sure(solution, config, self.room)
         self.weights = torch.tensor([solution.weights.get(name, 0.0) for name in parts])
-        self.log_prior = grown(memory.log_prior, self.room(len(memory.seen)), NEVER)
+        self.log_prior = grown(memory.log_prior, self.room(len(solution.labels)), NEVER)
         self.centre, self.basis = memory.plda.centre, memory.plda.basis
         keep(self)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The fields of `Encoded` that it reads."""
+        return ("hidden", "features", *["patches"] * self.needs_patches, *["colours"] * self.needs_colours)
+
+    def named_call(self, *batches: Tensor) -> Scores:
+        """`forward` for batches in the order of `inputs`."""
+        scores: Scores = self(**dict(zip(self.inputs, batches, strict=True)))
+        return scores
 
     def room(self, count: int) -> int:
         """With padding there is always a spare row."""
         return max(64, 1 << count.bit_length()) if self._padded else count
 
-    def forward(self, hidden: Tensor, features: Tensor | None = None, patches: Tensor | None = None) -> Scores:
+    def forward(
+        self,
+        hidden: Tensor,
+        features: Tensor | None = None,
+        patches: Tensor | None = None,
+        colours: Tensor | None = None,
+    ) -> Scores:
         """Give the frozen `features` if they are at hand."""
         with hardware.autocast(self.basis.device, self.bf16):
             frozen: Tensor = self.tail(hidden) if features is None else features
-        inputs = Inputs(hidden, frozen, (frozen - self.centre) @ self.basis, patches)
         scores, logits = {"features": frozen}, self.log_prior
+        inputs = Inputs(hidden, frozen, (frozen - self.centre) @ self.basis, patches, colours, scores)
         for index, part in enumerate(self.parts.values()):
             scores |= part(inputs, logits)
             if "logits" in scores:
                 logits = logits + self.weights[index] * scores.pop("logits")
-        return scores if self.decides else {"probabilities": logits.softmax(1), **scores}
+        scores = scores if self.decides else {"probabilities": logits.softmax(1), **scores}
+        return scores | ({"sure_label": self.sure(scores["probabilities"], scores["novelty"])} if self.sure else {})

@@ -13,6 +13,7 @@ from streamalign.config import Settings
 from streamalign.inspection.gallery import Specimen
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
+from streamalign.memory.names import Name
 from streamalign.memory.sample_ids import Known, SampleIds, given_id, key_of, no_keys
 from streamalign.memory.sources import Sources
 
@@ -52,6 +53,7 @@ class State:
     surveyed: int = 0  # its good images from this serial on wait for the next bank
     sources: Sources = field(default_factory=Sources)
     withheld: Tensor = field(default_factory=no_keys)  # see memory/withheld.py
+    names: tuple[Name, ...] = ()  # of the classes that were added by name
     misses: int = 0  # audits in a row that gave the adapter no weight
     auditing: Future[Audit] | None = field(default=None, metadata={"stored": False})
 

@@ -6,22 +6,26 @@ it answers with the adapter and the head as they stand.
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from streamalign import storage
 from streamalign.adaptation import adapters, guard, resting
 from streamalign.adaptation.carry import Carry, Head, head_scores
-from streamalign.adaptation.guard import Fold, Trial
 from streamalign.adaptation.records import Sample
+from streamalign.adaptation.trial import Trial
 from streamalign.config import LearningConfig
 from streamalign.encoder import hardware
 from streamalign.encoder.encoded import Encoded
+from streamalign.memory.copies import Likeness
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.model.solution import ADAPTER, Solution, Tensors, tensors_of
 from streamalign.model.state import State
 from streamalign.tensors import copies, grown, keep
 from streamalign.views.view import Inputs, Part, Room, Scores, View
+
+_FEWEST_HELD, _LOOKED_BACK = 20, 1000
 
 
 class AdaptedView(View):
@@ -30,30 +34,46 @@ class AdaptedView(View):
     def learn(self, state: State, page: Page, encoded: Encoded) -> State:
         held, samples = state.held_out, _samples(page, encoded)
         if self.config.method == "guarded":
-            held, samples = guard.hold_out(held, samples, state.ledger.total.seen, self.config.held_out)
+            copied = self._copied(state, page) if self.config.near_copies else set()
+            samples = [each for each in samples if each.serial not in copied]
+            seen = None if len(samples) < len(page) else state.ledger.total.seen
+            held, samples = guard.hold_out(held, samples, seen, self.config.held_out)
         if resting.rests(state.misses, self.config):
             return replace(state, held_out=held)
         adaptation, waiting, rehearsed = self.trainer.train(state.adaptation, state.waiting, state.rehearsed, samples)
         return replace(state, adaptation=adaptation, waiting=waiting, rehearsed=rehearsed, held_out=held)
 
-    def left_out(self, state: State, trial: Trial) -> Tensor:
+    def _copied(self, state: State, page: Page) -> set[int]:
+        """The serials of near-copies of earlier samples. Trained on, they would give a held-out sample away."""
+        ledger = state.ledger
+        allowed = torch.isin(ledger.column(lambda each: each.class_ids), page.class_ids)
+        rows = ledger.latest(len(page) + _LOOKED_BACK, allowed)
+        absent = (ledger.total.seen > 0).index_fill(0, page.class_ids, False)
+        likeness = Likeness(rows.features, rows.colours, rows.class_ids, self.trainer.cpu_prior.spread)
+        firsts = likeness.copies(ledger.total.means[absent].float())
+        return set(rows.serials[firsts != torch.arange(len(firsts))].tolist())
+
+    def left_out(self, state: State, trial: Trial) -> Tensor | None:
+        if (count := len(trial.held_out)) < _FEWEST_HELD:
+            return None
+        frozen, ids = trial.features[:count], trial.class_ids[:count]
         adapter = self.trainer.adapter.freeze(self.trainer.adapter_weights(state.adaptation))
-        adapted = self.backbone.infer(adapter, self.trainer.hidden(state.held_out), trial.features).cpu()
-        trial.notes[self.name] = adapted
-
-        def scores(fold: Fold) -> Tensor:
-            rest = ~fold.rows
-            pairs = trial.features[rest], adapted[rest]
-            carry = Carry.fit(*pairs, trial.class_ids[rest], fold.statistics, self.trainer.prior)
-            return carry.head(fold.statistics, trial.memory.class_ids)(adapted[fold.rows])
-
-        return trial.by_fold(scores)
+        hidden = self.trainer.hidden(trial.held_out)
+        adapted = trial.notes[self.name] = self.backbone.infer(adapter, hidden, frozen).cpu()
+        scores = torch.empty(count, len(trial.memory.class_ids))
+        for fold in trial.folds:
+            if (out := fold.rows[:count]).all():
+                return None
+            carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], fold.statistics, self.trainer.prior)
+            scores[out] = carry.head(fold.statistics, trial.memory.class_ids)(adapted[out])
+        return scores
 
     def audited(self, state: State, trial: Trial) -> State:
         if not state.audit or not state.audit.weights.get(self.name):
             return state
-        pairs = trial.features, trial.notes[self.name]
-        carry = Carry.fit(*pairs, trial.class_ids, state.ledger.total, self.trainer.prior)
+        adapted = trial.notes[self.name]
+        frozen, ids = trial.features[: len(adapted)], trial.class_ids[: len(adapted)]
+        carry = Carry.fit(frozen, adapted, ids, state.ledger.total, self.trainer.prior)
         audit = replace(state.audit, adapter=self.trainer.adapter_weights(state.adaptation), carry=carry)
         return replace(state, audit=audit)
 
@@ -92,5 +112,5 @@ class _Adapted(Part):
 
 def _samples(page: Page, encoded: Encoded) -> list[Sample]:
     """Cloned, or one kept row would keep its whole batch alive."""
-    tensors = (copies(batch) for batch in (encoded.hidden, encoded.features))
+    tensors = (copies(batch) for batch in (encoded.hidden, encoded.features, page.colours))
     return [*map(Sample, page.serials.tolist(), page.class_ids.tolist(), page.keys.tolist(), *tensors)]

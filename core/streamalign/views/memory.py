@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from streamalign.adaptation.guard import Trial
+from streamalign.adaptation.trial import Trial
 from streamalign.config import LearningConfig
 from streamalign.memory.novelty import rank, strangeness
 from streamalign.memory.plda import log_densities
@@ -20,17 +20,16 @@ class MemoryView(View):
     name = "memory"
 
     def left_out(self, state: State, trial: Trial) -> Tensor:
-        plda = trial.memory.plda
-        return plda.scores_left_out(plda.project(trial.features), trial.columns)[:, :-1]
+        return trial.by_fold(lambda fold: fold.plda.scores(fold.points(trial.features))[:, :-1])
 
     def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part:
-        return _Densities(solution.memory, room)
+        return _Densities(solution.memory, solution.leniency, room(len(solution.labels)), room)
 
 
 class _Densities(Part):
-    def __init__(self, memory: Memory, room: Room) -> None:
+    def __init__(self, memory: Memory, leniency: float, classes: int, room: Room) -> None:
         super().__init__()
-        terms, calibration, classes = memory.plda.terms, memory.calibration, room(len(memory.seen))
+        terms, calibration = memory.plda.terms, memory.calibration
 
         def by_class(values: Tensor, fill: float = 0) -> Tensor:
             return torch.cat([grown(values[:-1], classes, fill), values[-1:]])  # the class never seen stays last
@@ -38,7 +37,7 @@ class _Densities(Part):
         self.means, self.precision = grown(memory.plda.means, classes), grown(terms.precision, room(len(terms.counts)))
         self.rows, self.weighted = by_class(terms.rows), by_class(terms.weighted)
         self.offset = by_class(terms.offset, NEVER)
-        self.known = grown(calibration.strangeness, room(len(calibration.strangeness)), math.inf)
+        self.known = grown(calibration.strangeness + leniency, room(len(calibration.strangeness)), math.inf)
         self.shares = grown(calibration.shares, len(self.known) + 1)
         keep(self)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from streamalign.adaptation.guard import Fold, Trial
+from streamalign.adaptation.trial import Fold, Trial
 from streamalign.config import LearningConfig
 from streamalign.memory.neighbours import Neighbours, votes
 from streamalign.memory.solved import Memory
@@ -19,7 +19,7 @@ class NeighboursView(View):
     def left_out(self, state: State, trial: Trial) -> Tensor:
         def scores(fold: Fold) -> Tensor:
             neighbours = Neighbours.of(state.ledger, fold.plda, trial.memory.class_ids, fold.serials)
-            return neighbours.scores(fold.plda.project(trial.features[fold.rows].to(fold.plda.basis.device))).cpu()
+            return neighbours.scores(fold.points(trial.features))
 
         return trial.by_fold(scores)
 

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from streamalign.adaptation.guard import Trial
 from streamalign.adaptation.trainer import Trainer
+from streamalign.adaptation.trial import Trial
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.memory.ledger import Page
@@ -31,6 +31,8 @@ class Inputs:
     features: Tensor  # [N, d] the frozen view
     points: Tensor  # [N, d] the same in the memory's basis
     patches: Tensor | None
+    colours: Tensor | None
+    earlier: Scores  # the outputs of the views before it
 
 
 class Part(nn.Module):
@@ -38,6 +40,7 @@ class Part(nn.Module):
 
     runs_tail = False  # whether it reads `hidden`
     needs_patches = False
+    needs_colours = False
     decides = False  # whether it gives the "probabilities" itself
 
     def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
@@ -49,6 +52,7 @@ class View:
     """It keeps what it learns in the state, whose samples a correction edits, so forgetting is solving again."""
 
     name: ClassVar[str]
+    usual_weight: ClassVar[float] = 0.5  # where the guard starts from
 
     def __init__(self, trainer: Trainer, solver: Solver) -> None:
         self.trainer, self.solver, self.backbone, self.config = trainer, solver, trainer.backbone, trainer.config
@@ -58,12 +62,23 @@ class View:
         return state
 
     def left_out(self, state: State, trial: Trial) -> Tensor | None:
-        """Scores [N, C] of the guard's samples, each by a view that lacks its fold. None if the guard has no say."""
+        """Scores [N, C] of the guard's samples, each by a view that lacks its fold. None if the guard has no say.
+
+        It may give the first rows only.
+        """
         return None
 
     def audited(self, state: State, trial: Trial) -> State:
         """Keep what it needs in order to answer as it was judged."""
         return state
+
+    def unearned_weight(self, state: State) -> float:
+        """Its weight where the guard gives it none."""
+        return 0.0
+
+    def classes(self, state: State, memory: Memory) -> tuple[int, ...]:
+        """The ids of classes that it knows and the memory does not."""
+        return ()
 
     def solve(self, state: State, memory: Memory) -> Tensors:
         """What `part` needs. It is asked only of a view that has a weight."""

@@ -18,6 +18,7 @@ from streamalign_server.api.budgets import Budgets
 from streamalign_server.api.decoder import Decoder
 from streamalign_server.api.gate import Gate
 from streamalign_server.api.routes import (
+    choosing,
     console,
     corrections,
     docs,
@@ -63,6 +64,7 @@ def create_app(settings: ServerSettings, transport: Transport, budgets: Budgets,
         samples,
         corrections,
         models,
+        choosing,
         status,
         v2,
         console,

@@ -29,7 +29,7 @@ Answers = tuple[list[Prediction], Scores]
 
 # The learner waits this long between blocks or images while predictions run, which leaves it a small share of the time.
 _LEARNER_PAUSE_SECONDS = 0.3
-_KEPT = ("features", "heatmap")
+_KEPT = ("features", "colours", "heatmap")
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,11 @@ def _model(model: Hosted) -> Iterator[_Figure]:
     yield _Figure("class_shift", "Predicted against learned class mix, from 0 to 1.", drift.class_shift)
     yield _Figure("unknown_ratio", "Share of recent predictions flagged unknown.", drift.unknown_rate)
     yield _Figure("confidence_ratio", "Mean confidence of recent predictions.", drift.mean_confidence)
+    target = serving.predictor.config.target_precision
+    if (coverage := serving.published.solution.coverage(target)) is not None:
+        yield _Figure("coverage_ratio", "Share of left-out samples that got a sure label.", coverage)
+        yield _Figure("sure_ratio", "Share of recent predictions that have a sure label.", model.traffic.coverage())
+        yield _Figure("target_precision_ratio", "How often a sure label must be right.", target)
     if inspection := serving.published.solution.inspection:
         (rejected, score), config = model.traffic.inspected(), serving.predictor.config
         yield _Figure("reject_ratio", "Share of recent verdicts that reject.", rejected)

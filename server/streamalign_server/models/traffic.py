@@ -42,11 +42,16 @@ class Traffic:
             return None, None
         return fmean(each.verdict == "reject" for each in judged), fmean(each.defect_score or 0 for each in judged)
 
+    def coverage(self) -> float | None:
+        """The share of answers that have a sure label."""
+        with self._lock:
+            return fmean(each.sure_label is not None for _, each in self._latest) if self._latest else None
+
     def drift(self, solution: Solution) -> Drift:
         with self._lock:
             latest = list(self._latest)
         score = shift = 0.0
-        if len(latest) == self._window and solution.labels:
+        if len(latest) == self._window and len(solution.memory.seen):
             score, shift = solution.memory.drift(torch.stack([row for row, _ in latest]))
         return Drift(
             drifted=score > THRESHOLD,

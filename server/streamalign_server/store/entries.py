@@ -9,9 +9,11 @@ from torch import Tensor
 from streamalign import storage
 from streamalign.images import to_png
 from streamalign.memory.sources import KeptImage
-from streamalign.model import learn
+from streamalign.model import learn, naming
 from streamalign.model.changes import KINDS, Change
 from streamalign_server.store.identity import Setup
+
+AddClasses = naming.AddClasses  # importing it makes its kind known
 
 
 @dataclass(frozen=True)

@@ -332,7 +332,7 @@ def _details(entry: Change) -> Record:
     for name, value in getattr(entry, "settings", vars(entry)).items():
         if isinstance(value, tuple):
             details |= {name: value[:ITEMS_SHOWN], "count": len(value)}
-        elif not name.startswith("max_"):
+        elif not name.startswith("max_") and name != "vectors":
             details[name] = value
     return details
 

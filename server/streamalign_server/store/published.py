@@ -116,7 +116,8 @@ def _health(checkpoint: Checkpoint, engine: Engine) -> Health:
         before, after = engine.trainer.distances(adaptation.geometry)
         geometry = {"before": before, "after": after}
     if audit:
-        accuracy = {"memory": audit.memory_accuracy, "adapted": audit.adapted_accuracy, "mix": audit.mix_accuracy}
+        views = {"memory": audit.memory_accuracy, "adapted": audit.adapted_accuracy, "mix": audit.mix_accuracy}
+        accuracy = {name: each for name, each in views.items() if each is not None}
         ranked = audit.recalls.nan_to_num(2).argsort(stable=True)[:WORST_CLASSES].tolist()
         labels = checkpoint.state.classes.labels
         worst = {

@@ -7,6 +7,7 @@ Keys under `record:`
   files       `digest:id`, to find all predictions of a file
   features    id → setup and features, of the newest only
   labeled     id → the version that gave it a label
+  aside       id → whether review has it as skipped or discarded
   released    files that no prediction names any more, for the sweep
   gaps        what is missing, by reason and hour
   totals      bytes of pictures, and of rows
@@ -57,7 +58,7 @@ local function drop(id, reason)
   redis.call('ZREM', order, id)
   if not text then return end
   local row = cjson.decode(text)
-  for _, name in ipairs({{'rows', 'features', 'labeled'}}) do redis.call('HDEL', prefix .. name, id) end
+  for _, name in ipairs({{'rows', 'features', 'labeled', 'aside'}}) do redis.call('HDEL', prefix .. name, id) end
   for _, index in ipairs(row.indexes) do redis.call('ZREM', prefix .. 'index:' .. index, id) end
   for _, file in ipairs(row.files) do redis.call('ZREM', files, file .. ':' .. id) end
   count(row, text, -1)
@@ -136,7 +137,7 @@ class Recorded:
     image: KeptImage
     answer: Json  # empty for an image that format 1 or 2 held
     why: Literal["asked", "set"]  # by its request alone, or by the model's `keep` setting
-    features: bytes = b""  # the fingerprint of the setup that gave them, and then float32
+    features: bytes = b""  # the fingerprint of the setup that gave them, and then they and the colours in float32
     labeled: int = 0  # the version that gave it a label
 
 
@@ -187,11 +188,14 @@ class PredictionRecord:
     def note_missed(self, gap: Gap) -> None:
         self._run(_MISSED, gap.since, gap.until, gap.count, gap.model_dump_json())
 
-    def update(self, field: Literal["features", "labeled"], values: Mapping[str, bytes | int]) -> None:
+    def update(self, field: Literal["features", "labeled", "aside"], values: Mapping[str, bytes | int]) -> None:
         self._run(_UPDATE, field, *(part for pair in values.items() for part in pair))
 
     def labeled(self) -> list[str]:
         return [*map(bytes.decode, self._client.hkeys(self._prefix + "labeled"))]
+
+    def set_aside(self) -> dict[str, str]:
+        return {id_.decode(): how.decode() for id_, how in self._client.hgetall(self._prefix + "aside").items()}
 
     def ids_of(self, files: Iterable[str]) -> set[str]:
         """Of all predictions of these files, each given by the start of its hash."""

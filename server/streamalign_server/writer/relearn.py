@@ -63,7 +63,7 @@ class Relearner:
         engine, new = self._engines(progress.setup), progress.state
         for _, group in itertools.groupby(rows, lambda each: each.version):
             while batch := list(itertools.islice(group, _LARGEST_BATCH)):
-                new = self._taught(engine, replace(new, classes=state.classes), batch)
+                new = self._taught(engine, replace(new, classes=state.classes, names=state.names), batch)
         return replace(
             progress, state=new, done=torch.cat([progress.done, torch.tensor([each.stamp for each in rows])])
         )
@@ -79,9 +79,12 @@ class Relearner:
         engine, state = self._engines(progress.setup), progress.state
 
         def applied(state: State, classes_of: State, change: changes.Change) -> State:
-            after = apply_recalling(engine, replace(state, classes=classes_of.classes), change, self._reader.readable)[
-                0
-            ]
+            after = apply_recalling(
+                engine,
+                replace(state, classes=classes_of.classes, names=classes_of.names),
+                change,
+                self._reader.readable,
+            )[0]
             return replace(after, version=state.version)
 
         if isinstance(change, changes.Merge | changes.Delete):
@@ -101,12 +104,14 @@ class Relearner:
         before, after = (dict(enumerate(each.ledger.total.seen.tolist())) for each in (old, new))
         if (lacking := gaps(old.classes, before, after)) and not (progress.allow_gaps and new.samples):
             raise RefusedError(gaps_in_words(lacking))
-        classes = old.classes
-        for label in (label for label, (_, images) in lacking.items() if not images):
+        classes, named = old.classes, {old.classes.label(each.class_id) for each in old.names}
+        for label in (label for label, (_, images) in lacking.items() if not images and label not in named):
             classes = classes.deleted(classes.ids[label])
         return replace(
             new,
-            **{name: getattr(old, name) for name in ("version", "barrier", "correcting", "undone", "withheld")},
+            **{
+                name: getattr(old, name) for name in ("version", "barrier", "correcting", "undone", "withheld", "names")
+            },
             classes=classes,
             serial=max(old.serial, new.serial),  # given ids come from it, so it must not go back
             sample_ids=old.sample_ids[torch.isin(old.sample_ids.keys, new.sample_ids.keys)],

@@ -23,9 +23,13 @@ async def predict(
     keep: Annotated[bool, Query(description="Keep these, whatever the model's `keep` setting says")] = False,
     explain: Annotated[bool, Query(description="Add the nearest learned samples, and a heat map")] = False,
     record: Annotated[bool, Query(description="Count these images as traffic, for drift and the record")] = True,
+    examples: Annotated[int, Query(ge=0, le=100, description="Add so many of the nearest learned samples")] = 0,
+    features: Annotated[bool, Query(description="Add each image's feature vector")] = False,
 ) -> Response:
     upload = await uploads.read(request, api_of(request).settings, labeled=False)
-    answer = await predicted(request, upload, PredictOptions(top_k, keep, explain, record), min_version)
+    answer = await predicted(
+        request, upload, PredictOptions(top_k, keep, explain, record, examples, features), min_version
+    )
     return Response(to_json(answer, inf_nan_mode="null"), media_type="application/json")
 
 

@@ -9,7 +9,7 @@ from streamalign_server.api import uploads
 from streamalign_server.api.access import CHANGE, Change, Settings, Teacher, api_of
 from streamalign_server.api.routes.learn import Again
 from streamalign_server.api.routes.samples import PICTURE, Size
-from streamalign_server.schemas import FeedbackBody, Review, Update
+from streamalign_server.schemas import FeedbackBody, HeldBody, Review, Update
 
 router = APIRouter(tags=["review"])
 _SMALL_SIDE = 336
@@ -27,9 +27,31 @@ async def feedback(
 
 
 @router.get("/review")
-async def review(model: Teacher, limit: Annotated[int, Query(ge=1, le=1000, description="Groups")] = 20) -> Review:
-    """Held images most worth a label, similar ones grouped, as the current memory sees them."""
-    return await model.review(limit)
+async def review(
+    model: Teacher,
+    limit: Annotated[int, Query(ge=1, le=1000, description="Groups")] = 20,
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    images: Annotated[int | None, Query(ge=1, le=3000, description="So many single images, in place of groups")] = None,
+) -> Review:
+    """The held images most worth a label, both doubtful and varied, as the current model sees them."""
+    return await model.review(offset, images or limit, images is not None)
+
+
+@router.post("/review/skip", status_code=204)
+async def skip(model: Teacher, settings: Settings, body: HeldBody) -> None:
+    """These come after all others."""
+    await model.set_aside(_ids(body, settings), "skipped")
+
+
+@router.post("/review/discard", status_code=204)
+async def discard(model: Teacher, settings: Settings, body: HeldBody) -> None:
+    """Review never offers these again. They stay in the record, and nothing is learned from them."""
+    await model.set_aside(_ids(body, settings), "discarded")
+
+
+def _ids(body: HeldBody, settings: Settings) -> tuple[str, ...]:
+    uploads.check_count(len(body.ids), settings, "ids")
+    return check_sample_ids(body.ids, len(body.ids), distinct=False)
 
 
 @router.get("/review/{id}/image", **PICTURE)

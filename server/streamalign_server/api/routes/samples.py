@@ -27,12 +27,13 @@ async def samples(
     label: str | None = None,
     version: Annotated[int | None, Query(gt=-(2**53), lt=2**53)] = None,
     suspect: Annotated[bool, Query(description="Likely wrong labels, the worst first")] = False,
+    duplicates: Annotated[bool, Query(description="Near-copies, group by group")] = False,
     offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Samples:
     """Those of the retract window, the newest first."""
     wanted = normalize(label, settings.max_label_length) if label else None
-    return await model.samples(wanted, version, suspect, offset, limit)
+    return await model.samples(wanted, version, suspect, duplicates, offset, limit)
 
 
 @router.get("/samples/image", **PICTURE)

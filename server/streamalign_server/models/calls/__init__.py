@@ -3,8 +3,10 @@
 import asyncio
 from typing import Any
 
+from streamalign_server.models.calls.compare import Comparing
 from streamalign_server.models.calls.events import Listening
 from streamalign_server.models.calls.history import History
+from streamalign_server.models.calls.names import Naming
 from streamalign_server.models.calls.predict import Predicting
 from streamalign_server.models.calls.relearn import Relearning
 from streamalign_server.models.calls.review import Reviewing
@@ -14,7 +16,7 @@ from streamalign_server.models.calls.status import Describing
 from streamalign_server.models.service import Service
 
 
-class Calls(Predicting, Listening, Relearning, Reviewing, History, Sampling, Describing, Serving):
+class Calls(Predicting, Listening, Naming, Comparing, Relearning, Reviewing, History, Sampling, Describing, Serving):
     """Those of one model."""
 
 

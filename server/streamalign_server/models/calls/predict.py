@@ -32,18 +32,19 @@ class Predicting(Base):
         answers, features = [each for part, _ in pieces for each in part], torch.cat([b["features"] for _, b in pieces])
         if options.record and serving.engine is self.model.engine:
             traffic.note(answers, features)
-        if options.explain:
-            answers = [each for piece in pieces for each in await threaded(predictor.explained)(*piece)]
+        if any(extras := (options.explain, options.examples, options.features)):
+            answers = [each for piece in pieces for each in await threaded(predictor.explained)(*piece, *extras)]
         predictions = [_as_json(each, options.top_k, bool(serving.engine.config.good)) for each in answers]
         keep = predictor.config.keep if options.record else "asked"
         if keep != "asked":
             self.model.notes.count(predictions)
+        colours = torch.cat([best["colours"] for _, best in pieces])
         kept = [
             ToKeep(
                 row,
                 serving.version,
                 each,
-                self._tag(serving) + features[row].numpy().tobytes(),
+                self._tag(serving) + torch.cat([features[row], colours[row]]).numpy().tobytes(),
                 "set" if is_set else "asked",
             )
             for row, each in enumerate(predictions)
@@ -63,4 +64,4 @@ def _as_json(prediction: Prediction, top_k: int, inspects: bool) -> Json:
     fields["top"] = [vars(each) for each in prediction.top[:top_k]]
     if prediction.examples is not None:
         fields["examples"] = [vars(each) for each in prediction.examples]
-    return {"verdict": None, "defect_score": None} | fields if inspects else fields
+    return {"verdict": None, "defect_score": None} | fields if inspects else {"sure_label": None} | fields

@@ -1,14 +1,18 @@
 """Images that were held after a prediction: which are worth a label, and their labels."""
 
 import contextlib
-from dataclasses import replace
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
 import redis
 import torch
 
+from streamalign.encoder.colours import COLOURS
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import InputError, ItemsError
-from streamalign.memory import review as reviewing
+from streamalign.model.predictor import Prediction
+from streamalign.model.reviewing import reviewed
 from streamalign_server.messages import ChangeOptions, Picture
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.change import Answer
@@ -46,41 +50,48 @@ class Reviewing(Learning):
         return self._picture(held.image)
 
     @threaded
-    def review(self, limit: int) -> Review:
+    def review(self, offset: int, limit: int, singly: bool) -> Review:
+        """Groups, or `singly` the images most worth a label. Those that were skipped come after all others."""
         serving, latest = self.serving, self.store.record.latest()
-        waiting = [each for each, has_label in zip(latest, self._labeled(latest), strict=True) if not has_label]
-        solution, (held, features) = serving.published.solution, self._encoded(waiting, serving)
-        if not held or not solution.labels:
-            return Review(held=len(waiting), groups=[])
-        memory = serving.engine.predictor(
-            replace(solution.memory_alone(), inspection=None)
-        )  # only the features are held
-        scores = memory.scores(Encoded(torch.empty(0), features))
-        (confidence, columns), novelty = scores["probabilities"].cpu().max(1), scores["novelty"].cpu()
-        rate = serving.predictor.config.unknown_rate
-
-        def image(row: int) -> HeldImage:
-            strange = float(novelty[row])
-            label, sure = solution.labels[columns[row]], float(confidence[row])
-            return HeldImage(
-                id=held[row].id,
-                name=held[row].name or None,
-                label=label,
-                confidence=sure,
-                novelty=strange,
-                unknown=strange > 1 - rate,
-            )
-
-        groups = reviewing.review(solution.memory.plda, features, confidence, novelty, columns, rate)[:limit]
-        most = self.settings.max_images  # so that one /feedback can name a whole group
-        shown = [
-            ReviewGroup(
-                suggestion=None if each.suggestion is None else solution.labels[each.suggestion],
-                images=[*map(image, each.rows[:most])],
-            )
-            for each in groups
+        aside = self.store.record.set_aside()
+        waiting = [
+            each
+            for each, has_label in zip(latest, self._labeled(latest), strict=True)
+            if not has_label and aside.get(each.id) != "discarded"
         ]
-        return Review(held=len(waiting), groups=shown)
+        held, encoded = self._encoded(waiting if serving.published.solution.labels else [], serving)
+        total, parts = 0, list[Iterable[list[HeldImage]]]()
+        for is_skipped in (False, True):
+            if rows := [row for row, each in enumerate(held) if (each.id in aside) == is_skipped]:
+                pool, answers = reviewed(serving.predictor, encoded[rows])
+                total += len(pool.rows) if singly else pool.group_count
+                groups = ([row] for row in pool.order()) if singly else pool.groups()
+                parts.append(self._described(groups, [held[row] for row in rows], answers))
+        page = [*itertools.islice(itertools.chain(*parts), offset, offset + limit)]
+        return Review(
+            held=len(waiting),
+            total=total,
+            next_offset=offset + limit if offset + limit < total else None,
+            groups=[
+                ReviewGroup(suggestion=None if each[0].unknown else each[0].label, pure=len(each) > 1, images=each)
+                for each in page
+            ],
+            images=[image for each in page for image in each] if singly else None,
+        )
+
+    async def set_aside(self, ids: tuple[str, ...], how: Literal["skipped", "discarded"]) -> None:
+        await self._all_held(ids, False)
+        await threaded(self.store.record.update)("aside", dict.fromkeys(ids, how.encode()))
+
+    def _described(
+        self, groups: Iterable[list[int]], held: list[Recorded], answers: list[Prediction]
+    ) -> Iterator[list[HeldImage]]:
+        def image(row: int) -> HeldImage:
+            fields = vars(answers[row]) | {"top": [*map(vars, answers[row].top)]}
+            return HeldImage.model_validate(fields | {"id": held[row].id, "name": held[row].name or None})
+
+        most = self.settings.max_images  # so that one /feedback can name a whole group
+        return ([*map(image, rows[:most])] for rows in groups)
 
     @threaded
     def _all_held(self, ids: tuple[str, ...], only_new: bool) -> list[Recorded]:
@@ -111,18 +122,24 @@ class Reviewing(Learning):
             for each, known in zip(images, published.ids.resolve([each.id for each in images]), strict=True)
         ]
 
-    def _encoded(self, images: list[Recorded], serving: Serving) -> tuple[list[Recorded], torch.Tensor]:
+    def _encoded(self, images: list[Recorded], serving: Serving) -> tuple[list[Recorded], Encoded]:
         """Those whose features are this engine's, after making some more of them so, and those features."""
         tag, reader = self._tag(serving), ImageReader(self.store.images, self.settings)
         features = {each.id: each.features for each in images if each.features.startswith(tag)}
         stale = [each for each in images if each.id not in features][:_MOST_ENCODED]
         pixels = zip(stale, reader.readable([each.image for each in stale], serving.engine.framing), strict=True)
         if fresh := {each.id: image for each, image in pixels if image is not None}:
-            rows = serving.engine.encode([*fresh.values()]).features.numpy()
+            encoded = serving.engine.encode([*fresh.values()])
+            assert encoded.colours is not None
+            rows = torch.cat([encoded.features, encoded.colours], dim=1).numpy()
             features |= {id_: tag + row.tobytes() for id_, row in zip(fresh, rows, strict=True)}
         if stale:  # the tag alone marks one that cannot be read, so that it is not tried again
             self.store.record.update("features", {each.id: features.get(each.id, tag) for each in stale})
         if not (held := [each for each in images if features.get(each.id, tag) != tag]):
-            return [], torch.empty(0)
-        data = bytearray(b"".join(features[each.id].removeprefix(tag) for each in held))
-        return held, torch.frombuffer(data, dtype=torch.float32).view(len(held), -1)
+            return [], Encoded(torch.empty(0), torch.empty(0))
+        width = serving.engine.backbone.width  # formats 1 and 2 held no colours
+        data = bytearray().join(
+            features[each.id].removeprefix(tag).ljust(4 * (width + COLOURS), b"\0") for each in held
+        )
+        found = torch.frombuffer(data, dtype=torch.float32).view(len(held), -1)
+        return held, Encoded(found[:, :0], found[:, :width], colours=found[:, width:])

@@ -14,10 +14,12 @@ from streamalign_server.store.sweep import Swept
 
 class Sampling(Base):
     @threaded
-    def samples(self, label: str | None, version: int | None, suspect: bool, offset: int, limit: int) -> Samples:
+    def samples(
+        self, label: str | None, version: int | None, suspect: bool, duplicates: bool, offset: int, limit: int
+    ) -> Samples:
         catalogue, part = self.serving.published.solution.catalogue, slice(offset, offset + limit)
-        found, total = catalogue.select(label, version, suspect, part) if catalogue else ([], 0)
-        hidden = () if suspect else ("suggestion", "confidence")
+        found, total = catalogue.select(label, version, suspect, part, duplicates) if catalogue else ([], 0)
+        hidden = ["suggestion", "confidence"] * (not suspect) + ["group"] * (not duplicates)
         shown = [Sample(**{name: value for name, value in vars(each).items() if name not in hidden}) for each in found]
         return Samples(samples=shown, total=total, next_offset=part.stop if part.stop < total else None)
 

@@ -54,6 +54,8 @@ class Describing(Base):
                 "meta_epochs": manifest.prep.get("meta_epochs"),
             },
             bundles=[*self.registry.engines.bundles.names()],
+            reads_text=engine.method.reads_text,
+            coverage=solution.coverage(serving.predictor.config.target_precision),
             role=self.settings.role,
             learning=self._learning(serving),
             relearning=self._relearning(serving, notes),
@@ -81,10 +83,15 @@ class Describing(Base):
         aliases: dict[int, list[str]] = {}
         for alias, id_ in solution.classes.aliases.items():
             aliases.setdefault(id_, []).append(alias)
-        memory = solution.memory
-        counts = (0 * memory.seen if each is None else each for each in solution.recalls())
+        counts = (0 * solution.seen if each is None else each for each in solution.recalls())
         rows = list(
-            zip(solution.labels, *(each.tolist() for each in (memory.class_ids, memory.seen, *counts)), strict=True)
+            zip(
+                solution.labels,
+                *(each.tolist() for each in (solution.class_ids, solution.seen, *counts)),
+                solution.needs_photos(),
+                solution.confusions(),
+                strict=True,
+            )
         )
         page = [
             schemas.ClassInfo(
@@ -93,8 +100,10 @@ class Describing(Base):
                 aliases=aliases.get(id_, []),
                 recall=right / tested if tested else None,
                 recall_samples=tested,
+                needs_photos=needs_photos,
+                confused_with=[schemas.Confusion(label=other, count=count) for other, count in confusions],
             )
-            for label, id_, seen, tested, right in rows[offset : offset + limit]
+            for label, id_, seen, tested, right, needs_photos, confusions in rows[offset : offset + limit]
         ]
         return schemas.Classes(
             classes=page, total=len(rows), next_offset=offset + limit if offset + limit < len(rows) else None
@@ -158,6 +167,8 @@ class Describing(Base):
                 f"the image store is full ({swept.budget:,} bytes), so the largest classes' oldest images go, and "
                 f"{images.lacking:,} samples cannot be relearned; raise archive_bytes, and teach their files again"
             )
+        if count := serving.published.solution.waiting_names:
+            warnings.append(f"{count} classes have only a name, which this bundle cannot read; teach them photos")
         if serving.published.gave_up:
             warnings.append(f"the last relearning was given up: {serving.published.gave_up}")
         return warnings

@@ -1,0 +1,183 @@
+"""The Grocery Store Dataset, as published: from names to all photos, near-copies, and labeling in review's order."""
+
+import csv
+import io
+import itertools
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import typer
+from PIL import Image, ImageEnhance
+
+from bench.common import emit, engine_for
+from streamalign import Bundle, Encoded
+from streamalign.evaluation.cache import EncodingCache, File
+from streamalign.evaluation.dataset import Dataset
+from streamalign.model.engine import Engine
+from streamalign.model.learn import Learn
+from streamalign.model.naming import AddClasses
+from streamalign.model.reviewing import reviewed
+from streamalign.model.state import State
+from streamalign_cli import evaluation, terminal
+
+app = typer.Typer()
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Photos:
+    encoded: Encoded
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: list[int]) -> "Photos":
+        return Photos(self.encoded[rows], self.labels[rows])
+
+    def shuffled(self, seed: int = 1) -> "Photos":
+        return self[np.random.default_rng(seed).permutation(len(self)).tolist()]
+
+    def of(self, classes: list[str]) -> "Photos":
+        return self[np.flatnonzero(np.isin(self.labels, classes)).tolist()]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A photo taken once more: moved by up to 4%, and up to 6% lighter or darker."""
+
+    path: Path
+    number: int
+
+    def read_bytes(self) -> bytes:
+        random, file = np.random.default_rng([self.number, *self.path.name.encode()]), io.BytesIO()
+        with Image.open(self.path) as image:
+            left, top = random.uniform(0, 0.04, 2) * image.size
+            moved = image.convert("RGB").crop((left, top, left + 0.96 * image.width, top + 0.96 * image.height))
+        ImageEnhance.Brightness(moved).enhance(random.uniform(0.94, 1.06)).save(file, "JPEG", quality=90)
+        return file.getvalue()
+
+
+def listed(data: Path, split: str) -> list[tuple[Path, str]]:
+    return [(path, path.parent.name) for path in sorted((data / split).rglob("*.jpg"))]
+
+
+def catalogue(data: Path) -> list[tuple[Path, str]]:
+    rows = [*csv.reader((data / "classes.csv").read_text(encoding="utf-8").splitlines())][1:]
+    return [(data / row[4].lstrip("/"), row[0]) for row in rows]
+
+
+def encoded(engine: Engine, items: list[tuple[File, str]]) -> Photos:
+    with terminal.Bars() as bars:
+        cache = EncodingCache(evaluation.default_cache(), engine.backbone)
+        found = Dataset.encode(items, cache, bars.counter("Encoding", len(items)))
+    return Photos(cache.get(found.keys), np.array(found.labels))
+
+
+def some_of_each(labels: np.ndarray, count: int, seed: int = 1) -> list[int]:
+    random = np.random.default_rng(seed)
+    rows = [random.permutation(np.flatnonzero(labels == each))[:count] for each in np.unique(labels)]
+    return random.permutation(np.concatenate(rows)).tolist()
+
+
+def taught(engine: Engine, state: State, photos: Photos) -> State:
+    for start in range(0, len(photos), _BATCH):
+        rows = slice(start, start + _BATCH)
+        state, _ = engine.apply(state, Learn(photos.encoded[rows], photos.labels[rows].tolist()))
+    return state
+
+
+def figures(engine: Engine, state: State, test: Photos) -> dict[str, float | None]:
+    """In percent. `status` and `expected_coverage` are what the model says of itself."""
+    solution = engine.solve(state)
+    answers = engine.predictor(solution).predict(test.encoded, 1)
+    right = np.array([each.label for each in answers]) == test.labels
+    sure = np.array([each.sure_label is not None for each in answers])
+    shares = {
+        "accuracy": right.mean(),
+        "confidence": statistics.fmean(each.confidence for each in answers),
+        "unknown": statistics.fmean(each.unknown for each in answers),
+        "coverage": sure.mean(),
+        "precision": right[sure].mean() if sure.any() else None,
+        "status": state.audit and state.audit.mix_accuracy,
+        "expected_coverage": solution.coverage(engine.config.target_precision),
+    }
+    return {name: each and round(100 * float(each), 1) for name, each in shares.items()}
+
+
+def probe(train: Photos, test: Photos) -> float:
+    """Logistic regression on the standardized features, trained offline."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)).fit(train.encoded.features, train.labels)
+    return 100 * float(model.score(test.encoded.features, test.labels))
+
+
+@app.command()
+def stages(data: Path, bundle: str = "small") -> None:
+    """With a bundle that reads text, every stage has the names too."""
+    engine = engine_for(Bundle.named(bundle))
+    train, test, pictures = (
+        encoded(engine, [*items]) for items in (listed(data, "train"), listed(data, "test"), catalogue(data))
+    )
+    start, classes = engine.start(), pictures.labels.tolist()
+    if engine.method.reads_text:
+        start, _ = engine.apply(start, AddClasses.of(engine.bundle.manifest, engine.config, classes))
+        emit(stage="names", **figures(engine, start, test))
+        half = taught(engine, start, train.of(classes[::2]).shuffled())
+        emit(stage="half, the classes with photos", **figures(engine, half, test.of(classes[::2])))
+        emit(stage="half, the others", **figures(engine, half, test.of(classes[1::2])))
+    emit(stage="catalogue", **figures(engine, taught(engine, start, pictures), test))
+    for count in (1, 2, 4, 10, len(train)):
+        some = train[some_of_each(train.labels, count)]
+        emit(stage=f"{len(some)} photos", **figures(engine, taught(engine, start, some), test), probe=probe(some, test))
+
+
+@app.command()
+def copies(data: Path, bundle: str = "small", each: int = 5) -> None:
+    """Photos taught once, and as four frames: one after the other, and shuffled."""
+    engine, items = engine_for(Bundle.named(bundle)), listed(data, "train")
+    test = encoded(engine, [*listed(data, "test")])
+    chosen = [items[row] for row in some_of_each(np.array([label for _, label in items]), each)]
+    frames = encoded(engine, [(Frame(path, at) if at else path, label) for path, label in chosen for at in range(4)])
+    streams = {"once": frames[[*range(0, len(frames), 4)]], "bursts": frames, "shuffled": frames.shuffled()}
+    for name, stream in streams.items():
+        emit(stream=name, **figures(engine, taught(engine, engine.start(), stream), test))
+
+
+def by_review(engine: Engine, pool: Photos, count: int, seed: int) -> tuple[State, list[float]]:
+    """It starts from 100 random labels, and asks for 100 at a time. Also gives the purity of each group on offer."""
+    chosen, state, purities = np.random.default_rng(seed).permutation(len(pool))[:100].tolist(), engine.start(), []
+    while state.samples + len(chosen) < count:
+        state, pool = taught(engine, state, pool[chosen]), pool[sorted({*range(len(pool))} - {*chosen})]
+        held, _ = reviewed(engine.predictor(engine.solve(state)), pool.encoded)
+        groups = (rows for rows in held.groups() if len(rows) > 1)
+        purities += [max(Counter(pool.labels[rows]).values()) / len(rows) for rows in itertools.islice(groups, 20)]
+        chosen = [*itertools.islice(held.order(), min(100, count - state.samples))]
+    return taught(engine, state, pool[chosen]), purities
+
+
+@app.command()
+def review(data: Path, bundle: str = "small") -> None:
+    engine = engine_for(Bundle.named(bundle))
+    train, test = (encoded(engine, [*listed(data, split)]) for split in ("train", "test"))
+    compared(engine, train, test)
+
+
+def compared(engine: Engine, train: Photos, test: Photos) -> None:
+    for seed in (1, 2, 3):
+        state, purities = by_review(engine, train, 600, seed)
+        at_random = taught(
+            engine, engine.start(), train[np.random.default_rng(seed).permutation(len(train))[:800].tolist()]
+        )
+        ours, theirs = (figures(engine, each, test)["accuracy"] for each in (state, at_random))
+        emit(seed=seed, review_600=ours, random_800=theirs, purity=100 * statistics.fmean(purities))
+
+
+if __name__ == "__main__":
+    app()

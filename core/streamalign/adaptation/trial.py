@@ -1,0 +1,103 @@
+"""The samples that the guard judges the views on, in folds that keep each burst of near-copies together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from streamalign.adaptation.records import Sample
+from streamalign.bundle import Prior
+from streamalign.memory import copies
+from streamalign.memory.ledger import Ledger
+from streamalign.memory.plda import Plda
+from streamalign.memory.solved import Memory
+from streamalign.memory.statistics import Statistics
+from streamalign.storage import to_device
+
+_GROUPED, _FEWEST_JUDGED, _MOST_SCORES = 4000, 200, 1_000_000
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Some of a trial's samples, and the memory without them and their near-copies."""
+
+    rows: Tensor  # [N] a mask
+    serials: Tensor  # of all that is left out
+    statistics: Statistics
+    plda: Plda  # on the compute device
+
+    def points(self, features: Tensor) -> Tensor:
+        return self.plda.project(features[self.rows].to(self.plda.basis.device))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """N samples. The first are those in `held_out`, on which the adapter has not trained."""
+
+    memory: Memory
+    held_out: tuple[Sample, ...]
+    features: Tensor
+    colours: Tensor
+    class_ids: Tensor
+    columns: Tensor
+    shares: Tensor  # of one sample's evidence: less than 1 for a copy
+    folds: tuple[Fold, ...]
+    notes: dict[str, Tensor] = field(default_factory=dict)  # by view: work that it need not do twice
+
+    @classmethod
+    def of(cls, held_out: Sequence[Sample], ledger: Ledger, memory: Memory, prior: Prior) -> "Trial | None":
+        """None while no class has two bursts."""
+        rows = ledger.latest(2 * _GROUPED, _latest_with_copies(ledger, _serials(held_out), memory.spread))
+        serials = torch.cat([_serials(held_out), rows.serials])
+        if not len(serials):
+            return None
+        ids = torch.cat([torch.tensor([each.class_id for each in held_out], dtype=torch.int64), rows.class_ids])
+        features = torch.cat([*(each.features[None] for each in held_out), rows.features])
+        none = rows.colours.new_zeros(0)
+        colours = torch.cat(
+            [*((none if each.colours is None else each.colours)[None] for each in held_out), rows.colours]
+        )
+        order = serials.argsort()
+        likeness, back = copies.Likeness(features[order], colours[order], ids[order], memory.spread), order.argsort()
+        bursts, shares = likeness.bursts(), 1 / copies.sizes(likeness.copies())[back]
+        numbers = copies.folds(bursts, likeness.class_ids)[back]
+        numbers[copies.sizes(bursts)[back] >= ledger.total.seen[ids]] = -1  # nothing of its class would be left
+        is_held = torch.arange(len(ids)) < len(held_out)
+        wanted = max(_FEWEST_JUDGED, _MOST_SCORES // len(memory.seen))
+        turns = torch.cat([torch.zeros(len(held_out), dtype=torch.int64), rows.ages]).argsort(stable=True).argsort()
+        judged = (numbers >= 0) & (is_held | (turns < wanted))
+        if not judged.any():
+            return None
+        counted = ledger.total.leaving_out(features, ids, colours, 1 - shares)
+
+        def fold(out: Tensor) -> Fold:
+            rest = counted.leaving_out(features[out], ids[out], colours[out], shares[out])
+            plda = to_device(Plda.solve(rest, memory.class_ids, prior), prior.mean.device)
+            return Fold(out[judged], serials[out], rest, plda)
+
+        folds = tuple(fold(numbers == number) for number in numbers[judged].unique())
+        held = tuple(each for each, is_judged in zip(held_out, judged.tolist(), strict=False) if is_judged)
+        columns = torch.searchsorted(memory.class_ids, ids[judged])
+        return cls(memory, held, features[judged], colours[judged], ids[judged], columns, shares[judged], folds)
+
+    def by_fold(self, score: Callable[[Fold], Tensor]) -> Tensor:
+        """`score` gives something for each of a fold's rows."""
+        places = torch.cat([fold.rows.nonzero()[:, 0] for fold in self.folds])
+        return torch.cat([score(fold).cpu() for fold in self.folds])[places.argsort()]
+
+
+def _latest_with_copies(ledger: Ledger, held: Tensor, spread: float) -> Tensor:
+    """A mask of the rows beside the `held` serials: the latest, each with its near-copies of any age."""
+    serials = ledger.column(lambda page: page.serials)
+    is_held = torch.isin(serials, held)
+    if len(serials) <= _GROUPED:
+        return ~is_held
+    rows = ledger.latest(len(serials))
+    firsts = copies.Likeness(rows.features, rows.colours, rows.class_ids, spread).copies()
+    ages = rows.ages.scatter_reduce(0, firsts, rows.ages.masked_fill(is_held, -1), "amin")[firsts]
+    return (ages <= ages.kthvalue(_GROUPED).values) & ~is_held
+
+
+def _serials(samples: Sequence[Sample]) -> Tensor:
+    return torch.tensor([each.serial for each in samples], dtype=torch.int64)

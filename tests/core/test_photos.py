@@ -1,0 +1,171 @@
+"""Near-copies, colour, names and sure labels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from streamalign import Encoded, InputError, Learner, LearningConfig, RefusedError
+from streamalign.encoder import text
+from streamalign.evaluation.cache import EncodingCache
+from streamalign.evaluation.dataset import Dataset
+from tests.support import tiny
+
+
+class Scenes:
+    """Gaussian classes at the prior's scale."""
+
+    def __init__(self, learner, separation, classes=6):
+        engine, self.random = learner._engine, torch.Generator().manual_seed(0)
+        self.scale, self.hidden = (engine.bundle.prior.spread / 64) ** 0.5, learner.encode([tiny.png(0)]).hidden
+        self.means = separation * self.noise(classes)
+
+    def noise(self, count):
+        return self.scale * torch.randn(count, 64, generator=self.random)
+
+    def draw(self, count, frames=1):
+        ids = torch.arange(count) % len(self.means)
+        features = (self.means[ids] + self.noise(count)).repeat_interleave(frames, 0) + self.noise(count * frames) / 20
+        return Encoded(self.hidden.expand(len(features), -1, -1), features), ids.repeat_interleave(frames).tolist()
+
+
+def figures(learner, encoded, labels):
+    answers = learner.predict(encoded)
+    rows = [
+        (each.label == str(label), each.confidence, each.unknown) for each, label in zip(answers, labels, strict=True)
+    ]
+    return np.mean(rows, axis=0)
+
+
+@pytest.mark.parametrize("method", ["memory", "guarded"])
+def test_four_frames_of_each_object_count_as_one(make_learner, method):
+    found = []
+    for frames in (1, 4):
+        scenes = Scenes(learner := make_learner(method=method, step_size=10**6), 0.4)
+        test = scenes.draw(1200)
+        learner.learn(*scenes.draw(120, frames))
+        found.append(figures(learner, *test))
+    assert found[1] == pytest.approx(found[0], abs=0.06)
+    assert found[1][2] < 0.1
+    assert method == "memory" or 0.5 < learner._state.audit.mix_accuracy < found[1][0] + 0.05
+
+
+def test_frames_with_one_wrong_label_do_not_vouch_for_each_other(make_learner):
+    scenes = Scenes(learner := make_learner(method="memory"), 1.0)
+    encoded, labels = scenes.draw(60, frames=4)
+    learner.learn(encoded, [1] * 4 + labels[4:], range(240))
+    catalogue = learner._predictor().solution.catalogue
+    found, _ = catalogue.select(None, None, True, slice(None))
+    assert [(each.id, each.suggestion) for each in found] == [(str(row), "0") for row in range(4)]
+    listed, total = catalogue.select(None, None, False, slice(8), duplicates=True)
+    assert (total, [each.group for each in listed]) == (240, [1] * 4 + [2] * 4)
+
+
+def test_a_split_keeps_near_copies_on_one_side(make_learner, tmp_path):
+    items, engine = [], make_learner()._engine
+    for kind, frame in np.ndindex(20, 4):
+        (path := tmp_path / f"{kind}-{frame}.png").write_bytes(tiny.png(kind, frame, noise=2))
+        items.append((path, "ab"[kind % 2]))
+    data = Dataset.encode(items, cache := EncodingCache(tmp_path / "cache", engine.backbone))
+    tested = set(data.split(engine.bundle.prior.spread)[1].keys)
+    cache.close()
+    assert sorted(np.isin(data.keys, [*tested]).reshape(20, 4).sum(1)) == [0] * 16 + [4] * 4
+
+
+def test_with_one_picture_a_class_a_stranger_is_unknown(make_learner):
+    scenes = Scenes(learner := make_learner(), 2.0, classes=12)
+    encoded, labels = scenes.draw(240)
+    learner.learn(encoded[:6], labels[:6])
+    answers = learner.predict(encoded[12:])
+    unknown, is_known = np.array([each.unknown for each in answers]), np.array(labels[12:]) < 6
+    assert unknown[~is_known].mean() > 0.9
+    assert {each.sure_label for each in answers} == {None}
+
+
+def lamps(learner, count, seed, telling):
+    """Features that hardly tell the classes apart, and a small lamp whose colour may."""
+    random, labels = np.random.default_rng(seed), np.arange(count) % 3
+    images = random.integers(60, 200, (count, 1, 1, 1)) + random.integers(-20, 20, (count, 32, 32, 3))
+    lit = labels if telling else random.integers(0, 3, count)
+    images[:, 13:19, 13:19] = np.array([(230, 30, 30), (30, 220, 40), (240, 170, 20)])[lit, None, None]
+    encoded = learner.encode([*images.astype(np.uint8)])
+    features = torch.tensor(random.normal(size=(count, 64)) + 0.2 * labels[:, None], dtype=torch.float32)
+    return replace(encoded, features=features), labels.tolist()
+
+
+@pytest.mark.parametrize("telling", [True, False])
+def test_colour_gets_weight_only_where_it_tells(make_learner, telling):
+    learner = make_learner(step_size=10**6)
+    learner.learn(*lamps(learner, 90, 0, telling))
+    assert bool(learner._predictor().solution.weights.get("colour")) == telling
+    assert (figures(learner, *lamps(learner, 90, 1, telling))[0] > 0.95) == telling
+
+
+def test_sure_labels_are_right_as_often_as_asked_and_fall_back_on_parents(make_learner):
+    scenes = Scenes(learner := make_learner(step_size=10**6), 0.5)
+    scenes.means[1] = scenes.means[0] + 0.1 * scenes.noise(1)[0]
+    names = ["Apple > Gala", "Apple > Fuji", "Pear > Anjou", "Leek", "Lime", "Kiwi"]
+    encoded, ids = scenes.draw(900)
+    learner.learn(encoded, [names[each] for each in ids])
+    (encoded, ids), coverages = scenes.draw(3000), []
+    for target in (0.9, 0.98):
+        learner.configure(target_precision=target)
+        sure = [(each.sure_label, names[id_]) for each, id_ in zip(learner.predict(encoded), ids, strict=True)]
+        right = [truth.startswith(label) for label, truth in sure if label]
+        assert np.mean(right) > target - 0.02
+        assert len(right) / 3000 == pytest.approx(learner.coverage, abs=0.1)
+        coverages.append(len(right) / 3000)
+    assert coverages[0] > coverages[1] > 0.3
+    assert [label for label, _ in sure].count("Apple") > 300
+    solution = learner._predictor().solution
+    assert (solution.needs_photos()[:4], solution.confusions()[0][0][0]) == ([True, True, False, False], "Apple > Fuji")
+
+
+@pytest.fixture
+def reader(bundle, monkeypatch):
+    """A learner whose text tower reads "k3" as the direction of that kind's images."""
+    learner = Learner(tiny.reading_text(bundle), LearningConfig(**tiny.LEARNING), device="cpu")
+    means = torch.stack([learner.encode(tiny.batch(7, [kind], 8)[0]).features.mean(0) for kind in range(6)])
+    monkeypatch.setattr(text, "_read", lambda texts: functional.normalize(means[[int(each[-2]) for each in texts]]))
+    return learner
+
+
+def test_names_answer_alone_and_beside_photos(reader, tmp_path):
+    images, labels = tiny.batch(9, range(6), 60)
+    assert reader.add_classes(labels[:6]).new_classes == tuple(labels[:6])
+    assert figures(reader, images, labels)[0] > 0.9
+    for number in range(3):
+        reader.learn(*tiny.batch(number, range(3), 24))
+    assert [*reader.classes.values()] == [24, 24, 24, 0, 0, 0]
+    for half in (range(3), range(3, 6)):
+        assert figures(reader, *tiny.batch(10, half, 30))[0] > 0.85
+    reader.save(tmp_path / "model")
+    assert Learner.load(tmp_path / "model", device="cpu").predict(images) == reader.predict(images)
+
+
+def test_a_name_follows_its_class_through_corrections(reader):
+    def answers():
+        return [each.label for each in reader.predict([tiny.png(kind, 5) for kind in range(4)])]
+
+    reader.add_classes(["k0", "k1", "k2", "k3"])
+    reader.retract(reader.learn(*tiny.batch(0, [0, 4], 8)).version)
+    reader.rename("k1", "one")
+    assert (answers(), sum(reader.classes.values())) == (["k0", "one", "k2", "k3"], 0)
+    reader.merge("k2", "k0")
+    reader.delete("k3")
+    assert reader.classes == {"k0": 0, "one": 0}
+    assert set(answers()) == {"k0", "one"}
+
+
+def test_names_that_cannot_be_added(make_learner, reader):
+    with pytest.raises(RefusedError, match="cannot read text, and siglip can"):
+        make_learner().add_classes(["k0"])
+    with pytest.raises(InputError, match="one description for each label"):
+        reader.add_classes(["k0", "k1"], ["red"])
+    assert [*map(text.phrase, ["Fruit > Pear > Anjou", "Apple > Red_Apple", "Oat-Milk"])] == [
+        "anjou pear",
+        "red apple",
+        "oat milk",
+    ]

@@ -8,9 +8,10 @@ import torch
 
 from streamalign.bundle import read_manifest
 from streamalign.errors import ConfigError, RefusedError
+from streamalign.memory.sample_ids import key_of
 from streamalign.model.changes import Configure, Delete, Erase, Merge, Relabel, Rename, Retract
 from streamalign_client import ServerError
-from streamalign_server.store.entries import CancelRelearn, Restore, TakeSnapshot
+from streamalign_server.store.entries import CancelRelearn, Learn, Restore, TakeSnapshot
 from tests.support import nodes, tiny
 from tests.support.processes import command, until
 
@@ -156,3 +157,15 @@ def test_a_rebuild_without_the_log_says_what_it_needs(make_node, tmp_path):
         nodes.rebuilt(node.data_dir, tmp_path / "new")
     assert nodes.rebuilt(node.data_dir, tmp_path / "part", allow_gaps=True).samples == 32
     assert node.rebuilt(tmp_path / "whole").samples == 48
+
+
+def test_a_file_that_replaces_old_pixels_meanwhile_is_learned_and_kept(make_node):
+    node, always = make_node().start(), make_node({"image_size": 48}, name="always").start()
+    node.send(Learn(nodes.images(range(16)) // 2, [*"abcd"] * 4, [*map(str, range(16))]))  # as format 2 logged it
+    teach(node, [1, 2])
+    teach(always, range(3))
+    node.queue(node.relearn(image_size=48))
+    node.model.turn()
+    teach(node, [0])
+    assert_equal_samples(node, always)
+    assert node.stop().start().model.writer._current.state.sources.find([key_of("0")])[key_of("0")].image.form == "file"

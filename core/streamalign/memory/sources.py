@@ -54,8 +54,8 @@ class Source:
 
     @property
     def stamp(self) -> int:
-        """It differs once the sample is taught anew."""
-        return key_of(f"{self.key} {self.version}")
+        """It differs once the sample is taught anew, or gets a better image."""
+        return key_of(f"{self.key} {self.version} {self.image.digest}")
 
 
 @dataclass(frozen=True)

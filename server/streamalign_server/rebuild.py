@@ -88,10 +88,9 @@ def rebuild(
         bundle_id = bundles.id_of(asked["bundle"]) if asked.get("bundle") else bundles.asked
         asked = current.state.settings | ({"bundle": None} if bundle_id else {}) | asked
         setup = (current.setup or identity.first).changed(asked, bundle_id)
+        start = entries.Relearn(setup, allow_gaps, current.state.settings)
         try:
-            state = _relearned(
-                replace(current, relearning=None), entries.Relearn(setup, allow_gaps), applier, on_progress
-            )
+            state = _relearned(replace(current, relearning=None), start, applier, on_progress)
         except RefusedError as error:
             raise ConfigError(f"{old.path} cannot be rebuilt: {error}") from error
         files = migration.Files(Folder(new.images))

@@ -1,5 +1,6 @@
 """A model takes another bundle or other settings from its kept images."""
 
+import asyncio
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,9 @@ from streamalign.errors import ConfigError, RefusedError
 from streamalign.memory.sample_ids import key_of
 from streamalign.model.changes import Configure, Delete, Erase, Merge, Relabel, Rename, Retract
 from streamalign_client import ServerError
+from streamalign_server.messages import ChangeOptions
+from streamalign_server.models.calls import Calls
+from streamalign_server.models.service import Service
 from streamalign_server.store.entries import CancelRelearn, Learn, Restore, TakeSnapshot
 from tests.support import nodes, tiny
 from tests.support.processes import command, until
@@ -169,3 +173,13 @@ def test_a_file_that_replaces_old_pixels_meanwhile_is_learned_and_kept(make_node
     teach(node, [0])
     assert_equal_samples(node, always)
     assert node.stop().start().model.writer._current.state.sources.find([key_of("0")])[key_of("0")].image.form == "file"
+
+
+def test_a_setting_that_was_still_queued_outlasts_the_switch(make_node):
+    node = make_node().start()
+    teach(node, [0])
+    node.send(Configure({"unknown_rate": 0.2}))
+    node.queue(Configure({"class_prior": "observed"}))
+    asked = {"image_size": 48, "unknown_rate": 0.3}
+    asyncio.run(Calls(Service(node.registry), node.model).relearn(asked, False, ChangeOptions()))
+    assert nodes.described(node.work()).learning.items() >= (asked | {"class_prior": "observed"}).items()

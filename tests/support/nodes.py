@@ -87,7 +87,8 @@ class Node:
     def relearn(self, model=None, allow_gaps=False, bundle_id=None, **learning):
         """Only the entry, for `queue` or `send`."""
         published = self.hosted(model).current.serving.published
-        return Relearn(published.setup.changed(published.solution.settings | learning, bundle_id), allow_gaps)
+        live = published.solution.settings
+        return Relearn(published.setup.changed(live | learning, bundle_id), allow_gaps, live)
 
     def stored(self, model=None):
         """The digests in the image store."""

@@ -66,7 +66,7 @@ class Relearning:
     setup: Setup
     state: State
     allow_gaps: bool
-    settings: Settings  # the model's live ones at the start
+    settings: Settings  # the live ones that `setup` was made from
     done: Tensor = field(default_factory=no_keys)  # the samples' stamps
 
 

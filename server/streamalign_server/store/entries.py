@@ -1,12 +1,13 @@
 """The changes that only a server has. With the core's, they are the log's entries."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, cast
 
 from torch import Tensor
 
 from streamalign import storage
+from streamalign.config import Settings
 from streamalign.images import to_png
 from streamalign.memory.sources import KeptImage
 from streamalign.model import learn, naming
@@ -67,6 +68,7 @@ class Restore(Change, kind="restore"):
 class Relearn(Change, kind="relearn"):
     setup: Setup
     allow_gaps: bool = False
+    settings: Settings = field(default_factory=dict)  # the live ones that `setup` was made from
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,9 @@ class Relearner:
         match change:
             case entries.Relearn() if progress:
                 raise RefusedError("the model is relearning already; wait for that, or cancel it")
-            case entries.Relearn(setup, allow_gaps):
+            case entries.Relearn(setup, allow_gaps, settings):
                 self._check_region(new, setup)
-                fresh = Relearning(new.version, setup, self._engines(setup).start(), allow_gaps, new.state.settings)
+                fresh = Relearning(new.version, setup, self._engines(setup).start(), allow_gaps, settings)
                 return replace(new, relearning=fresh, gave_up="")
             case entries.Switch(since) | entries.CancelRelearn(since) if not progress or since not in (
                 None,

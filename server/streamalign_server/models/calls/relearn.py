@@ -15,6 +15,7 @@ from streamalign_server.schemas import Lacking, RelearnPlan
 from streamalign_server.store.bundles import PATIENCE
 from streamalign_server.store.entries import Relearn
 from streamalign_server.store.identity import Setup
+from streamalign_server.store.published import Published
 from streamalign_server.store.sweep import Swept
 from streamalign_server.writer.relearn import gaps, gaps_in_words
 
@@ -23,34 +24,34 @@ class Relearning(Changing):
     @threaded
     def plan(self, asked: dict[str, Any]) -> RelearnPlan:
         rows = [Lacking(label=label, samples=counts[0], images=counts[1]) for label, counts in self._gaps().items()]
-        samples = int(self.serving.published.solution.memory.seen.sum())
-        return RelearnPlan(learning=self._setup(asked).config.model_dump(), samples=samples, lacking=rows)
+        setup = self._setup(asked, published := self.serving.published)
+        samples = int(published.solution.memory.seen.sum())
+        return RelearnPlan(learning=setup.config.model_dump(), samples=samples, lacking=rows)
 
     async def relearn(self, asked: dict[str, Any], allow_gaps: bool, options: ChangeOptions) -> Answer:
         if repeat := await self._repeat(options, ticket := self._ticket(options, "relearn", asked, allow_gaps)):
             return repeat
-        setup, engine = await self._prepared(asked, allow_gaps)
-        entry, limit = Relearn(setup, allow_gaps), self.settings.max_queued_bytes
+        (entry, engine), limit = await self._prepared(asked, allow_gaps), self.settings.max_queued_bytes
         version, duplicate = await threaded(self.log.append)(entry, ticket, limit, if_version=options.if_version)
         self.model.expect(engine, version)
         return await self._answer(options, version, duplicate, entry)
 
     @threaded
-    def _prepared(self, asked: dict[str, Any], allow_gaps: bool) -> tuple[Setup, Engine]:
-        setup = self._setup(asked)
-        if self.serving.published.relearning:
+    def _prepared(self, asked: dict[str, Any], allow_gaps: bool) -> tuple[Relearn, Engine]:
+        setup = self._setup(asked, published := self.serving.published)
+        if published.relearning:
             raise RefusedError("the model is relearning already; wait for that, or cancel it")
         if (lacking := self._gaps()) and not allow_gaps:
             raise ProblemError(409, "missing_images", gaps_in_words(lacking))
         self.registry.check_room(setup)
-        return setup, self.model.engine_for(setup, PATIENCE)  # it may refuse the settings
+        engine = self.model.engine_for(setup, PATIENCE)  # it may refuse the settings
+        return Relearn(setup, allow_gaps, published.solution.settings), engine
 
-    def _setup(self, asked: dict[str, Any]) -> Setup:
+    def _setup(self, asked: dict[str, Any], published: Published) -> Setup:
         if (self.log.note("keep") or self.store.identity.keep) != "files":
             detail = "this model keeps no images to relearn from; serve it with --archive, and teach its files again"
             raise ProblemError(409, "no_archive", detail)
-        published, bundles = self.serving.published, self.registry.engines.bundles
-        now = published.setup or self.store.identity.first
+        now, bundles = published.setup or self.store.identity.first, self.registry.engines.bundles
         try:
             return now.changed(
                 published.solution.settings | asked, bundles.id_of(asked["bundle"]) if "bundle" in asked else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +17,7 @@ from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls import Calls
 from streamalign_server.models.service import Service
 from streamalign_server.store.entries import CancelRelearn, Learn, Restore, TakeSnapshot
+from streamalign_server.writer import saving
 from tests.support import nodes, tiny
 from tests.support.processes import command, until
 
@@ -183,3 +185,18 @@ def test_a_setting_that_was_still_queued_outlasts_the_switch(make_node):
     asked = {"image_size": 48, "unknown_rate": 0.3}
     asyncio.run(Calls(Service(node.registry), node.model).relearn(asked, False, ChangeOptions()))
     assert nodes.described(node.work()).learning.items() >= (asked | {"class_prior": "observed"}).items()
+
+
+def test_the_switch_does_not_write_beside_another_checkpoint(make_node):
+    node, began, wrote = make_node(checkpoint_seconds=1e6).start(), threading.Event(), threading.Event()
+    teach(node, [0])
+    node.queue(node.relearn(image_size=48))
+    for _ in range(2):
+        node.model.turn()
+    other = saving._thread.submit(lambda: began.wait(60) and wrote.wait(0.3))
+    applier, saves = node.model.writer._applier, node.model.store.saves
+    apply, write = applier.apply, saves.write
+    applier.apply = lambda *arguments: (apply(*arguments), began.set())[0]
+    saves.write = lambda *arguments: (wrote.set(), write(*arguments))
+    node.work()
+    assert (other.result(), wrote.is_set(), node.model.engine.framing.size) == (False, True, 48)

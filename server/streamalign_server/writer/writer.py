@@ -100,8 +100,10 @@ class Writer:
             new, outcome = self._attempts.apply(old, delivery, self._judge)
         if has_switched := new.setup != old.setup or (old.relearning and not new.relearning):
             # No replay could tell how far relearning had come at each correction.
+            await_saves()
             self._store.saves.write("checkpoints", new.version, storage.dumps(new))
             self._judge = None
+            self.reader.forget()  # pixels that were offered under the old framing would never be taken
         self._current = new
         self._in_use = self._engines_in_use()
         self._unreported += [] if delivery.is_replay else [outcome]

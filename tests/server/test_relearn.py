@@ -58,6 +58,7 @@ def test_it_follows_labels_and_corrections_through_a_crash_and_ends_as_if_it_had
     assert (node.solution().classes.ids.keys(), node.solution().settings) == ({*"abcdez"}, {"unknown_rate": 0.2})
     assert node.learn(["a"], ["0"], [0])["withheld"] == [0]
     assert_equal_samples(node.start(), always)  # with the settings that it began with
+    assert node.registry.create("later", {}, "").engine.backbone is node.model.engine.backbone
 
 
 def test_a_snapshot_is_the_way_back_and_a_cancel_changes_nothing(make_node):

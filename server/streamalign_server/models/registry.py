@@ -54,13 +54,14 @@ class Registry:
         )
 
     def create(self, name: str, learning: dict[str, Any], made_by: str) -> Hosted:
-        """Unless told otherwise, it cuts the encoder as the default model does, and so shares its trunk."""
+        """Unless told otherwise, it has the default model's present bundle and cut."""
         if name == self.default.name:
             raise RefusedError(f"a model named {name!r} exists: it is the default one; pick another name")
         config = LearningConfig(
             **self.default.engine.config.model_dump(include={"adapt_blocks", "precision"}) | learning
         )
-        setup = Setup.of(self.engines.bundles.id_of(config.bundle), config)
+        own = self.default.engine.bundle.manifest.id
+        setup = Setup.of(self.engines.bundles.id_of(config.bundle) if config.bundle else own, config)
         self.check_room(setup)
         engine = self.engines.make(setup, PATIENCE)  # before the model is stored, since it may refuse the settings
         identity = Identity.new(

@@ -29,7 +29,7 @@ from streamalign_server.store.images import Images
 from streamalign_server.store.images.places import Folder
 from streamalign_server.store.log import Keyspace, Log
 from streamalign_server.store.saves import RedisSaves, Saves, catch_up, unfenced
-from streamalign_server.writer import keeping
+from streamalign_server.writer import keeping, preconditions
 from streamalign_server.writer.apply import Applier
 from streamalign_server.writer.reading import ImageReader
 from streamalign_server.writer.writer import adopted
@@ -51,6 +51,7 @@ def rebuild(
     root = DataDir(source.data_dir)
     old, identity = _find(root, model)
     check_free(target)
+    reached = max(old.accepted.read(), *old.saves.versions("checkpoints"), 0)  # first, since it may be serving
     target.resolve().parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix=".rebuild-", dir=target.resolve().parent) as name,
@@ -78,7 +79,7 @@ def rebuild(
                 current, work.saves, old.archive, lambda _: None, migration.Files(made), identity.first
             )
         current = _caught_up(current, log, applier, reader, made)
-        if (behind := max(old.accepted.read(), *old.saves.versions("checkpoints"), 0) - current.version) > 0:
+        if (behind := reached - current.version) > 0:
             message = f"the last {behind} versions of {old.path} are in no checkpoint, and their log was not found"
             if not allow_gaps:
                 raise ConfigError(f"{message}; give its --redis-url, or go on without them with --allow-gaps")
@@ -155,6 +156,8 @@ def _caught_up(current: Checkpoint, log: Log, applier: Applier, reader: ImageRea
                     change, files = keeping.with_kept(change, pixels, "files", bool(engine.config.region))
                     made.write(files)
                     change = replace(change, pixels=pixels)
+                if record.get("status") == "queued":
+                    preconditions.check(current, change, record.get("if_version"))
                 new = applier.apply(current, change, is_old=stored.is_old)[0]
         except RefusedError:
             pass  # as its own server would have refused it

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from streamalign.errors import ConfigError, RefusedError
 from streamalign.memory.sample_ids import key_of
 from streamalign.model.changes import Configure, Delete, Erase, Merge, Relabel, Rename, Retract
 from streamalign_client import ServerError
+from streamalign_server import rebuild
 from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls import Calls
 from streamalign_server.models.service import Service
@@ -201,3 +203,12 @@ def test_the_switch_does_not_write_beside_another_checkpoint(make_node):
     saves.write = lambda *arguments: (wrote.set(), write(*arguments))
     node.work()
     assert (other.result(), wrote.is_set(), node.model.engine.framing.size) == (False, True, 48)
+
+
+def test_a_rebuild_beside_a_server_that_learns_refuses_what_the_server_would(make_node, tmp_path):
+    node, newest = make_node(redis_url=None).start(), rebuild._newest
+    teach(node, [0])
+    node.queue(Rename("a", "z"))
+    node.queue(Delete("b"), if_version=1)
+    with mock.patch.object(rebuild, "_newest", lambda *arguments: (newest(*arguments), teach(node, [1]))[0]):
+        assert nodes.counts(node.rebuilt(tmp_path / "new")) == dict.fromkeys("zbcd", 4)

@@ -1,6 +1,7 @@
 """Each file is kept once, as it was sent, for as long as something names it."""
 
 import shutil
+from dataclasses import replace
 
 import fsspec
 import pytest
@@ -39,6 +40,26 @@ def test_a_full_store_loses_the_largest_classes_oldest_images(make_node):
     assert (node.stored(), node.counts()) == (digests(1, 2, 8, 9, 10), {"rare": 2, "common": 8})
     swept = Swept.of(node.model.log.position().notes)
     assert (swept.is_full, sum(swept.missing.values())) == (True, 5)
+
+
+def test_a_little_more_room_lets_the_files_come_again_and_the_snapshots_give_way_first(make_node):
+    size = max(len(nodes.png(seed)) for seed in range(1, 7))
+    node = make_node(archive_bytes=4 * size, erase_seconds=0).start()
+    node.learn(["gone", *"aaaaa"], seeds=range(1, 7))
+    for change in (TakeSnapshot("before", 9), Delete("gone")):
+        node.send(change)
+    assert (node.stored(), len(nodes.described(node).warnings)) == (digests(3, 4, 5, 6), 1)
+    described = nodes.described(node.stop().start(archive_bytes=5 * size))
+    assert (described.images.lacking, described.warnings) == (1, [])
+
+
+def test_the_crops_of_one_file_count_its_bytes_once(make_node):
+    node = make_node().start()
+    entry, *others = node.batch(["a", "b", "c"], seeds=[1, 1, 2])
+    images = [*(replace(entry.images[0], crop=(0, 0, right, 1)) for right in (0.5, 1)), entry.images[2]]
+    node.send(replace(entry, images=tuple(images), files=[each.file for each in images]), *others)
+    described = nodes.described(node).images
+    assert (described.count, described.bytes) == (3, len(nodes.png(1)) + len(nodes.png(2)))
 
 
 def test_without_an_archive_no_file_stays_and_a_restart_keeps_that_choice(make_node):

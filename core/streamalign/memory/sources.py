@@ -117,6 +117,14 @@ class SourcePage:
         """The rows that can be learned again."""
         return replace(self[self.forms != _THUMBNAIL])
 
+    @cached_property
+    def bytes_by_crop(self) -> tuple[int, dict[str, int]]:
+        """Of the whole images in all, and by digest of the files that have a crop, which many samples may share."""
+        images = [each.image for each in self.sources()]
+        return sum(each.size for each in images if not each.crop), {
+            each.digest: each.size for each in images if each.crop
+        }
+
     def _combined(
         self,
         tensors: Callable[[list[Tensor]], Tensor],
@@ -198,7 +206,9 @@ class Sources:
     def totals(self, classes: int) -> tuple[Tensor, int]:
         """Of the samples that can be learned again: how many each class id has, and their images' bytes."""
         usable = Sources(tuple(page.usable for page in self.pages))
-        return usable._column("class_ids").bincount(minlength=classes), int(usable._column("sizes").sum())
+        cut = {digest: size for page in usable.pages for digest, size in page.bytes_by_crop[1].items()}
+        size = sum(page.bytes_by_crop[0] for page in usable.pages) + sum(cut.values())
+        return usable._column("class_ids").bincount(minlength=classes), size
 
     def files(self) -> Iterator[tuple[str, int, str]]:
         """Each image's digest, class id and form, the newest first."""
@@ -206,13 +216,13 @@ class Sources:
             forms = map(FORMS.__getitem__, page.forms.tolist())
             yield from reversed([*zip(page.digests, page.class_ids.tolist(), forms, strict=True)])
 
-    def absent(self, stored: Collection[str]) -> list[tuple[int, int]]:
-        """The class id and the size of each that could be learned again, were its digest among those `stored`."""
+    def absent(self, stored: Collection[str]) -> list[tuple[int, str, int]]:
+        """The class id, digest and size of each that could be learned again, were its digest among those `stored`."""
         rows = (
             zip(each.digests, each.class_ids.tolist(), each.sizes.tolist(), strict=True)
             for each in (page.usable for page in self.pages)
         )
-        return [(class_id, size) for digest, class_id, size in itertools.chain(*rows) if digest not in stored]
+        return [(class_id, digest, size) for digest, class_id, size in itertools.chain(*rows) if digest not in stored]
 
     def has_cut(self) -> bool:
         """Whether any image is only what a region left of it."""

@@ -21,7 +21,7 @@ class Swept(BaseModel):
     """What the last sweep found, for every replica to show."""
 
     budget: int = 0
-    is_full: bool = False
+    is_full: bool = False  # the images of all samples would not fit
     missing: dict[int, int] = {}  # by class id: samples whose image has gone
     missing_bytes: int = 0
 
@@ -33,6 +33,7 @@ class Swept(BaseModel):
 class _Wanted(NamedTuple):
     class_id: int
     form: str
+    is_past: bool  # only snapshots have it
 
 
 class _Added(NamedTuple):
@@ -49,7 +50,6 @@ class Sweeper:
         self._stored: dict[str, dict[str, int]] = {}  # by place, each file's size
         self.home = ""  # at the last sweep
         self._snapshots: dict[tuple[int, int], Sources] = {}
-        self._is_full = Swept.of(store.log.position().notes).is_full
         self._added, self._lock = dict[str, _Added](), threading.Lock()
 
     def add(self, files: Mapping[str, bytes], version: int) -> None:
@@ -91,7 +91,7 @@ class Sweeper:
         for sources in (checkpoint.state.sources, *self._snapshots.values()):
             for digest, class_id, form in sources.files():
                 if digest not in wanted and (keep != "nothing" or form != "thumbnail"):
-                    wanted[digest] = _Wanted(class_id, form)
+                    wanted[digest] = _Wanted(class_id, form, sources is not checkpoint.state.sources)
         return wanted
 
     def _pinned(self) -> set[str]:
@@ -127,13 +127,12 @@ class Sweeper:
     def _surplus(self, wanted: dict[str, _Wanted], place: str) -> set[str]:
         sizes, settings = self._stored[place], self._store.settings
         by_form: dict[str, list[str]] = {"file": [], "pixels": [], "thumbnail": []}
-        for digest, (_, form) in wanted.items():
+        for digest, (_, form, _) in wanted.items():
             if digest in sizes:
                 by_form[form].append(digest)
         # An archive of an earlier release had no budget, and gets none that nobody has asked for.
         files = by_form["file"] + (by_form["pixels"] if settings.archive_bytes else [])
         surplus = _past_budget(files, wanted, sizes, self._store.budget(place))
-        self._is_full |= bool(surplus)
         return surplus | _past_budget(by_form["thumbnail"], wanted, sizes, settings.thumbnail_bytes)
 
     def _remove(self, place: str, digests: set[str]) -> None:
@@ -160,22 +159,21 @@ class Sweeper:
     def _summary(self, sources: Sources, home: str) -> Swept:
         stored, budget = set[str]().union(*self._stored.values()), self._store.budget(home)
         missing = sources.absent(stored)
-        self._is_full &= bool(missing) and sum(self._stored[home].values()) > budget / 2
         return Swept(
             budget=budget,
-            is_full=self._is_full,
-            missing=Counter(class_id for class_id, _ in missing),
-            missing_bytes=sum(size for _, size in missing),
+            is_full=bool(missing) and sources.totals(0)[1] > budget,
+            missing=Counter(class_id for class_id, *_ in missing),
+            missing_bytes=sum({digest: size for _, digest, size in missing}.values()),
         )
 
 
 def _past_budget(digests: list[str], wanted: dict[str, _Wanted], sizes: dict[str, int], budget: int) -> set[str]:
-    """The classes take turns with their newest, so the largest classes' oldest are left over."""
+    """The classes take turns with their newest, so the largest classes' oldest are left over, and the snapshots'."""
     if sum(map(sizes.__getitem__, digests)) <= budget:
         return set()
     counts, turns = Counter[int](), dict[str, int]()
     for digest in digests:
         turns[digest] = counts[wanted[digest].class_id] = counts[wanted[digest].class_id] + 1
-    ordered = sorted(digests, key=turns.__getitem__)
+    ordered = sorted(digests, key=lambda digest: (wanted[digest].is_past, turns[digest]))
     totals = itertools.accumulate(map(sizes.__getitem__, ordered))
     return {digest for digest, total in zip(ordered, totals, strict=True) if total > budget}

@@ -64,7 +64,7 @@ class Relearning(Changing):
         published, missing = self.serving.published, Swept.of(self.log.position().notes).missing
         if self.model.writer:
             stored = {digest for place in self.store.images.places.values() for digest in place.sizes()}
-            missing = Counter(class_id for class_id, _ in published.sources.absent(stored))
+            missing = Counter(class_id for class_id, *_ in published.sources.absent(stored))
         images = {id_: count - missing.get(id_, 0) for id_, count in enumerate(published.images.tolist())}
         memory = published.solution.memory
         samples = dict(zip(memory.class_ids.tolist(), memory.seen.tolist(), strict=True))

@@ -21,6 +21,7 @@ from streamalign.images import Decoded, ImageSource, read_image
 from streamalign.labels import check_labels, check_sample_ids, normalize, tidy_name
 from streamalign.memory.sources import KeptImage
 from streamalign.model import changes
+from streamalign.model.compaction import compacted
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.naming import AddClasses
@@ -171,7 +172,8 @@ class Learner:
         return self._apply(changes.ResetAdapter())
 
     def _apply(self, change: changes.Change, before: Predictor | None = None) -> Report:
-        (self._state, report), self._solved = self._engine.apply(self._state, change, before), None
+        state, report = self._engine.apply(self._state, change, before)
+        self._state, self._solved = compacted(self._state, state, self._engine.method), None
         return report
 
     def _predictor(self) -> Predictor:

@@ -8,9 +8,10 @@ from unittest import mock
 import pytest
 
 from streamalign import Learner
-from streamalign.model.changes import Rename
+from streamalign.model.changes import Delete, Relabel, Rename
 from streamalign_client import ServerError
 from streamalign_server.errors import NoSuchModelError
+from streamalign_server.store.entries import Restore, TakeSnapshot
 from tests.support import nodes, tiny
 from tests.support.processes import command, until
 
@@ -71,6 +72,28 @@ def test_a_deleted_model_is_not_taken_for_a_lost_log(make_node, caplog):
         learner.queue(Rename("a", "b"), "line")
     assert (line.problem, [*learner.work().registry.models]) == (None, ["default"])
     assert not [each.message for each in caplog.records if each.levelno > logging.INFO]
+
+
+def test_removed_classes_are_freed_beside_snapshots_replicas_and_a_relearning(make_node):
+    def churn(numbers):
+        for number in numbers:
+            node.queue(*node.batch([f"passing {number}"]))
+            node.queue(Delete(f"passing {number}"))
+
+    node, api = make_node(role="learner").start(), make_node(role="api").start()
+    churn(range(7))
+    node.learn(["a", "b"], ["1", "2"])
+    node.send(TakeSnapshot("before", 9))
+    node.queue(node.relearn(image_size=48))
+    churn([7])
+    node.learn(["c"], ["3"])
+    churn([8])
+    node.send(Relabel(("2",), ("c",)))
+    assert api.work().solution().classes.labels == node.solution().classes.labels
+    assert len(node.solution().classes.labels) <= 4  # of 12
+    assert api.counts() == node.kill().start().counts() == {"a": 1, "c": 2}
+    node.send(Restore("before"))
+    assert api.work().counts() == {"a": 1, "b": 1}
 
 
 def test_snapshots_restore_and_export(make_server, tmp_path):

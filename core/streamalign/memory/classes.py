@@ -1,4 +1,4 @@
-"""Labels, and the permanent class ids behind them."""
+"""Labels, and the class ids behind them."""
 
 import re
 import unicodedata
@@ -71,6 +71,11 @@ class Classes:
 
     def deleted(self, id_: int) -> "Classes":
         return Classes(self._with(id_, None), {alias: other for alias, other in self.aliases.items() if other != id_})
+
+    def only(self, ids: Sequence[int]) -> "Classes":
+        """These, numbered anew. Every id that has a label must be among them."""
+        new = {old: id_ for id_, old in enumerate(ids)}
+        return Classes(tuple(self.labels[id_] for id_ in ids), {alias: new[id_] for alias, id_ in self.aliases.items()})
 
     def _with(self, id_: int, label: str | None) -> tuple[str | None, ...]:
         return (*self.labels[:id_], label, *self.labels[id_ + 1 :])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from streamalign import storage
 from streamalign.errors import RefusedError
 from streamalign.model import changes
+from streamalign.model.compaction import compacted
 from streamalign.model.engine import Engine
 from streamalign.model.predictor import Predictor
 from streamalign.model.recall import apply_recalling
@@ -72,6 +73,8 @@ class Applier:
             case changes.Erase(sample_ids) if not is_old:
                 new = replace(new, erasures=(*old.erasures, Erasure.between(old.state, state, sample_ids)))
         new = self.relearner.follow(old, new, change)
+        if not (new.relearning or is_old):  # a relearning shares the model's class ids
+            new = replace(new, state=compacted(old.state, new.state, self.engines(new.setup).method))
         leaves_traces = isinstance(change, changes.Erase | changes.Delete) or len(new.dropped) > len(old.dropped)
         return replace(
             new, has_leftovers=old.has_leftovers or leaves_traces or has_read or bool(report.withheld)

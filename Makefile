@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint up check-image check-kubernetes check-install check-label-studio
+.PHONY: demo test lint up check-image check-kubernetes check-install check-label-studio check-line check-triton
 
 demo: .venv/.installed
 	$(BIN)/streamalign demo
@@ -26,6 +26,13 @@ check-label-studio: .venv/.installed
 	$(PYTHON) -m venv .venv/label-studio
 	.venv/label-studio/bin/pip install --quiet label-studio
 	.venv/label-studio/bin/python -m deploy.checks.label_studio $(BIN)/streamalign
+
+check-line: .venv/.installed-dev
+	$(BIN)/python -m bench.line.chain $(or $(PARTS),$(error give PARTS=a folder with train/good, test/good and test/defect))
+
+check-triton: .venv/.installed-dev
+	$(BIN)/pip install --quiet 'tritonclient[http]'
+	$(BIN)/python -m bench.line.triton
 
 deploy/.env:
 	umask 077; $(PYTHON) -c "import secrets; [print(f'{name}={secrets.token_hex(24)}') for name in \

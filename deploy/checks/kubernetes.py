@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ _NAMESPACE = "check"
 
 
 def main() -> None:
-    for program in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl", "promtool"):
+    for program in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl", "prometheus"):
         require(shutil.which(program), f"{program} is not on the PATH")
     with tempfile.TemporaryDirectory(prefix="streamalign-kubernetes-") as name, contextlib.ExitStack() as stack:
         folder = Path(name)
@@ -37,7 +38,7 @@ def main() -> None:
         with step("Check the pods that they make"):
             _check_pods()
         with step("Let Prometheus find them"):
-            _check_discovery(folder)
+            _check_discovery(folder, stack)
     print("PASSED")
 
 
@@ -121,8 +122,8 @@ def _check_pods() -> None:
     print(output("kubectl", "get", "pods,services,persistentvolumeclaims"))
 
 
-def _check_discovery(folder: Path) -> None:
-    """The pods get addresses that are reserved for documentation, as a node would give them. None is scraped."""
+def _check_discovery(folder: Path, stack: contextlib.ExitStack) -> None:
+    """The pods get addresses, as a node would give them. Nothing runs there, so Prometheus scrapes itself instead."""
     wanted = set()
     for number, pod in enumerate(_get("pods"), 1):
         name, address = pod["metadata"]["name"], f"192.0.2.{number}"
@@ -130,14 +131,22 @@ def _check_discovery(folder: Path) -> None:
         run("kubectl", "patch", "pod", name, "--subresource=status", "--type=merge", "--patch", status)
         if pod["metadata"]["labels"]["app"] == "streamalign":
             wanted.add((f"streamalign-{_NAMESPACE}", name, f"{address}:8000"))
+    own, inside = f"127.0.0.1:{free_port()}", "      - role: pod\n"
     config = (ROOT / "deploy/prometheus/kubernetes.yaml").read_text()
-    outside = f"      - role: pod\n        kubeconfig_file: {folder / 'kubeconfig'}\n"
-    (folder / "prometheus.yaml").write_text(config.replace("      - role: pod\n", outside))
-    found = output("promtool", "check", "service-discovery", "--timeout=10s", folder / "prometheus.yaml", "streamalign")
-    labels = [each["labels"] for each in json.loads(found) if each["labels"]]
-    targets = {(each["job"], each["instance"], each["__address__"]) for each in labels}
-    require(targets == wanted, f"Prometheus finds {sorted(targets)}, not {sorted(wanted)}")
-    print(*sorted(targets), sep="\n")
+    config = config.replace(inside, f"{inside}        kubeconfig_file: {folder / 'kubeconfig'}\n")
+    config += f"      - {{replacement: '{own}', target_label: __address__}}\n"
+    (folder / "prometheus.yaml").write_text(config)
+    flags = {"config.file": folder / "prometheus.yaml", "storage.tsdb.path": folder / "tsdb", "web.listen-address": own}
+    stack.enter_context(_running("prometheus", dict(flags), folder / "prometheus.log"))
+
+    def targets() -> set[tuple[str, str, str]]:
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"http://{own}/api/v1/targets") as response:
+            found = json.load(response)["data"]["activeTargets"]
+            return {(e["labels"]["job"], e["labels"]["instance"], e["discoveredLabels"]["__address__"]) for e in found}
+        return set()
+
+    require(_soon(lambda: targets() == wanted), f"Prometheus finds {sorted(targets())}, not {sorted(wanted)}")
+    print(*sorted(wanted), sep="\n")
 
 
 def _get(kinds: str) -> list[Resource]:

@@ -1,6 +1,7 @@
 """Writes what a user of this release would have on disk to tests/formats/FORMAT.tar.xz."""
 
 import contextlib
+import itertools
 import json
 import tarfile
 import tempfile
@@ -77,6 +78,12 @@ def since_format_2(server):
     }
 
 
+def record(client):
+    page, (event,) = client.predictions(), itertools.islice(client.events("0"), 1)
+    rows = [each.model_dump(include={"id", "time", "name", "version", "label"}) for each in page.predictions]
+    return [rows, len(client.prediction_image(rows[0]["id"])) > 0, event.id]
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -102,7 +109,7 @@ def main(target):
             client.rename("k0", "zéro")
             client.unalias("k7")
             client.relabel([9], ["k2"])
-            client.change_settings(unknown_rate=0.1)
+            client.change_settings(unknown_rate=0.1, keep="all")
             client.learn(*tiny.batch(22, size=2), names=["première.png", "second.png"])
             client.learn(*tiny.batch(21), idempotency_key="last", wait=True)
             expected = {
@@ -113,6 +120,7 @@ def main(target):
                 "rehearsing": write_rehearsing(folder),
                 "named": teach_named(server),
                 "since format 2": since_format_2(server),
+                "record": record(client),
             }
         (folder / "expected.json").write_text(json.dumps(expected))
         until(lambda: not (server.data_dir / "redis/redis.sock").exists())

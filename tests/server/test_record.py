@@ -85,6 +85,15 @@ def test_rejects_are_kept_whole_and_can_be_filtered_and_labeled(model):
     assert (hour.passes, hour.rejects) == (2, 2)
     with pytest.raises(ServerError, match="ask for less"):
         client.counts(since=0)
+    client.change_settings(keep="unsure", wait=True)
+    answers = client.predict(parts).predictions
+    assert [bool(each.id) for each in answers] == [each.unknown for each in answers]
+
+
+def test_unsure_keeps_what_has_no_sure_label(model):
+    client = model(keep="unsure")
+    answers = client.predict([tiny.png(1, 900, noise=5), tiny.png(9)]).predictions
+    assert [(each.sure_label, bool(each.id)) for each in answers] == [("k1", False), (None, True)]
 
 
 def test_names_stay_text_in_the_csv_and_the_events(model, server, tmp_path):

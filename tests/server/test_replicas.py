@@ -25,7 +25,9 @@ def test_two_replicas_and_a_standby(make_server, redis_server):
     assert not first.data_dir.exists()
     first.client.snapshot("good", wait=True)
     good = first.client.predict(PROBES).predictions
+    last_event = first.client.predictions().last_event_id
     held = first.client.predict([tiny.png(7, seed) for seed in range(4)], keep=True).predictions
+    assert next(second.client.events(last_event)).data["id"] == held[0].id
     assert second.client.feedback([each.id for each in held], ["k7"] * 4, wait=True).new_classes == ["k7"]
 
     statuses, finished = [], threading.Event()
@@ -55,6 +57,8 @@ def test_two_replicas_and_a_standby(make_server, redis_server):
         finished.set()
         asking.join()
     assert set(statuses) == {200}
+    (gap,) = until(lambda: first.client.predictions().gaps)
+    assert (gap.reason, gap.count) == ("unrecorded", len(PROBES))
 
 
 def test_a_full_queue_says_429_until_a_learner_comes(make_server, redis_server):

@@ -83,10 +83,9 @@ def response(header: Json, outputs: Sequence[tuple[str, str, list[Any], bool]]) 
     """An output is its name, datatype and values, and whether those go as bytes."""
     described, binary = [], []
     for name, datatype, values, is_binary in outputs:
-        described.append(output := {"name": name, "datatype": datatype, "shape": [len(values)]})
-        if is_binary:
-            binary.append(_bytes(datatype, values))
-        output |= {"parameters": {"binary_data_size": len(binary[-1])}} if is_binary else {"data": values}
+        binary += [_bytes(datatype, values)] if is_binary else []
+        content: Json = {"parameters": {"binary_data_size": len(binary[-1])}} if is_binary else {"data": values}
+        described.append({"name": name, "datatype": datatype, "shape": [len(values)]} | content)
     text = to_json(header | {"outputs": described}, inf_nan_mode="null")
     if not binary:
         return Response(text, media_type="application/json")

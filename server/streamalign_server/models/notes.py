@@ -13,6 +13,11 @@ from streamalign_server.store.stored import Store
 _VERDICTS = {"pass": "passes", "reject": "rejects"}
 
 
+def is_unsure(answer: Json) -> bool:
+    """An inspection model gives no `sure_label`."""
+    return (not answer["verdict"] or answer["unknown"]) if "verdict" in answer else not answer["sure_label"]
+
+
 class Notes:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
@@ -20,7 +25,7 @@ class Notes:
         self._drift = (False, False)
 
     def count(self, answers: Sequence[Json]) -> None:
-        fields = ["predictions"] * len(answers) + ["unsure" for each in answers if not each.get("sure_label")]
+        fields = ["predictions"] * len(answers) + ["unsure" for each in answers if is_unsure(each)]
         fields += [_VERDICTS[verdict] for each in answers if (verdict := each.get("verdict"))]
         minute = int(time.time() // counts.MINUTE)
         with self._lock:

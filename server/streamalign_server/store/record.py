@@ -31,8 +31,8 @@ from streamalign_server.store.log import Log
 
 T = TypeVar("T")
 REVIEWED = 5000  # the newest predictions, which have their features
-_BYTES_IN_REDIS, _BYTES_ELSEWHERE, _BYTES_OF_ROWS = 256 << 20, 2 << 30, 512 << 20
-_INDEX_BYTES = 800  # what Redis needs for a prediction beside its row
+_BYTES_IN_REDIS, _BYTES_ELSEWHERE, _BYTES_OF_ROWS = 256 << 20, 2 << 30, 1 << 30
+_INDEX_BYTES = 1400  # what Redis needs for a prediction beside its row
 _AT_ONCE = 500  # in one script, so that Redis keeps answering others
 _HOUR, _DAY = 3600, 86_400
 
@@ -78,8 +78,10 @@ local function make_room(most_pictures, most_rows, spared)
 end
 """
 # Then the two limits, and the id, time, row and features of each new prediction. Those stay in any case.
+# It takes over the claim on their files.
 _ADD = f"""
 if redis.call('EXISTS', meta) == 0 then return redis.error_reply('the model has no log') end
+if redis.call('DEL', KEYS[3]) == 0 then return redis.error_reply('the image store took too long') end
 local last = redis.call('ZRANGE', order, -1, -1, 'WITHSCORES')[2] or 0
 for at = 4, #ARGV, 4 do
   local id, time, text, features = unpack(ARGV, at, at + 3)
@@ -150,9 +152,9 @@ class PredictionRecord:
     def add(self, rows: Sequence[Recorded], files: Mapping[str, bytes], evicts: bool = True) -> None:
         """They are durable once it returns. An id that is there already stays as it is."""
         parts = [part for each in rows for part in (each.id, repr(each.time), _stored(each), each.features)]
-        with self._images.adding(files):
-            arguments = (*self._keys, self._prefix, *(self._limits() if evicts else ("", "")), *parts)
-            self._log.confirmed(lambda batch: batch.eval(_SHARED + _ADD, 2, *arguments))
+        with self._images.adding(files) as claim:
+            arguments = (*self._keys, claim, self._prefix, *(self._limits() if evicts else ("", "")), *parts)
+            self._log.confirmed(lambda batch: batch.eval(_SHARED + _ADD, 3, *arguments))
 
     def find(self, ids: Sequence[str], with_features: bool = False) -> list[Recorded | None]:
         """None where an id has expired or never existed."""

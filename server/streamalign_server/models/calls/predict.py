@@ -8,6 +8,7 @@ from streamalign.images import Framing
 from streamalign.model.predictor import Prediction
 from streamalign_server.messages import Images, Json, PredictOptions, ToKeep
 from streamalign_server.models.calls.base import Base, threaded
+from streamalign_server.models.notes import is_unsure
 from streamalign_server.problems import ProblemError
 
 
@@ -56,7 +57,7 @@ class Predicting(Base):
 def _is_kept(answer: Json, keep: Keep) -> bool:
     if keep == "rejects":
         return answer.get("verdict") == "reject"
-    return keep == "all" or (keep == "unsure" and not answer.get("sure_label"))
+    return keep == "all" or (keep == "unsure" and is_unsure(answer))
 
 
 def _as_json(prediction: Prediction, top_k: int, inspects: bool) -> Json:

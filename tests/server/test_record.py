@@ -54,7 +54,7 @@ def first(count, client, after):
 
 
 def sweep(node, sweeper):
-    sweeper.sweep(node.model.writer._current, "files", {})
+    sweeper.sweep(node.model.writer._current, "files")
 
 
 def test_rejects_are_kept_whole_and_can_be_filtered_and_labeled(model):
@@ -197,6 +197,18 @@ def test_the_oldest_go_for_room_or_age_and_the_gap_is_told(make_node):
     left = {key.decode().rpartition(":")[2] for key in node.model.log.client.scan_iter("*:record:*")}
     assert left - {"released"} == {"gaps", "totals"}
     assert set(node.model.log.client.hvals(node.model.log.key("record:totals"))) == {b"0"}
+
+
+def test_a_replica_that_comes_later_sees_the_pictures(make_node):
+    node = make_node().start()
+    sweeper, row = Sweeper(node.model.store), nodes.recorded(node, 1)
+    sweep(node, sweeper)
+    replica = make_node(role="api").open()
+    sweep(node, sweeper)
+    assert replica.model.store.images.read(row.image.digest) == nodes.png(1)
+    node.send(Erase((row.id,)))
+    sweep(node, sweeper)
+    assert node.stored() == set()
 
 
 def test_erasing_a_sample_takes_the_predictions_of_its_file(make_node):

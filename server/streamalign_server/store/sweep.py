@@ -60,8 +60,8 @@ class Sweeper:
 
     def sweep(self, checkpoint: Checkpoint, keep: str) -> None:
         """`checkpoint` is at least as new as any that is saved."""
-        home = self.home = self._images.home()
-        self._stored = self._stored or {name: place.sizes() for name, place in self._images.places.items()}
+        if (home := self._images.home()) != self.home:  # the record's files must be found again, to be moved
+            self._stored, self.home = {name: place.sizes() for name, place in self._images.places.items()}, home
         with self._lock:
             for digest, added in self._added.items():
                 self._stored[added.place][digest] = added.size
@@ -73,6 +73,8 @@ class Sweeper:
         wanted = self._wanted(checkpoint, keep)
         pinned = self._pinned()
         self._bring_home(home, wanted.keys() | pinned)
+        elsewhere = {digest for name, sizes in self._stored.items() if name != home for digest in sizes}
+        self._bring_home(home, self._store.record.named(elsewhere - self._stored[home].keys()))
         for name, sizes in self._stored.items():
             surplus = self._surplus(wanted, name)
             self._remove(name, ((sizes.keys() - wanted.keys()) | surplus) - pinned)

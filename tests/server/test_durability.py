@@ -19,6 +19,7 @@ from streamalign_server.problems import ProblemError
 from streamalign_server.store.embedded import binaries
 from streamalign_server.store.entries import Learn
 from streamalign_server.store.log import Ticket
+from streamalign_server.writer.relearn import Relearner
 from tests.support import faults, nodes, poisoned, tiny
 from tests.support.processes import COMMAND, is_gone, until
 
@@ -119,6 +120,26 @@ def test_a_batch_whose_state_cannot_be_solved_fails_alone(make_node, tmp_path, e
     assert (str(error) or "out of memory") in node.model.log.report(3)["error"]
     assert (node.model.problem, node.counts(), node.start().counts()) == (None, *[dict.fromkeys("abc", 1)] * 2)
     assert nodes.counts(node.stop().rebuilt(tmp_path / "rebuilt")) == dict.fromkeys("abc", 1)
+
+
+def test_neither_redis_nor_an_old_crash_counts_against_a_step_of_relearning(make_node, redis_server):
+    node, counted = make_node().start(), []
+    node.learn(["a", "b"])
+    crashes, advanced = node.model.log.key("crashes"), Relearner.advanced
+
+    def while_redis_fails(*arguments):
+        counted.append(redis_server.client.hget(crashes, "relearn 2 0"))
+        if len(counted) <= 3:
+            node.queue(*node.batch(["a"]))  # it is tried in between
+            redis_server.client.config_set("min-replicas-to-write", 1)
+        return advanced(*arguments)
+
+    redis_server.client.hset(crashes, "relearn 2 0", 1)
+    node.queue(node.relearn(image_size=48))
+    with mock.patch.object(Relearner, "advanced", while_redis_fails):
+        until(lambda: redis_server.client.config_set("min-replicas-to-write", 0) and node.work() and len(counted) > 3)
+    assert (counted[:4], redis_server.client.hgetall(crashes)) == ([b"2"] * 4, {})
+    assert (node.model.engine.framing.size, node.counts()) == (48, {"a": 4, "b": 1})
 
 
 def test_a_solve_that_fails_once_blames_no_batch(make_node):

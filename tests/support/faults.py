@@ -16,6 +16,7 @@ from dataclasses import replace
 import httpx
 import psutil
 import redis
+import safetensors
 
 from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign.memory.sources import Sources
@@ -271,8 +272,9 @@ def check(client, updates, folder, bundle_dir, learning=None, sizes=()):
         undisturbed._state = replace(undisturbed._state, version=version - 1)
         undisturbed.learn(*batch(number))
     undisturbed._state = replace(undisturbed._state, version=last)
-    is_same = state_bytes(Learner.load(folder / "end.safetensors")) == state_bytes(undisturbed)
-    assert is_same, f"the state of {learning} is not that of an undisturbed run"
+    found, expected = map(tensors, (Learner.load(folder / "end.safetensors"), undisturbed))
+    differing = [name for name in found | expected if found.get(name) != expected.get(name)]
+    assert not differing, f"the state of {learning} is not that of an undisturbed run: {differing[:20]}"
 
 
 @functools.cache
@@ -280,9 +282,9 @@ def batch(number):
     return tiny.batch(number, range(min(3 + number // 10, 12)), 12, noise=90)
 
 
-def state_bytes(learner):
-    """Every tensor of the state, optimizer included, without the times and names."""
+def tensors(learner):
+    """The bytes of every tensor of the state, optimizer included, without the times and names."""
     state = learner._state
     pages = tuple(replace(page, times=0 * page.times, names=storage.Texts()) for page in state.ledger.pages)
     data = storage.dumps(replace(state, ledger=replace(state.ledger, pages=pages), sources=Sources()))
-    return data[8 + int.from_bytes(data[:8], "little") :]
+    return {name: tensor["data"] for name, tensor in safetensors.deserialize(data)}

@@ -89,16 +89,19 @@ class Consumer:
 
         The attempt counts as one more until it is over.
         """
-        if version not in self._crashes:
-            self._crashes = {version: int(self._client.hget(self._key("crashes"), version) or 0)}
+        if version not in self._crashes:  # it is there if Redis failed during the last attempt, which was no crash
+            self._crashes[version] = int(self._client.hget(self._key("crashes"), version) or 0)
         key, crashes = self._key("crashes"), self._crashes[version]
         with self._lease.fenced() as transaction:
             transaction.hset(key, mapping={version: crashes + 1, "open": version})  # `Lease` may take it back
         try:
             yield crashes
+            if isinstance(version, str):  # a step gets no report, and runs again after any later crash
+                crashes = 0
         finally:
             with self._lease.fenced() as transaction:
                 transaction.hset(key, version, crashes).hdel(key, "open", *([] if crashes else [version]))
+            del self._crashes[version]
 
     def suspect(self, outcomes: Sequence[Outcome]) -> None:
         """Count one attempt against each of these entries, since together they led to a failure."""

@@ -59,8 +59,10 @@ class Attempts:
         """One step further, or why it cannot go on."""
         with self._consumer.attempting(f"relearn {progress.since} {len(progress.done)}") as crashes:
             for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
+                if frugal := attempt > crashes + 1 or attempt == MAX_ATTEMPTS:
+                    logger.warning("A step of relearning has failed before, and takes one image at a time")
                 try:
-                    with frugally(attempt > crashes + 1 or attempt == MAX_ATTEMPTS):
+                    with frugally(frugal):
                         return self._applier.relearner.advanced(progress, current.state, count)
                 except Exception as error:
                     failure = self._own(error, current)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from streamalign import Bundle, ConfigError, Learner, LearningConfig, StorageError, storage
 from streamalign.adaptation.adapters import Lora
 from streamalign.encoder.load import Encoder, _check_against, load_pretrained
-from streamalign.encoder.pacing import frugally
+from streamalign.encoder.pacing import saving_memory
 from streamalign.encoder.run import Backbone
 from streamalign_prep import PrepConfig, prepare
 from tests.support import tiny
@@ -18,12 +18,12 @@ CPU = torch.device("cpu")
 SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 48, "patch_size": 8}
 
 
-def features_and_input(encoder, blocks=2, frugal=False):
+def features_and_input(encoder, blocks=2, low_memory=False):
     size = encoder.spec.image_size
     pixels = torch.randint(256, (2, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
     backbone = Backbone(encoder, blocks, CPU, "fp32")
     normalized = (pixels / 255 - torch.tensor(encoder.spec.mean)) / torch.tensor(encoder.spec.std)
-    with frugally(frugal):
+    with saving_memory(low_memory):
         return backbone.features(backbone.hidden(pixels)), normalized.permute(0, 3, 1, 2)
 
 
@@ -176,7 +176,7 @@ def test_a_timm_convnet_from_the_hub_gives_timms_features():
 )
 def test_the_halves_of_a_timm_model_make_the_whole(name, blocks, tmp_path):
     encoder = load_pretrained(str(tiny.write_backbone(tmp_path, name)), 64)
-    found, images = features_and_input(encoder, blocks, frugal=True)
+    found, images = features_and_input(encoder, blocks, low_memory=True)
     assert_close(found, encoder.build()(images))
 
 

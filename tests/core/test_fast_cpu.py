@@ -14,7 +14,7 @@ from torch.nn import functional
 from streamalign import Bundle
 from streamalign.encoder import cores, int8
 from streamalign.encoder.load import Encoder, EncoderSpec
-from streamalign.encoder.pacing import frugally, give_way
+from streamalign.encoder.pacing import give_way, saving_memory
 from streamalign.encoder.run import Backbone
 from streamalign.images import decode
 from tests.support import tiny
@@ -60,7 +60,7 @@ def test_int8_stays_close_to_fp32(encoder, fast, pixels):
 
 @on_x86
 def test_int8_gives_an_image_the_same_bits_in_any_batch_and_on_any_number_of_cores(encoder, fast, pixels, request):
-    with frugally():
+    with saving_memory():
         alone = fast.hidden(pixels)
     assert torch.equal(fast.hidden(pixels), alone)
     request.getfixturevalue("two_cores")
@@ -157,7 +157,7 @@ def test_workers_take_a_core_each_and_leave_other_threads_all_cores(two_cores):
 def test_workers_keep_the_order_and_give_way_like_their_caller(bundle, two_cores):
     backbone, pausing = Backbone(bundle.encoder, 1, CPU, "fp32"), set()
     pixels = backbone.blank(5).random_(256, generator=torch.Generator().manual_seed(0))
-    with frugally():
+    with saving_memory():
         expected = backbone.hidden(pixels)
     token = give_way.set(lambda: pausing.add(threading.current_thread()))
     assert torch.allclose(backbone.hidden(pixels), expected, rtol=2e-3, atol=2e-3)
@@ -174,7 +174,7 @@ def test_a_step_on_two_cores_has_the_gradients_of_one_and_repeats_bit_for_bit(ma
             learner.learn(*tiny.batch(number))
         return torch.cat([each.flatten() for each in learner._state.adaptation.first_moments.values()])
 
-    with frugally():
+    with saving_memory():
         alone = moments()
     apart = moments()
     assert (apart - alone).norm() < 0.01 * alone.norm()

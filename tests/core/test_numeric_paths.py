@@ -6,7 +6,7 @@ import torch
 from streamalign import Learner, LearningConfig
 from streamalign.adaptation import trainer
 from streamalign.adaptation.records import Sample
-from streamalign.encoder.pacing import frugally
+from streamalign.encoder.pacing import saving_memory
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.runner import runner_for
@@ -15,11 +15,11 @@ from tests.support import tiny
 ADAPTERS = ["lora", "full", "dualprompt"]
 
 
-def taught(bundle, adapter, device="cpu", frugal=False, **config):
+def taught(bundle, adapter, device="cpu", low_memory=False, **config):
     settings = LearningConfig(**tiny.LEARNING | {"method": "streamalign", "adapter": adapter} | config)
     engine, (images, labels) = Engine(bundle, settings, torch.device(device)), tiny.batch(0, size=24)
     pixels = torch.stack(Learner(bundle, settings, device="cpu")._pixels(images))
-    with frugally(frugal):
+    with saving_memory(low_memory):
         state, _ = engine.apply(engine.start(), Learn(pixels, labels))
     runner = runner_for(engine.backbone)
     (best,) = runner.start([pixels], [(engine.predictor(engine.solve(state)), slice(None), 1)])()
@@ -30,9 +30,9 @@ def taught(bundle, adapter, device="cpu", frugal=False, **config):
 @pytest.mark.parametrize(
     ("path", "tolerance"),
     [
-        ({"frugal": True}, 2e-3),
+        ({"low_memory": True}, 2e-3),
         ({"precision": "bf16"}, 0.05),
-        ({"precision": "bf16", "frugal": True}, 0.05),
+        ({"precision": "bf16", "low_memory": True}, 0.05),
         pytest.param(
             {"device": "cuda"}, 5e-3, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
         ),

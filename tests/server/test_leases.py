@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from streamalign_server.writer.attempts import LOW_MEMORY
 from streamalign_server.writer.reading import ImageReader
 from tests.support.processes import until
 
@@ -32,7 +33,7 @@ def test_a_handover_amid_an_entry_is_no_crash_of_that_entry(make_node, redis_ser
     first, second = (make_node(role="learner").start() for _ in range(2))
     line = first.registry.create("line", first.learning, "")
     apply, crashes = line.engine.apply, line.log.key("crashes")
-    redis_server.client.hset(crashes, 1, 1)  # one real crash, so that another would make the next attempt frugal
+    redis_server.client.hset(crashes, 1, 1)  # one real crash, so that another would make the next attempt save memory
 
     def handing_over(*arguments):
         redis_server.client.delete(first.model.log.key("lease"))
@@ -43,7 +44,7 @@ def test_a_handover_amid_an_entry_is_no_crash_of_that_entry(make_node, redis_ser
     with mock.patch.object(line.engine, "apply", handing_over):
         assert first.learn(["a"], model="line")["status"] == "queued"
     assert redis_server.client.hgetall(crashes) == {b"1": b"1"}
-    assert (second.work().counts("line"), "frugal" in line.log.report(1)) == ({"a": 1}, False)
+    assert (second.work().counts("line"), LOW_MEMORY in line.log.report(1)) == ({"a": 1}, False)
 
 
 @pytest.mark.parametrize("place", ["streamalign.model.learn.Learn.apply", "streamalign.model.engine.Engine.solve"])

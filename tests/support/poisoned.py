@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from streamalign.encoder.pacing import frugal
+from streamalign.encoder.pacing import low_memory
 from streamalign.model.learn import Learn
 from streamalign.model.methods import Method
 from streamalign_cli.main import main
@@ -18,7 +18,7 @@ def harmed(batch, *arguments):
         raise ArithmeticError("a bug in the update")
     if "kills" in batch.labels:
         os.kill(os.getpid(), signal.SIGKILL)
-    if "too big" in batch.labels or ("big" in batch.labels and not frugal.get()):
+    if "too big" in batch.labels or ("big" in batch.labels and not low_memory.get()):
         raise MemoryError
     return result
 

@@ -19,7 +19,7 @@ from streamalign.bundle import Prior
 from streamalign.config import LearningConfig
 from streamalign.encoder import hardware
 from streamalign.encoder.graphs import Graphed
-from streamalign.encoder.pacing import frugal
+from streamalign.encoder.pacing import low_memory
 from streamalign.encoder.run import Backbone
 from streamalign.errors import UpdateError
 from streamalign.memory.statistics import Statistics
@@ -67,7 +67,7 @@ class Trainer:
     def steps(self, old: Adaptation, batches: Sequence[Sequence[Sample]]) -> Adaptation:
         """A step for each batch. The host waits for the device once, after the last."""
         trained, device, tensors = list(old.trained), self.backbone.device, packed(old)
-        step = self._eager if frugal.get() else self._graphed
+        step = self._eager if low_memory.get() else self._graphed
         for number, samples in enumerate(batches, old.steps):
             trained += [0] * (max(each.class_id for each in samples) + 1 - len(trained))
             counts = torch.tensor([(each.class_id, trained[each.class_id], number) for each in samples])

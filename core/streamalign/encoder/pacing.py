@@ -8,17 +8,17 @@ from contextvars import ContextVar
 from torch import Tensor
 
 give_way: ContextVar[Callable[[], None] | None] = ContextVar("give_way", default=None)
-frugal = ContextVar("frugal", default=False)  # hold the activations of one image at a time
+low_memory = ContextVar("low_memory", default=False)  # hold the activations of one image at a time
 auditor: ContextVar[Executor | None] = ContextVar("auditor", default=None)  # runs audits beside the next updates
 
 
 @contextlib.contextmanager
-def frugally(on: bool = True) -> Iterator[None]:
-    token = frugal.set(on)
+def saving_memory(on: bool = True) -> Iterator[None]:
+    token = low_memory.set(on)
     try:
         yield
     finally:
-        frugal.reset(token)
+        low_memory.reset(token)
 
 
 def pace(hidden: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from streamalign.encoder.colours import colours
 from streamalign.encoder.graphs import Graphed, Named
 from streamalign.encoder.halves import M, sharing_copy
 from streamalign.encoder.load import Encoder
-from streamalign.encoder.pacing import frugal
+from streamalign.encoder.pacing import low_memory
 from streamalign.encoder.split import split, whole_patches
 from streamalign.encoder.taps import Taps
 
@@ -82,7 +82,7 @@ class Backbone:
         if with_patches:
             hidden, patches = self.tapped(pixels)
             return {"hidden": hidden, "features": self.features(hidden), "patches": patches, "colours": colours(pixels)}
-        return self._frozen(pixels) if frugal.get() else self._graphed(hardware.upload(pixels, self.device))
+        return self._frozen(pixels) if low_memory.get() else self._graphed(hardware.upload(pixels, self.device))
 
     def infer(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         """Apply layers of the encoder, in its number type."""
@@ -90,13 +90,13 @@ class Backbone:
 
     def by_chunk(self, function: Callable[..., T], *batches: Tensor) -> list[T]:
         """Apply `function` to each chunk on the device, with no gradient."""
-        chunks = _chunks(batches, 1 if frugal.get() else self.chunk, self._workers())
+        chunks = _chunks(batches, 1 if low_memory.get() else self.chunk, self._workers())
         return self._run([functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks])
 
     def trace(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         """`infer` for a backward pass. The cores share each chunk, or autograd would order its sums by chance."""
-        traced = functools.partial(checkpoint, function, use_reentrant=False) if frugal.get() else function
-        chunks = _chunks(batches, 1 if frugal.get() else self.chunk * self._workers(), 1)
+        traced = functools.partial(checkpoint, function, use_reentrant=False) if low_memory.get() else function
+        chunks = _chunks(batches, 1 if low_memory.get() else self.chunk * self._workers(), 1)
         return torch.cat([self._apply(self._typed(traced), *chunk) for chunk in chunks])
 
     def trace_apart(self, function: Callable[..., Tensor], *batches: Tensor) -> tuple[Tensor, Backward]:
@@ -117,7 +117,7 @@ class Backbone:
         return cores.spread(jobs) if self._workers() > 1 else [job() for job in jobs]
 
     def _workers(self) -> int:
-        return cores.workers() if self.device.type == "cpu" and not frugal.get() else 1
+        return cores.workers() if self.device.type == "cpu" and not low_memory.get() else 1
 
     def _apply(self, function: Callable[..., T], *chunk: Tensor) -> T:
         return function(*(part.to(self.device, non_blocking=True) for part in chunk))

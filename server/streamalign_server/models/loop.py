@@ -8,7 +8,7 @@ import time
 import redis
 
 from streamalign_server.models.registry import Registry
-from streamalign_server.store.names import RING
+from streamalign_server.store.names import LIST_CHANGED
 
 logger = logging.getLogger(__name__)
 _LONGEST_WAIT_MS = 250
@@ -93,16 +93,19 @@ class Loop:
         return any(model.writer and not model.due for model in models)
 
     def _listen(self, wait: bool) -> None:
-        bell = self._registry.default.log.bell
+        news = self._registry.default.log.news
         try:
-            heard = self._registry.client.xread({bell: self._heard}, block=_LONGEST_WAIT_MS if wait else None)
+            heard = self._registry.client.xread({news: self._heard}, block=_LONGEST_WAIT_MS if wait else None)
         except redis.RedisError:
             self.stopping.wait(_LONGEST_WAIT_MS / 1000)
             return
-        rings = heard[0][1] if heard else []
-        self._heard, rung = rings[-1][0] if rings else self._heard, {fields[b"model"].decode() for _, fields in rings}
-        if RING in rung:
+        items = heard[0][1] if heard else []
+        self._heard, changed = (
+            items[-1][0] if items else self._heard,
+            {fields[b"model"].decode() for _, fields in items},
+        )
+        if LIST_CHANGED in changed:
             self._list_due = 0.0
         for model in self._registry.models.values():
-            if model.log.model_id in rung and not model.problem:
+            if model.log.model_id in changed and not model.problem:
                 model.due = 0.0

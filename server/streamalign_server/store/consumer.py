@@ -131,10 +131,10 @@ class Consumer:
             if published:
                 broadcast.send(published, self._log, transaction)
                 transaction.hset(self._key("meta"), mapping={"published": version, "edition": uuid.uuid4().hex})
-                transaction.xadd(self._log.bell, {"model": self._log.model_id}, maxlen=64, approximate=False)
+                transaction.xadd(self._log.news, {"model": self._log.model_id}, maxlen=64, approximate=False)
 
     def trim(self, newest_checkpoint: int, oldest_checkpoint: int) -> None:
-        """Drop what no replay can need. Verdicts are part of a replay, so reports outlive their entries."""
+        """Drop what no replay can need. Outcomes are part of a replay, so reports outlive their entries."""
         expired = int(self._client.hget(self._key("meta"), "expired") or 0)
         expire = min(oldest_checkpoint, newest_checkpoint - self._settings.report_window)
         kept = sorted(map(int, self._client.hkeys(self._key("failed_batches"))))

@@ -7,7 +7,7 @@ Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name
   keys       idempotency key → version and content digest; `keys_by_version` lets them expire
   failed     versions that failed; `failed_batches` keeps their entries
   snapshot   what the writer last published; store/broadcast.py has its `parts`
-  bell       the ids of models that have news; it only saves polling
+  news       the ids of models that have news; it only saves polling
 """
 
 import contextlib
@@ -42,7 +42,7 @@ from streamalign_server.store.identity import Identity
 Record = dict[str, Any]
 ITEMS_SHOWN = 5
 _SAVES = ("checkpoints", "spares", "snapshots", "images")
-_OF_THE_SERVER = ("model:", "models", "deleted", "bell", "bundles")
+_OF_THE_SERVER = ("model:", "models", "deleted", "news", "bundles")
 LOST = (
     "Redis lost acknowledged writes, as when its file is cut short. Restore it, or start once with --new-log to go on "
     "from what is left"
@@ -50,7 +50,7 @@ LOST = (
 
 # XADD is the first write and the only one that can fail, so a failed script leaves nothing behind.
 _APPEND = """
-local log, meta, reports, keys, keys_by_version, bell, claim = unpack(KEYS)
+local log, meta, reports, keys, keys_by_version, news, claim = unpack(KEYS)
 local stamp, floor, limit, key, digest, kind, entry, report, model_id, images, bytes = unpack(ARGV)
 local state = redis.call('HMGET', meta, 'model_id', 'head', 'queued_bytes', 'fault')
 if state[1] ~= stamp or tonumber(state[2]) < tonumber(floor) then return {'changed'} end
@@ -71,7 +71,7 @@ if key ~= '' then
   redis.call('HSET', keys, key, version .. ':' .. digest)
   redis.call('HSET', keys_by_version, version, key)
 end
-redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', model_id)
+redis.call('XADD', news, 'MAXLEN', 64, '*', 'model', model_id)
 return {'added', version}
 """
 _NAMED_IMAGES = """
@@ -133,7 +133,7 @@ class Keyspace:
 
     def __init__(self, client: Redis, name: str, model_id: str | None = None) -> None:
         self.client, self.name, self.server = client, name, f"streamalign:{name}:"
-        self.bell, self._prefix = f"{self.server}bell", f"{self.server}model:{model_id}:" if model_id else self.server
+        self.news, self._prefix = f"{self.server}news", f"{self.server}model:{model_id}:" if model_id else self.server
 
     def key(self, suffix: str) -> str:
         return self._prefix + suffix
@@ -167,7 +167,7 @@ class Keyspace:
 class Log:
     def __init__(self, keyspace: Keyspace, model_id: str, accepted: Accepted | None = None) -> None:
         self.client, self.key, self.name, self.model_id = keyspace.client, keyspace.key, keyspace.name, model_id
-        self.bell, self.server, self.confirmed = keyspace.bell, keyspace.server, keyspace.confirmed
+        self.news, self.server, self.confirmed = keyspace.news, keyspace.server, keyspace.confirmed
         self._accepted, self._lock = accepted, threading.Lock()
         self.floor = accepted.read() if accepted else 0  # a version that the log is known to have reached
 
@@ -251,7 +251,7 @@ class Log:
         key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
         keys = [
             *map(self.key, ("log", "meta", "reports", "keys", "keys_by_version")),
-            self.bell,
+            self.news,
             *filter(None, [claim]),
         ]
         arguments = (

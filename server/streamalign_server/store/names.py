@@ -7,25 +7,25 @@ from streamalign_server.errors import LogError
 from streamalign_server.store.identity import Identity
 from streamalign_server.store.log import Keyspace, first_meta
 
-RING = "models"
+LIST_CHANGED = "models"
 
 _ADD = """
-local models, meta, bell = unpack(KEYS)
-local name, model_id, most, ring = unpack(ARGV, 1, 4)
+local models, meta, news = unpack(KEYS)
+local name, model_id, most, list_changed = unpack(ARGV, 1, 4)
 if redis.call('HEXISTS', models, name) == 1 then return 'taken' end
 if redis.call('HLEN', models) >= tonumber(most) then return 'full' end
 redis.call('HSET', meta, unpack(ARGV, 5))
 redis.call('HSET', models, name, model_id)
-redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', ring)
+redis.call('XADD', news, 'MAXLEN', 64, '*', 'model', list_changed)
 """
 # Without its meta and its fence, a model takes no entry and its writer no write.
 _REMOVE = """
-local models, deleted, meta, fence, bell = unpack(KEYS)
+local models, deleted, meta, fence, news = unpack(KEYS)
 if redis.call('HGET', models, ARGV[1]) ~= ARGV[2] then return end
 redis.call('SADD', deleted, ARGV[2])
 redis.call('HDEL', models, ARGV[1])
 redis.call('DEL', meta, fence)
-redis.call('XADD', bell, 'MAXLEN', 64, '*', 'model', ARGV[3])
+redis.call('XADD', news, 'MAXLEN', 64, '*', 'model', ARGV[3])
 """
 
 
@@ -44,8 +44,8 @@ class Names:
 
     def add(self, identity: Identity, max_models: int, made_by: str = "") -> None:
         """The default model counts as one of `max_models`."""
-        keys = (self._server.key("models"), self.keyspace(identity.model_id).key("meta"), self._server.bell)
-        arguments = (identity.name, identity.model_id, max_models - 1, RING, "made_by", made_by)
+        keys = (self._server.key("models"), self.keyspace(identity.model_id).key("meta"), self._server.news)
+        arguments = (identity.name, identity.model_id, max_models - 1, LIST_CHANGED, "made_by", made_by)
         (outcome,) = self._server.confirmed(
             lambda batch: batch.eval(_ADD, 3, *keys, *arguments, *first_meta(identity, 0))
         )
@@ -66,8 +66,8 @@ class Names:
 
     def remove(self, name: str, model_id: str) -> None:
         server, own = self._server, self.keyspace(model_id)
-        keys = (server.key("models"), server.key("deleted"), own.key("meta"), own.key("fence"), server.bell)
-        server.confirmed(lambda batch: batch.eval(_REMOVE, 5, *keys, name, model_id, RING))
+        keys = (server.key("models"), server.key("deleted"), own.key("meta"), own.key("fence"), server.news)
+        server.confirmed(lambda batch: batch.eval(_REMOVE, 5, *keys, name, model_id, LIST_CHANGED))
         self.sweep(model_id)
 
     def sweep(self, model_id: str) -> None:

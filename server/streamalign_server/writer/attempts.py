@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 import redis
 import torch
 
-from streamalign.encoder.pacing import frugally
+from streamalign.encoder.pacing import saving_memory
 from streamalign.errors import RefusedError, StreamAlignError
 from streamalign.model import changes
 from streamalign.model.predictor import Predictor
@@ -29,6 +29,7 @@ from streamalign_server.writer.reading import Ahead, ImageReader
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
+LOW_MEMORY = "frugal"  # as stored in the report of an entry that ran one image at a time
 PASSING = (redis.RedisError, OSError, UnfitError, UnavailableError)
 LASTING = (LogError, NewerFormatError)
 _GIVEN_UP = f"it ran the learner out of memory or killed it in {MAX_ATTEMPTS} attempts"
@@ -59,10 +60,10 @@ class Attempts:
         """One step further, or why it cannot go on."""
         with self._consumer.attempting(f"relearn {progress.since} {len(progress.done)}") as crashes:
             for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
-                if frugal := attempt > crashes + 1 or attempt == MAX_ATTEMPTS:
+                if low_memory := attempt > crashes + 1 or attempt == MAX_ATTEMPTS:
                     logger.warning("A step of relearning has failed before, and takes one image at a time")
                 try:
-                    with frugally(frugal):
+                    with saving_memory(low_memory):
                         return self._applier.relearner.advanced(progress, current.state, count)
                 except Exception as error:
                     failure = self._own(error, current)
@@ -75,11 +76,11 @@ class Attempts:
         """The earlier outcome and report stand. What was reported as applied is never dropped."""
         if delivery.record.get("status") == "failed":
             return None, {}
-        frugal = delivery.record.get("frugal", False)
-        result = self._try(old, delivery, None, frugal, alone=frugal)
+        low_memory = delivery.record.get(LOW_MEMORY, False)
+        result = self._try(old, delivery, None, low_memory, alone=low_memory)
         if isinstance(result, Exception) and is_out_of_memory(result):
             # A shared pass needs more than the first run did.
-            result = self._try(old, delivery, None, frugal, alone=True)
+            result = self._try(old, delivery, None, low_memory, alone=True)
         if isinstance(result, Exception):
             raise LogError(f"version {delivery.version} was applied once but fails now: {result}")
         return result[0], {}
@@ -88,8 +89,8 @@ class Attempts:
         with self._consumer.attempting(delivery.version) as crashes:
             for attempt in range(crashes + 1, MAX_ATTEMPTS + 1):
                 # One crash is seldom the batch's fault, and smaller chunks would round differently.
-                frugal = attempt > crashes + 1 or attempt == MAX_ATTEMPTS
-                result = self._try(old, delivery, before, frugal, alone=attempt > 1)
+                low_memory = attempt > crashes + 1 or attempt == MAX_ATTEMPTS
+                result = self._try(old, delivery, before, low_memory, alone=attempt > 1)
                 if not isinstance(result, Exception):
                     return result
                 if not is_out_of_memory(result):
@@ -101,7 +102,7 @@ class Attempts:
         return None, {"error": _GIVEN_UP}
 
     def _try(
-        self, old: Checkpoint, delivery: Delivery, before: Predictor | None, frugal: bool, alone: bool
+        self, old: Checkpoint, delivery: Delivery, before: Predictor | None, low_memory: bool, alone: bool
     ) -> Result | Exception:
         """Entries may share a trunk pass and a solve. One that is tried `alone` has its own, and answers for both."""
         engines, files = self._applier.engines, dict[str, bytes]()
@@ -113,7 +114,7 @@ class Attempts:
             change = prepared.change if alone else self._ahead.encoded(prepared, engine)
             if isinstance(change, Learn):
                 change, files = keeping.with_kept(change, prepared.pixels, self._keep, bool(engine.config.region))
-            with frugally(frugal):
+            with saving_memory(low_memory):
                 new, report = self._applier.apply(old, change, before, delivery.is_old)
                 if (alone or new.setup != old.setup) and not delivery.is_replay:
                     engines(new.setup).predictor(Published.of(new, engines(new.setup)).solution)
@@ -126,7 +127,7 @@ class Attempts:
             predicted = keeping.drop_waiting(self._store, old.state, new.state, getattr(change, "sample_ids", ()))
             known = {changes.Erase.unknown(id_) for id_ in predicted}
             report = replace(report, warnings=tuple(each for each in report.warnings if each not in known))
-        return new, asdict(report) | _details(old, change, delivery.record) | ({"frugal": True} if frugal else {})
+        return new, asdict(report) | _details(old, change, delivery.record) | ({LOW_MEMORY: True} if low_memory else {})
 
     def _own(self, error: Exception, current: Checkpoint) -> Exception:
         """Returns an error that is the work's own, and raises the others."""

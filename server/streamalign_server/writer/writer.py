@@ -19,7 +19,7 @@ from streamalign_server.store.published import Published
 from streamalign_server.store.stored import Store
 from streamalign_server.writer import overlap
 from streamalign_server.writer.apply import Applier
-from streamalign_server.writer.attempts import Attempts
+from streamalign_server.writer.attempts import LOW_MEMORY, Attempts
 from streamalign_server.writer.reading import ImageReader
 from streamalign_server.writer.saving import OVERHEAD, Saver, await_saves
 
@@ -108,10 +108,10 @@ class Writer:
         self._in_use = self._engines_in_use()
         self._unreported += [] if delivery.is_replay else [outcome]
         self.saver.note(time.monotonic() - started, outcome.size)
-        # Under a backlog, several updates share one solve. A replay must know each verdict, so those go at once.
-        is_verdict = outcome.record["status"] == "failed" or "frugal" in outcome.record or has_switched
-        is_due = delivery.is_last or is_verdict or time.monotonic() > self._publish_at
-        if overlaps and is_due and not is_verdict:
+        # Under a backlog, several updates share one solve. A replay must know of an unusual one, so that goes at once.
+        is_unusual = outcome.record["status"] == "failed" or LOW_MEMORY in outcome.record or has_switched
+        is_due = delivery.is_last or is_unusual or time.monotonic() > self._publish_at
+        if overlaps and is_due and not is_unusual:
             self._solving, is_due = self._solving or overlap.solve(new, self._engines(new.setup)), False
         self._must_publish = not self.is_replaying and bool(is_due)
         self._settle()

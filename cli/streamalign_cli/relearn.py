@@ -40,13 +40,15 @@ def relearn(
     from streamalign_cli.config import ConfigFile
 
     learning = ConfigFile(config).learning(bundle=bundle, image_size=image_size, method=method)
+    if cancel and (dry_run or learning):
+        raise typer.BadParameter("it goes with neither --dry-run nor new settings", param_hint="--cancel")
     with connect(url, key, retry_seconds=300, model=model) as client:
         if cancel:
             client.cancel_relearn(wait=True)
             return terminal.say("Cancelled. The model stays as it is.")
         facts, plan = client.model(), client.plan_relearn(learning)
         changes = [
-            (name, f"{facts.learning[name]} to {plan.learning[name] or 'the default'}")
+            (name, f"{facts.learning[name]} to {'the default' if plan.learning[name] is None else plan.learning[name]}")
             for name in learning
             if plan.learning[name] != facts.learning[name]
         ]

@@ -275,3 +275,7 @@ def test_an_overlay_is_upright_and_hot_where_the_map_is(tmp_path):
         assert (picture.size, red > 2 * green, cold) == ((384, 768), True, (128, 128, 128))
     with Image.open(second) as passed:
         assert passed.getpixel((48, 672))[1] > 128
+
+
+def test_a_dry_run_cancels_no_relearning():
+    assert "neither --dry-run" in CliRunner().invoke(app, ["relearn", "--cancel", "--dry-run"]).output

@@ -74,6 +74,13 @@ def test_without_an_archive_no_file_stays_and_a_restart_keeps_that_choice(make_n
     assert node.stop().start().stored() == digests(1, 2, 3)
 
 
+def test_a_replay_keeps_the_files_that_its_first_run_kept(make_node):
+    node = make_node(erase_seconds=0).start()
+    node.learn(["a"], seeds=[1])
+    node.kill().start(archive=False).learn(["a"], seeds=[2])
+    assert node.stored() == digests(1)
+
+
 def test_a_sweep_behind_an_earlier_version_spares_new_thumbnails(make_node):
     node = make_node(archive=False, thumbnails=True).start()
     earlier = node.model.writer._current

@@ -106,6 +106,7 @@ class Attempts:
     ) -> Result | Exception:
         """Entries may share a trunk pass and a solve. One that is tried `alone` has its own, and answers for both."""
         engines, files = self._applier.engines, dict[str, bytes]()
+        keep = delivery.record.get("kept", self._keep)  # a replay keeps what its first run kept
         try:
             engine = engines(old.setup)
             prepared = self._ahead.take(delivery, engine.framing)
@@ -113,7 +114,7 @@ class Attempts:
                 preconditions.check(old, prepared.change, delivery.record.get("if_version"))
             change = prepared.change if alone else self._ahead.encoded(prepared, engine)
             if isinstance(change, Learn):
-                change, files = keeping.with_kept(change, prepared.pixels, self._keep, bool(engine.config.region))
+                change, files = keeping.with_kept(change, prepared.pixels, keep, bool(engine.config.region))
             with saving_memory(low_memory):
                 new, report = self._applier.apply(old, change, before, delivery.is_old)
                 if (alone or new.setup != old.setup) and not delivery.is_replay:
@@ -127,7 +128,8 @@ class Attempts:
             predicted = keeping.drop_waiting(self._store, old.state, new.state, getattr(change, "sample_ids", ()))
             known = {changes.Erase.unknown(id_) for id_ in predicted}
             report = replace(report, warnings=tuple(each for each in report.warnings if each not in known))
-        return new, asdict(report) | _details(old, change, delivery.record) | ({LOW_MEMORY: True} if low_memory else {})
+        how = ({"kept": keep} if isinstance(change, Learn) else {}) | ({LOW_MEMORY: True} if low_memory else {})
+        return new, asdict(report) | _details(old, change, delivery.record) | how
 
     def _own(self, error: Exception, current: Checkpoint) -> Exception:
         """Returns an error that is the work's own, and raises the others."""

@@ -1,6 +1,6 @@
 """Faults of the service."""
 
-from streamalign.errors import RefusedError, StreamAlignError
+from streamalign.errors import RefusedError, StorageError, StreamAlignError
 
 
 class LogError(StreamAlignError):
@@ -21,6 +21,10 @@ class OverloadedError(StreamAlignError):
 
 class UnavailableError(StreamAlignError):
     """Something that the work needs is not there yet, and nothing is at fault."""
+
+
+class MissingImageError(StorageError):
+    """A file is not in the image store, or is damaged."""
 
 
 class ConflictError(RefusedError):

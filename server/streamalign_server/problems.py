@@ -15,7 +15,14 @@ from starlette.requests import ClientDisconnect
 
 from streamalign.errors import ConfigError, InputError, ItemsError, NoClassesError, RefusedError, StorageError
 from streamalign_server import disk
-from streamalign_server.errors import KeyReusedError, LogError, NoSuchModelError, OverloadedError, UnavailableError
+from streamalign_server.errors import (
+    KeyReusedError,
+    LogError,
+    MissingImageError,
+    NoSuchModelError,
+    OverloadedError,
+    UnavailableError,
+)
 from streamalign_server.schemas import ItemError, Problem
 from streamalign_server.settings import ServerSettings
 
@@ -29,6 +36,7 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     KeyReusedError: (422, "idempotency_key_reused"),
     OverloadedError: (429, "overloaded"),
     LogError: (503, "log_unusable"),
+    MissingImageError: (404, "missing_image"),
     StorageError: (503, "storage"),
     UnavailableError: (503, "unavailable"),
     ClientDisconnect: (400, "disconnected"),

@@ -1,5 +1,6 @@
 """Each file is kept once, as it was sent, for as long as something names it."""
 
+import asyncio
 import shutil
 from dataclasses import replace
 
@@ -9,7 +10,11 @@ import pytest
 from streamalign import storage
 from streamalign.export import Export
 from streamalign.model.changes import Delete, Retract
-from streamalign_server.errors import LogError
+from streamalign_server.errors import LogError, MissingImageError
+from streamalign_server.messages import ChangeOptions
+from streamalign_server.models.calls import Calls
+from streamalign_server.models.service import Service
+from streamalign_server.problems import translate
 from streamalign_server.store.entries import DropSnapshot, Restore, TakeSnapshot
 from streamalign_server.store.sweep import Swept
 from tests.support import nodes
@@ -151,6 +156,9 @@ def test_a_queued_batch_whose_file_is_damaged_fails_alone(make_node):
     reports = [*map(node.work().model.log.report, (first, second))]
     assert [each["status"] for each in reports] == ["failed", "applied"]
     assert "is not in the image store, or is damaged" in reports[0]["error"]
+    with pytest.raises(MissingImageError) as refusal:
+        asyncio.run(Calls(Service(node.registry), node.model).retry(first, ChangeOptions()))
+    assert translate(refusal.value, node.registry.settings).problem.status == 404  # a client would repeat a 503
 
 
 def test_a_backup_and_a_copy_of_the_images_can_relearn(make_node, bundle, tmp_path):

@@ -20,10 +20,11 @@ from streamalign.images import MAX_PIXELS, Framing, Pixels, open_image, read_ima
 from streamalign.memory.sources import KeptImage
 from streamalign.model.changes import Change
 from streamalign.model.engine import Engine
+from streamalign_server.errors import MissingImageError
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store import entries
 from streamalign_server.store.consumer import Delivery
-from streamalign_server.store.images import Images, MissingImageError
+from streamalign_server.store.images import Images
 from streamalign_server.store.log import Entry, Log
 
 _IMAGES_AHEAD, _ENTRIES_AHEAD = 128, 32

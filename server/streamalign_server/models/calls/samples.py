@@ -4,11 +4,11 @@ import contextlib
 
 from streamalign.memory.sample_ids import file_key, key_of
 from streamalign.memory.withheld import is_withheld
+from streamalign_server.errors import MissingImageError
 from streamalign_server.messages import Picture
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import ProblemError
 from streamalign_server.schemas import Known, Sample, Samples
-from streamalign_server.store.images import MissingImageError
 from streamalign_server.store.sweep import Swept
 
 

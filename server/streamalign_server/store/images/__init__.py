@@ -14,8 +14,7 @@ from pathlib import Path
 
 import redis
 
-from streamalign.errors import StorageError
-from streamalign_server.errors import LogError
+from streamalign_server.errors import LogError, MissingImageError
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.images.places import Folder, InRedis, Place, shared_place
 from streamalign_server.store.lease import Lease
@@ -23,10 +22,6 @@ from streamalign_server.store.log import Log
 
 _MARKER = "shared"  # a file that the leader leaves in the shared place, to show that others see the same one
 _CLAIM_SECONDS, _SLOWEST_BYTES_A_SECOND = 30, 256 << 10
-
-
-class MissingImageError(StorageError):
-    """A file is not in the store, or is damaged."""
 
 
 class Images:
@@ -73,7 +68,7 @@ class Images:
         for place in (*self.places.values(), self.places[self.home()]):  # a sweep may be moving it home
             if (data := place.read(digest)) is not None and hashlib.sha256(data).hexdigest() == digest:
                 return data
-        raise MissingImageError(f"the image {digest} is not in the image store, or is damaged")
+        raise MissingImageError(f"the image {digest} is not in the image store, or is damaged; teach its file again")
 
     @contextlib.contextmanager
     def adding(self, files: Mapping[str, bytes]) -> Iterator[str]:

@@ -154,12 +154,14 @@ class Calls:
         ids: Sequence[str],
         labels: Sequence[Label],
         *,
+        marks: Sequence[Sequence[Mark] | None] = (),
         only_new: bool = False,
         again: bool = False,
         **options: Unpack[ChangeOptions],
     ) -> Update:
         """Label images of kept predictions. `only_new` refuses to replace a label."""
-        body = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
+        body: dict[str, Any] = {"ids": _texts(ids), "labels": _texts(labels)} | ({"only_new": True} if only_new else {})
+        body |= {"marks": list(marks)} if any(each is not None for each in marks) else {}
         return await self._change("POST", "/feedback", options, {"again": True} if again else {}, json=body)
 
     async def review(self, limit: int = 20, *, offset: int = 0, images: int | None = None) -> list[ReviewGroup]:

@@ -158,6 +158,11 @@ def inspect(bench: Bench) -> None:
         require(bench.samples()[0]["marks"], "the box is no mark")
         box, *_ = bench.predicted(bench.upload(part("round", 31, has_spot=True)))
         require(box["x"] < 47 < box["x"] + box["width"] and box["y"] < 47 < box["y"] + box["height"], f"{box} is off")
+        held = bench.sdk.annotations.create(bench.review(part("round", 32, has_spot=True)), result=result)
+        bench.expect(good=24, spot=2)
+        require(bench.samples()[0]["marks"], "the box on a task from review is no mark")
+        bench.sdk.annotations.update(held.id, result=[])
+        bench.expect(good=25, spot=1)
 
 
 def main(command: str) -> None:

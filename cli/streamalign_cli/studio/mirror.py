@@ -122,7 +122,7 @@ class Mirror:
 
         def label_held(batch: batches.Batch) -> Update:
             ids, labels = [each.sample_id for each in batch], [each.item.label for each in batch]
-            return self._client.feedback(ids, labels, again=again)
+            return self._client.feedback(ids, labels, marks=[each.marks for each in batch], again=again)
 
         def send(images: list[Loaded], ask: Callable[[batches.Batch], Update], skip: batches.Skip) -> None:
             for batch, update in batches.send(batches.group(images, 64, self._model.limits), ask, skip, 1):

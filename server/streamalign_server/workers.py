@@ -32,6 +32,12 @@ _RESTART_SECONDS = 0.5
 _SILENT_SECONDS, _START_SECONDS = 10, 120
 _ALIVE = "alive"  # what a worker sends each second
 _BUFFER_BYTES = 4 << 20  # so that a batch of pixels goes in a few writes
+# A worker holds the port, so it must end with the server even while it is still importing.
+_START = """
+import os, runpy, sys, threading
+threading.Thread(target=lambda: os.read(0, 1) or os._exit(1), daemon=True).start()
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
 
 
 class Channel:
@@ -104,9 +110,11 @@ class Workers:
         ours, theirs = socket.socketpair()
         with theirs:
             shared = (self._listeners[row].fileno(), theirs.fileno(), self._budgets)
-            command = [sys.executable, "-P", "-m", "streamalign_server.workers", *map(str, (*shared, row))]
+            command = [sys.executable, "-P", "-c", _START, "streamalign_server.workers", *map(str, (*shared, row))]
             # In a session of its own, so that Ctrl-C reaches it through this process, once.
-            self._processes[row] = process = subprocess.Popen(command, pass_fds=shared, start_new_session=True)
+            self._processes[row] = process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=shared, start_new_session=True
+            )
         with contextlib.closing(await Channel.open(ours)) as channel:
             channel.send((self._settings, threads))
             self._patience[row], watching = _START_SECONDS, asyncio.create_task(self._kill_when_silent(row))
@@ -116,6 +124,8 @@ class Workers:
                     self._calls.add(task := asyncio.create_task(self._answer(channel, *call)))
                     task.add_done_callback(self._calls.discard)
         status = await asyncio.to_thread(process.wait)
+        assert process.stdin
+        process.stdin.close()
         watching.cancel()
         if not self._stopping.is_set():
             logger.error("A worker ended with status %d, and is being replaced", status)
@@ -163,7 +173,7 @@ async def _work(listener: int, end: int, budgets: int, row: int) -> None:
             number, result = message
             if not (answer := waiting.pop(number)).done():
                 answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)
-        os._exit(1)  # at once, so that the port is free for the next start
+        os._exit(1)
 
     async def show_life() -> None:
         while True:

@@ -5,6 +5,8 @@ import base64
 import contextlib
 import signal
 import socket
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +19,7 @@ import pytest
 
 from streamalign.errors import ConfigError
 from streamalign.images import Framing
+from streamalign_server import workers
 from streamalign_server.api import budgets
 from streamalign_server.api.app import create_app
 from streamalign_server.main import listen
@@ -189,6 +192,15 @@ def test_workers_have_no_torch_count_as_one_are_replaced_and_go_with_the_server(
     assert server.client.predict([tiny.png(1)]).predictions[0].label == "k1"
     server.kill()
     until(lambda: all(map(is_gone, server.descendants)))
+
+
+def test_a_worker_that_is_still_importing_ends_with_its_server(tmp_path):
+    (tmp_path / "slow.py").write_text("import time; print(flush=True); time.sleep(600)")
+    command, pipe = [sys.executable, "-c", workers._START, "slow"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=tmp_path) as worker:
+        worker.stdout.readline()
+        worker.stdin.close()
+        assert worker.wait(60) == 1
 
 
 @pytest.mark.parametrize("count", [0, 1])

@@ -224,6 +224,11 @@ def run(layout, folder, bundle_dir, faults, seed):
                 sizes.append(SIZES[len(sizes) % len(SIZES)])
                 direct.relearn({"image_size": sizes[-1]})
 
+        def has_passed(progress):
+            """A step that two kills in a row cut off would take one image at a time, and round differently."""
+            now = direct.model().relearning
+            return not now or now.done > progress.done + 64
+
         direct = stack.enter_context(Client(system.front.url, model="relearning"))
         for name in MODELS:
             teach(name, 10 if name == "relearning" else 1)
@@ -235,7 +240,8 @@ def run(layout, folder, bundle_dir, faults, seed):
             if number % 2:
                 relearn()
             time.sleep(chance.uniform(0, 0.2 if number % 2 else 0.03))
-            done["faults amid a relearning"] += direct.model().relearning is not None
+            progress = direct.model().relearning
+            done["faults amid a relearning"] += progress is not None
             done["faults amid a burst"] += not all(each.done() for each in teaching)
             fault()
             done[fault.__name__] += 1
@@ -243,6 +249,8 @@ def run(layout, folder, bundle_dir, faults, seed):
                 server.wait()
             for each in teaching:
                 each.result(180)
+            if progress:
+                until(functools.partial(has_passed, progress), 180)
         while proxy.drops:
             teach("default", 1)
         until(lambda: not direct.model().relearning, 180)

@@ -47,7 +47,7 @@ def compacted(old: State, new: State, method: Method) -> State:
 
 def _with_ids(record: T, change: Callable[[Tensor], Tensor]) -> T:
     """Changes every field named `class_id` or `class_ids`, however deep it lies."""
-    if type(record) is tuple:
+    if isinstance(record, tuple) and type(record) is tuple:  # not `Texts`, nor a named one
         return cast(T, tuple(_with_ids(each, change) for each in record))
     if not is_dataclass(record) or isinstance(record, type):
         return record

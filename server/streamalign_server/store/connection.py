@@ -92,7 +92,7 @@ class Client(redis.Redis):
     def _judge_durability(self) -> None:
         if not self._must_be_durable:
             return
-        about, told = self.info(), dict[str, str]()
+        about, told = self.info(), dict[Any, Any]()
         with contextlib.suppress(redis.ResponseError):
             told = self.config_get("*appendfsync*")
         fsync, risk = told.get("appendfsync"), None

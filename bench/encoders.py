@@ -16,7 +16,7 @@ def main() -> None:
     torch.set_num_threads(1)
     tune_process()
     images = list(np.random.default_rng(0).integers(256, size=(_IMAGES, 168, 168, 3), dtype=np.uint8))
-    for name in ("small", "base"):
+    for name in ("small", "base", "siglip"):
         learner = Learner(Bundle.load(name), device="cpu")
         learner.encode(images[:8])
         start = time.process_time()

@@ -105,7 +105,7 @@ def figures(engine: Engine, state: State, test: Photos) -> dict[str, float | Non
         "status": state.audit and state.audit.mix_accuracy,
         "expected_coverage": solution.coverage(engine.config.target_precision),
     }
-    return {name: each and round(100 * float(each), 1) for name, each in shares.items()}
+    return {name: None if each is None else round(100 * float(each), 1) for name, each in shares.items()}
 
 
 def probe(train: Photos, test: Photos) -> float:

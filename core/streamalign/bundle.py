@@ -17,7 +17,7 @@ from streamalign.encoder.text import TEXT_SOURCE
 from streamalign.errors import ConfigError, StorageError
 
 DEFAULT_NAME = "small"
-NAMES = ("small", "base")
+NAMES = ("small", "base", "siglip")
 # The package holds a named bundle's manifest and prior. Its weights are a pinned revision of a hub repository.
 _NAMED_FOLDER = Path(__file__).with_name("bundles")
 MANIFEST, _ENCODER, _PRIOR = "bundle.json", "encoder.safetensors", "prior.safetensors"

@@ -121,7 +121,7 @@ def test_kept_images_go_with_their_batch_sample_or_class(make_learner):
         learner.learn(*tiny.batch(number), range(16 * number, 16 * number + 16))
     assert kept() == set(range(80))
     learner.retract(2)
-    assert (learner._state.audit.samples, len(learner._state.held_out)) == (64, 12)
+    assert (learner._state.audit.samples, len(learner._state.held_out)) == (12, 12)
     learner.erase([0])
     learner.delete("k3")
     assert kept() == {serial for serial in range(1, 80) if serial // 16 != 1 and serial % 4 != 3}

@@ -68,8 +68,9 @@ def standing(latest: Audit | None, memory: Memory) -> Audit | None:
     return latest if memory.log_prior[judged | (memory.seen >= HOLD_EVERY)].exp().sum() > 0.499 else None
 
 
-def weights(latest: Audit | None, memory: Memory) -> dict[str, float]:
-    if latest and (latest.precision or any(weight for name, weight in latest.weights.items() if name != "memory")):
+def weights(latest: Audit | None, memory: Memory, config: LearningConfig) -> dict[str, float]:
+    """Alone, the memory keeps its own scale, unless the audit knows better from whole scenes."""
+    if latest and (config.near_copies or any(weight for name, weight in latest.weights.items() if name != "memory")):
         return latest.weights
     return {"memory": memory.calibration.scale}
 

@@ -46,9 +46,12 @@ class Trial:
     notes: dict[str, Tensor] = field(default_factory=dict)  # by view: work that it need not do twice
 
     @classmethod
-    def of(cls, held_out: Sequence[Sample], ledger: Ledger, memory: Memory, prior: Prior) -> "Trial | None":
-        """None while no class has two bursts."""
-        rows = ledger.latest(2 * _GROUPED, _latest_with_copies(ledger, _serials(held_out), memory.spread))
+    def of(
+        cls, held_out: Sequence[Sample], ledger: Ledger, memory: Memory, prior: Prior, by_scene: bool
+    ) -> "Trial | None":
+        """None while no class has two bursts. Without `by_scene` it has only the held-out samples, each alone."""
+        allowed = _latest_with_copies(ledger, _serials(held_out), memory.spread) if by_scene else None
+        rows = ledger.latest(2 * _GROUPED * by_scene, allowed)
         serials = torch.cat([_serials(held_out), rows.serials])
         if not len(serials):
             return None
@@ -60,7 +63,8 @@ class Trial:
         )
         order = serials.argsort()
         likeness, back = copies.Likeness(features[order], colours[order], ids[order], memory.spread), order.argsort()
-        bursts, shares = likeness.bursts(), 1 / copies.sizes(likeness.copies())[back]
+        bursts, firsts = (likeness.bursts(), likeness.copies()) if by_scene else (torch.arange(len(ids)),) * 2
+        shares = 1 / copies.sizes(firsts)[back]
         numbers = copies.folds(bursts, likeness.class_ids)[back]
         numbers[copies.sizes(bursts)[back] >= ledger.total.seen[ids]] = -1  # nothing of its class would be left
         is_held = torch.arange(len(ids)) < len(held_out)

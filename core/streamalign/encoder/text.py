@@ -14,7 +14,7 @@ from streamalign.errors import RefusedError
 TEXT_SOURCE = "google/siglip-base-patch16-224"
 _FILES = ("model.safetensors", "spiece.model", "tokenizer_config.json", "special_tokens_map.json", "config.json")
 _TEMPLATE = "a photo of {}."
-_DESCRIPTION_WEIGHT = 0.5  # beside the name's; a shop's description says little of the looks
+_DESCRIPTION_WEIGHT = 0.3  # beside the name's; a shop's description says little of the looks
 _TOKENS, _BATCH = 64, 16
 _one_tower = threading.Lock()
 

@@ -36,7 +36,7 @@ def some_of(sources: Iterable[Source], count: int) -> list[Source]:
 
 
 def config_for(config: LearningConfig, image_size: int | None) -> LearningConfig:
-    return config.model_copy(update={"method": "guarded", "image_size": image_size})
+    return config.model_copy(update={"method": "guarded", "near_copies": True, "image_size": image_size})
 
 
 def accuracy(engine: Engine, encoded: Encoded, class_ids: Sequence[int]) -> tuple[float, float]:

@@ -29,6 +29,7 @@ from streamalign.views.patches import PatchesView
 from streamalign.views.text import TextView
 from streamalign.views.view import View
 
+_ROOM_FOR_NAMES = 0.8
 VIEWS: dict[str, tuple[type[View], ...]] = {
     "memory": (MemoryView, TextView),
     "streamalign": (MemoryView, AdaptedView, TextView),
@@ -90,8 +91,10 @@ class Method:
         """Weigh the views again, as is due after samples or classes were taken away."""
         if self.name != "guarded":
             return state
-        ledger, prior = state.ledger, self.trainer.prior
-        if not (guard.judgeable(ledger) and (trial := Trial.of(state.held_out, ledger, self.memory(state), prior))):
+        ledger, prior, by_scene = state.ledger, self.trainer.prior, self.config.near_copies
+        if not (
+            guard.judgeable(ledger) and (trial := Trial.of(state.held_out, ledger, self.memory(state), prior, by_scene))
+        ):
             return replace(state, audit=None)
         scores = {name: each for name, view in self.views.items() if (each := view.left_out(state, trial)) is not None}
         usual = {name: view.usual_weight for name, view in self.views.items()}
@@ -103,12 +106,15 @@ class Method:
     def solve(self, state: State) -> Solution:
         memory = self.memory(state)
         audit = guard.standing(state.audit, memory)
-        weights = dict.fromkeys(("memory", "adapted", "neighbours"), 0.0) | guard.weights(audit, memory)
+        weights = dict.fromkeys(("memory", "adapted", "neighbours"), 0.0) | guard.weights(audit, memory, self.config)
         if self.name == "streamalign" and len(memory.seen):
             weights |= {"memory": 0.0, "adapted": 1.0}
         for name, view in self.views.items():
             if not weights.get(name) and (weight := view.unearned_weight(state)):
                 weights[name] = weight
+        if not audit and (names := weights.get(TextView.name)):  # the photos have not shown yet that they know better
+            share = 1 - _ROOM_FOR_NAMES * names / TextView.usual_weight
+            weights |= {name: share * weights[name] for name in ("memory", "colour") if name in weights}
         views = {name: view.solve(state, memory) for name, view in self.views.items() if weights.get(name)}
         patches, own = self.views.get(PatchesView.name), memory.precision
         solution = Solution(
@@ -129,5 +135,10 @@ class Method:
             answers=torch.stack([own.class_ids, own.answers[:, 0]], dim=1) if own else None,
         )
         if audit and audit.precision:
-            return replace(solution, precision=audit.precision, answers=audit.answers, leniency=audit.leniency)
+            return replace(
+                solution,
+                precision=audit.precision,
+                answers=audit.answers,
+                leniency=audit.leniency * self.config.near_copies,
+            )
         return solution

@@ -1,4 +1,4 @@
-"""The colour view: a linear discriminant of hues. It has a weight only where colour tells new scenes apart.
+"""The colour view: a linear discriminant of hues. It keeps a weight only where colour tells new scenes apart.
 
 A class's score is a Student density around its mean, so an image in odd light does not outvote the other views.
 """
@@ -18,11 +18,17 @@ from streamalign.views.view import Inputs, Part, Room, Scores, View
 
 _SHRINKAGE, _PSEUDO_SAMPLES, _LEAST_VARIANCE = 0.4, 10, 1e-5
 _FREEDOM = 81
+_FIRST_WEIGHT, _JUDGED = 0.05, 60
 
 
 class ColourView(View):
     name = "colour"
     usual_weight = 0.2
+
+    def unearned_weight(self, state: State) -> float:
+        """A little, until there are enough samples to judge it."""
+        is_judged = state.audit and state.audit.samples >= _JUDGED
+        return _FIRST_WEIGHT if state.ledger.total.colours and state.samples and not is_judged else 0.0
 
     def left_out(self, state: State, trial: Trial) -> Tensor | None:
         if not state.ledger.total.colours:

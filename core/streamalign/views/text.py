@@ -19,7 +19,7 @@ from streamalign.views.view import Inputs, Part, Room, Scores, View
 
 _SHARPNESS = 100.0
 _WORST_GAP, _UNNAMED_GAP = -12.0, -2.0  # behind the best name: a name may mean nothing, as an article number does
-_FAMILIAR_ODDS, _STRANGE_ODDS = 2.0, -3.0  # log odds for the classes with photos, at a novelty of 0 and of 1
+_FAMILIAR_ODDS, _STRANGE_ODDS = 1.0, -3.0  # log odds for the classes with photos, at a novelty of 0 and of 1
 _USUAL_COSINE, _COSINE_SPREAD = 0.1, 0.015  # of an image to its own name
 _HALVED_AT_PHOTOS, _HALVED_AT_JUDGED = 8, 50
 

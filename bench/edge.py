@@ -34,11 +34,11 @@ def main(data: Path, method: str = "guarded", good: str | None = None, teach: in
         saved, file = Path(folder, "model"), Path(folder, "model.onnx")
         learner.save(saved)
         export = Export.read(saved)
-        images = np.stack([decode(item.path, export.bundle.encoder.spec.image_size) for item in asked])
+        images = np.stack([decode(item.path, learner._engine.framing.size) for item in asked])
         exact = dataclasses.replace(export, config=export.config.model_copy(update={"precision": "fp32"}))
         saved.write_bytes(storage.dumps(exact))
         models = {"server": learner, "fp32": Learner.load(saved, device="cpu")}
-        answers = {name: model.predict(list(images), len(learner.classes)) for name, model in models.items()}
+        answers = {name: model.predict(list(images), len(learner.classes) + 1) for name, model in models.items()}
         truth = np.array([item.label for item in asked])
         for name, predictions in answers.items():
             emit(model=name, accuracy=100 * np.mean(truth == [each.label for each in predictions]))

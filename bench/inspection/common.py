@@ -25,11 +25,14 @@ class Line:
         cache = EncodingCache(default_cache(), self.untaught._engine.backbone, self.untaught.config)
         self.data = Dataset.encode(items, cache)
 
-    def taught(self, rows: Sequence[int], start: Learner | None = None, label: str | None = None) -> Learner:
+    def taught(
+        self, rows: Sequence[int], start: Learner | None = None, label: str | None = None, marked: bool = False
+    ) -> Learner:
         """`start` itself stays as it is. No batch is judged for a report, which would cost a solve each."""
         learner = copy.copy(start or self.untaught)
+        marks = (self.data.marks.get(self.data.keys[row], "") if marked else "" for row in rows)
         for encoded, labels in self.data.subset(rows).batches(BATCH):
-            learner._apply(Learn(encoded, [label or each for each in labels]))
+            learner._apply(Learn(encoded, [label or each for each in labels], marks=[next(marks) for _ in labels]))
         return learner
 
     def answers(self, learner: Learner, rows: Sequence[int]) -> list[Prediction]:
@@ -37,7 +40,7 @@ class Line:
         return [each for encoded, _ in batches for each in learner.predict(encoded, explain=True)]
 
     def judged(self, rows: Sequence[int], answers: Sequence[Prediction]) -> Inspected:
-        return Inspected.of(0, self.data.subset(rows).labels, answers, [self.good])
+        return Inspected.of(0, self.data.subset(rows), answers, [self.good])
 
     def scored(self, learner: Learner, rows: Sequence[int]) -> Inspected:
         return self.judged(rows, self.answers(learner, rows))
@@ -45,7 +48,8 @@ class Line:
 
 def figures(result: Inspected) -> dict[str, Any]:
     balanced = statistics.fmean(result.point.recall.values())
-    return {"auroc": result.auroc, "caught": result.caught, "false_rejects": result.false_rejects, "balanced": balanced}
+    names = ("auroc", "caught", "false_rejects", "defects_found", "false_regions")
+    return {name: value for name in names if (value := getattr(result, name)) is not None} | {"balanced": balanced}
 
 
 def means(runs: Iterable[dict[str, Any]]) -> dict[str, Any]:

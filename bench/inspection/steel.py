@@ -73,6 +73,11 @@ def main(data: Path) -> None:
                 test="aged" if look else "same look",
                 **figures(line.scored(learner, rows(False, every, look))),
             )
+    counts, order = (0, 1, 2, 4, 8, 16, 32, 63), np.random.default_rng(0).permutation(rows(True, KINDS)).tolist()
+    emit(
+        taught=counts,
+        auroc=[line.scored(line.taught(order[:each], start), rows(False, every)).auroc for each in counts],
+    )
     for kind in KINDS:
         others, test = line.taught(rows(True, tuple(set(KINDS) - {kind})), start), rows(False, (kind,))
         emit(untaught=kind, good_only=line.scored(start, test).caught, others=line.scored(others, test).caught)

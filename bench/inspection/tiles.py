@@ -24,8 +24,8 @@ _ONE_BY_ONE = 15
 
 
 class Tiles(Line):
-    def __init__(self, data: Path) -> None:
-        self.tiles = tiles(data)
+    def __init__(self, data: Path, every: int = 1) -> None:
+        self.tiles = tiles(data)[::every]
         super().__init__([(each.path, each.label) for each in self.tiles], GOOD)
         self.kinds = sorted({each.label for each in self.tiles} - {GOOD})
 
@@ -45,7 +45,7 @@ class Tiles(Line):
         for row, answer in zip(rows, answers, strict=True):
             if self.tiles[row].label != GOOD:
                 heat, mask = torch.tensor(answer.heatmap), torch.from_numpy(np.array(self.mask(row)) > 127)
-                near = functional.max_pool2d(functional.adaptive_max_pool2d(mask[None].float(), len(heat)), 3, 1, 1)
+                near = functional.max_pool2d(functional.adaptive_max_pool2d(mask[None].float(), heat.shape), 3, 1, 1)
                 hits.append(float(near.flatten()[heat.argmax()]))
         return 100 * float(np.mean(hits))
 
@@ -139,7 +139,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--every", type=int, default=1, help="take every so many images")
     arguments = parser.parse_args()
-    loaded = Tiles(arguments.data)
+    loaded = Tiles(arguments.data, arguments.every)
     for name in arguments.parts:
         parts[name](loaded)

@@ -15,7 +15,10 @@ commands = typer.Typer()
 def onnx(
     export: Annotated[Path, typer.Argument(help="A file from `snapshots export` or `Learner.save`.")],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
-    int8: Annotated[bool, typer.Option("--int8", help="Round the frozen part to 8 bits; half the size.")] = False,
+    int8: Annotated[
+        bool | None,
+        typer.Option(help="Round the frozen part to 8 bits, at half the size. By default, as the server did."),
+    ] = None,
 ) -> None:
     """Write a model as one ONNX file."""
     from streamalign.errors import ConfigError
@@ -29,4 +32,6 @@ def onnx(
     from streamalign.export import Export
 
     metadata = write_onnx(Export.read(export), out, int8)
-    terminal.say(f"Wrote version {metadata['version']} to {out} ({out.stat().st_size / 1e6:.1f} MB)")
+    terminal.say(
+        f"Wrote version {metadata['version']} to {out} ({metadata['precision']}, {out.stat().st_size / 1e6:.1f} MB)"
+    )

@@ -33,6 +33,7 @@ _COLUMNS = {
     "calibration_error": "calibration error",
 }
 _INSPECTION = {"auroc": "AUROC", "caught": "caught", "false_rejects": "false rejects"}
+_REGIONS = {"defects_found": "defects found", "false_regions": "false regions an image"}
 _NOT_AVERAGED = ("seed", "curve", "warnings")
 _CLASSES_SHOWN = 10
 
@@ -93,7 +94,7 @@ class Job:
         curve = inspection.replay(contestant, stream, test, self.batch_size, advance)
         figures, solved = _figures([each.point for each in curve]), contestant.engine.solve(contestant.state).inspection
         for point, each in zip([*figures["curve"], figures], [*curve, curve[-1]], strict=True):
-            point.update({name: getattr(each, name) for name in _INSPECTION})
+            point.update({name: getattr(each, name) for name in _INSPECTION | _REGIONS})
         return figures | {"rejected": curve[-1].rejected, "warnings": solved and list(solved.warnings)}
 
 
@@ -128,6 +129,9 @@ class _File:
             return self.item.read()
         except ReadError as error:
             raise OSError(str(error).removeprefix(f"cannot read {self}: ")) from error
+
+    def marks(self) -> list[dict[str, Any]] | None:
+        return self.item.load().marks if self.item.marks else None
 
     def crop(self, content: bytes) -> tuple[float, float, float, float] | None:
         try:
@@ -174,8 +178,9 @@ def _show_inspection(result: dict[str, Any]) -> None:
         return ["-" if value is None else f"{value:.1f}" for value in values]
 
     curve = map(_mean, map(list, zip(*(run["curve"] for run in result["runs"]), strict=True)))
-    rows = ([round(point["samples"]), *texts(point[name] for name in _INSPECTION)] for point in curve)
-    terminal.table(["learned", *_INSPECTION.values()], rows)
+    columns = _INSPECTION | ({} if result["defects_found"] is None else _REGIONS)
+    rows = ([round(point["samples"]), *texts(point[name] for name in columns)] for point in curve)
+    terminal.table(["learned", *columns.values()], rows)
     print()
     classes = ([label, *texts([share, result["recall"][label]])] for label, share in result["rejected"].items())
     terminal.table(["class", "rejected", "recall"], classes)

@@ -91,16 +91,20 @@ def settings(
     false_reject_rate: Annotated[
         float | None, typer.Option(help="The share of good parts that may be rejected, as in 0.05.")
     ] = None,
+    min_defect_area: Annotated[
+        float | None, typer.Option(help="The least share of the image that counts as a defect, as in 0.002.")
+    ] = None,
     keep: Annotated[str | None, typer.Option(help="The predictions to keep: asked, rejects, unsure or all.")] = None,
     json: Json = False,
 ) -> None:
     """Show the settings that can change while a model serves, or change them."""
     with connect(url, key, model=model) as client:
-        if (class_prior, unknown_rate, false_reject_rate, keep, target_precision) != (None,) * 5:
+        if (class_prior, unknown_rate, false_reject_rate, min_defect_area, keep, target_precision) != (None,) * 6:
             update = client.change_settings(
                 class_prior=class_prior,
                 unknown_rate=unknown_rate,
                 false_reject_rate=false_reject_rate,
+                min_defect_area=min_defect_area,
                 keep=keep,
                 target_precision=target_precision,
                 wait=True,
@@ -112,7 +116,7 @@ def settings(
         "class_prior",
         "unknown_rate",
         "keep",
-        *(["false_reject_rate"] if facts.learning.get("good") else ["target_precision"]),
+        *(["false_reject_rate", "min_defect_area"] if facts.learning.get("good") else ["target_precision"]),
     )
     values = {name: facts.learning[name] for name in live}
     if json:

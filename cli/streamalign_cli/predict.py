@@ -79,7 +79,7 @@ def predict(
                 row = {"path": item.location, **each.model_dump(exclude_none=True)}
                 row |= {"verdict": each.verdict} if facts.inspection else {"sure_label": each.sure_label}
                 if overlays and each.heatmap:
-                    row["overlay"] = str(overlays.write(item.name, content, each.heatmap, each.verdict == "pass"))
+                    row["overlay"] = str(overlays.write(item.name, content, each))
                 rows.append(row)
             for warning in answer.warnings:
                 logger.warning("In the batch from %s: %s", terminal.plain(batch[0].item.location), warning)
@@ -87,7 +87,7 @@ def predict(
     if json:
         terminal.say_json(rows)
     else:
-        _show(rows, facts.inspection["good"] if facts.inspection else [], examples or 1)
+        _show(rows, examples or 1)
         if overlays:
             terminal.say(f"Wrote {overlays.count} heat maps to {explain}")
     if any(row.get("verdict", "") is None for row in rows):
@@ -98,18 +98,15 @@ def predict(
         raise typer.Exit(_REJECTED)
 
 
-def _show(rows: list[dict[str, Any]], good: list[str], examples: int) -> None:
-    def named(row: dict[str, Any]) -> tuple[str, float]:
-        is_unnamed = row.get("verdict") == "reject" and row["label"] in good
-        return (terminal.UNNAMED_DEFECT, 1 - row["confidence"]) if is_unnamed else (row["label"], row["confidence"])
-
+def _show(rows: list[dict[str, Any]], examples: int) -> None:
     lines = [
         {
             "image": row["path"],
             "verdict": row.get("verdict") or "",
             "defect score": f"{row['defect_score']:.2f}" if "defect_score" in row else "",
-            "label": named(row)[0],
-            "confidence": terminal.percent(named(row)[1]),
+            "label": row["label"],
+            "confidence": terminal.percent(row["confidence"]),
+            "regions": terminal.some([each["label"] for each in row["regions"]]) if row.get("regions") else "",
             "sure label": row.get("sure_label") or "",
             "": "unknown" if row["unknown"] else "",
             "id": row.get("id", ""),

@@ -60,11 +60,7 @@ def list_samples(
                     *[each.group] * duplicates,
                     each.id,
                     each.label,
-                    *(
-                        [each.suggestion or terminal.UNNAMED_DEFECT, terminal.percent(each.confidence)]
-                        if suspect
-                        else []
-                    ),
+                    *([each.suggestion or "defect", terminal.percent(each.confidence)] if suspect else []),
                     each.version,
                     terminal.ago(each.time),
                     each.name or "",

@@ -46,6 +46,7 @@ class Tally:
     marked: int = 0
     known: int = 0
     resent: int = 0
+    remarked: int = 0
     withheld: int = 0
     copies: int = 0
     unreadable: int = 0
@@ -60,6 +61,7 @@ class Tally:
             "of them have marks": self.marked,
             "were learned before": self.known,
             "of them were sent since the server lacked their image": self.resent,
+            "of them got their marks": self.remarked,
             "stay out since they were erased, retracted or relabeled": self.withheld,
             "are copies of another file": self.copies,
             "could not be used": self.unreadable,
@@ -110,7 +112,7 @@ class Teaching:
             self._collect(*each)
 
     def _wanted(self, images: Batch) -> Iterator[Loaded]:
-        """Those that the model lacks, or has without their image."""
+        """Those that the model lacks, or has without their image or marks. Marks that it has may be corrections."""
         firsts = [(image, sample_id) for image in images if (sample_id := self._sample_id(image))]
         try:
             found = self._client.standing([each for _, each in firsts], [image.item.label for image, _ in firsts])
@@ -121,8 +123,10 @@ class Teaching:
         for (image, sample_id), standing in zip(firsts, found, strict=True):
             item = replace(image.item, sample_id=sample_id)
             self._tally.resent += standing.lacks_image
-            if standing.lacks_image or not (standing.known or image in self._earlier):
-                yield image._replace(item=item)
+            lacks_marks = bool(image.marks) and standing.known and not (standing.withheld or standing.marked)
+            self._tally.remarked += lacks_marks
+            if standing.lacks_image or lacks_marks or not (standing.known or image in self._earlier):
+                yield image._replace(item=item, marks=None if standing.marked and standing.known else image.marks)
                 continue
             self._advance(1)
             if standing.withheld:
@@ -196,5 +200,6 @@ def teach(client: Client, batch: Batch, again: bool) -> Update:
         [image.sample_id for image in batch],
         names=[item.name for item in items],
         crops=[image.crop for image in batch],
+        marks=[image.marks for image in batch],
         again=again,
     )

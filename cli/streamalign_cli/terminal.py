@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Self
 
-UNNAMED_DEFECT = "(a defect)"  # a part that is rejected by a model with no class of defect
 _LINE_SECONDS = 20
 
 

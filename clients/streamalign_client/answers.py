@@ -224,6 +224,7 @@ class Sample(Answer):
     suggestion: str | None = None
     confidence: float | None = None
     group: int | None = None
+    marks: list[dict[str, Any]] = []
 
 
 class Samples(Answer):
@@ -239,6 +240,7 @@ class Standing(Answer):
     withheld: bool  # only since a correction holds against them
     taught: bool  # it has the id, under any label
     lacks_image: bool  # it would keep the file, if that came again
+    marked: bool = False  # it has marks for it, or they were cleared
 
 
 class Drift(Answer):
@@ -259,6 +261,7 @@ class HeldImage(Candidate):
     unknown: bool
     name: str | None = None
     top: list[Candidate] = []
+    verdict: str | None = None
 
 
 class ReviewGroup(Answer):

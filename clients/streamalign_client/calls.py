@@ -304,10 +304,11 @@ class Calls:
         target_precision: float | None = None,
         false_reject_rate: float | None = None,
         keep: str | None = None,
+        min_defect_area: float | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Update:
         settings = {"class_prior": class_prior, "unknown_rate": unknown_rate, "false_reject_rate": false_reject_rate}
-        settings |= {"target_precision": target_precision}
+        settings |= {"target_precision": target_precision, "min_defect_area": min_defect_area}
         return await self._change("PATCH", "/settings", options, json=_given(settings | {"keep": keep}))
 
     async def relearn(

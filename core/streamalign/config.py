@@ -15,7 +15,7 @@ Settings = dict[str, str | float]  # values of LIVE settings
 
 LARGEST_UNTILED = 518  # the largest image_size that the encoder takes in one piece
 # They bear on answers, and not on what is learned.
-LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "keep", "target_precision")
+LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "min_defect_area", "keep", "target_precision")
 
 
 class LearningConfig(BaseModel):
@@ -64,6 +64,7 @@ class LearningConfig(BaseModel):
 
     good: tuple[str, ...] = ()
     false_reject_rate: Rate = 0.05
+    min_defect_area: Share = 0
     region: tuple[Share, Share, Share, Share] | None = None
     white_level: Annotated[float, Field(gt=0)] | Literal["peak"] | None = None
 

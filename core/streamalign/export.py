@@ -15,12 +15,13 @@ class Export:
     bundle: Bundle
     config: LearningConfig
     state: State
+    ran_in: str = ""  # the `precision` of the backbone that served it, where that was recorded
 
     @classmethod
-    def of(cls, bundle: Bundle, config: LearningConfig, state: State, is_backup: bool) -> "Export":
+    def of(cls, bundle: Bundle, config: LearningConfig, state: State, is_backup: bool, ran_in: str) -> "Export":
         """Pictures can be recovered from the trunk's outputs. They change no answer, so only a backup has them."""
         light = replace(state, waiting=(), held_out=(), rehearsed=(), sources=Sources())
-        return cls(bundle, config, state if is_backup else light)
+        return cls(bundle, config, state if is_backup else light, ran_in)
 
     @classmethod
     def read(cls, path: Path) -> "Export":

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from streamalign.errors import ConfigError, InputError
 from streamalign.export import Export
 from streamalign.images import Decoded, ImageSource, read_image
 from streamalign.labels import check_labels, check_sample_ids, normalize, tidy_name
+from streamalign.marks import Given, check_marks
 from streamalign.memory.sources import KeptImage
 from streamalign.model import changes
 from streamalign.model.compaction import compacted
@@ -33,7 +35,7 @@ logger = logging.getLogger(__name__)
 Images = Sequence[ImageSource] | Encoded
 Label = str | int
 
-_PREDICT_BATCH = 256
+_PREDICT_BATCH, _PREDICT_PIXELS = 256, 16_000_000
 
 
 class Learner:
@@ -60,7 +62,7 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with everything, the encoder included."""
-        export = Export(self._engine.bundle, self._engine.config, self._state)
+        export = Export(self._engine.bundle, self._engine.config, self._state, self._engine.backbone.precision)
         storage.write_atomically(Path(path), storage.dumps(export), mode=0o600)
 
     @property
@@ -103,7 +105,13 @@ class Learner:
         return self._engine.encode(self._pixels(images))
 
     def learn(
-        self, images: Images, labels: Sequence[Label], sample_ids: Sequence[Label] | None = None, *, again: bool = False
+        self,
+        images: Images,
+        labels: Sequence[Label],
+        sample_ids: Sequence[Label] | None = None,
+        *,
+        again: bool = False,
+        marks: Sequence[Given] | None = None,
     ) -> Report:
         """A file that is known, or that lost this label in a correction, is skipped unless it comes `again`."""
         pixels = self._pixels(images, to_learn=True)
@@ -112,7 +120,8 @@ class Learner:
         sources = () if isinstance(images, Encoded) else images
         names = [tidy_name(Path(each).name) if isinstance(each, str | os.PathLike) else "" for each in sources]
         change = Learn(pixels, texts, ids, names=names, time=time.time(), files=[*map(_file, sources)], again=again)
-        return self._apply(change, self._predictor())
+        outlined = change if marks is None else replace(change, marks=check_marks(marks, len(pixels)))
+        return self._apply(outlined, self._predictor())
 
     def add_classes(self, labels: Sequence[Label], descriptions: Sequence[str | None] | None = None) -> Report:
         """Add classes that have no image yet, or give known ones their names. It needs the bundle `siglip`."""
@@ -127,7 +136,8 @@ class Learner:
         if top_k < 1:
             raise InputError(f"top_k is {top_k}; it must be at least 1")
         predictor, count = self._predictor(), len(_checked(images))
-        parts = (images[start : start + _PREDICT_BATCH] for start in range(0, count, _PREDICT_BATCH))
+        size = max(1, min(_PREDICT_BATCH, _PREDICT_PIXELS // self._engine.framing.size**2))
+        parts = (images[start : start + size] for start in range(0, count, size))
         return [
             prediction
             for part in parts
@@ -155,6 +165,11 @@ class Learner:
         """Give samples in the retract window other labels, as if they had come with them."""
         ids = check_sample_ids(sample_ids, len(sample_ids))
         return self._apply(changes.Relabel(ids, check_labels(labels, len(ids))))
+
+    def mark(self, sample_ids: Sequence[Label], marks: Sequence[Given]) -> Report:
+        """Replace the boxes, polygons and masks that show where these samples' defects lie."""
+        ids = check_sample_ids(sample_ids, len(sample_ids))
+        return self._apply(changes.Mark(ids, check_marks(marks, len(ids))))
 
     def unalias(self, label: Label) -> Report:
         """Free an alias, so that it can name a class of its own."""

@@ -27,6 +27,19 @@ def copies(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [next(cloned) if each.is_floating_point() else each.clone() for each in originals]
 
 
+def pooled(grids: Tensor, rows: int, columns: int) -> Tensor:
+    """Adaptive average pooling of [N, H, W, channels] as two products, which ONNX has for any pair of sizes."""
+    narrow = (_windows(grids, 1, rows) @ grids.flatten(2)).unflatten(2, (-1, grids.shape[3]))
+    return _windows(grids, 2, columns) @ narrow
+
+
+def _windows(grids: Tensor, axis: int, count: int) -> Tensor:
+    length = grids.shape[axis]
+    windows, places = torch.arange(count, device=grids.device)[:, None], torch.arange(length, device=grids.device)
+    inside = (((places + 1) * count > windows * length) & (places * count < (windows + 1) * length)).to(grids.dtype)
+    return inside / inside.sum(1, keepdim=True)
+
+
 def keep(module: nn.Module) -> None:
     """Make a module's plain tensors its buffers, as they are, with any gradient that they carry."""
     for name in [name for name, value in vars(module).items() if isinstance(value, Tensor)]:

@@ -28,6 +28,7 @@ class Batch:
     sample_ids: tuple[str, ...] | None
     crops: Sequence[Region | None]
     again: bool
+    marks: tuple[str, ...] | None = None
 
 
 class PredictOptions(NamedTuple):

@@ -38,6 +38,8 @@ def _check_box(box: tuple[float, float, float, float]) -> tuple[float, float, fl
 
 Box = Annotated[tuple[Share, Share, Share, Share], AfterValidator(_check_box)]
 Crops = Annotated[list[Box | None], Field(fail_fast=True)]
+Marks = Annotated[list[Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None], Field(fail_fast=True)]
+_MARKS = 'For each image, null or a list of {"box": [...]}, {"polygon": [[x, y], ...]} or {"mask": base64 PNG}'
 PERIODIC_PREFIX = "auto-"  # of the snapshots that the server takes by itself
 
 
@@ -60,6 +62,7 @@ class LearnBody(PredictBody):
     labels: Texts
     sample_ids: Texts | None = None
     names: Strings | None = Field(None, description="For people to know the images by; file names by default")
+    marks: Marks | None = Field(None, description=_MARKS)
 
 
 class HeldBody(Body):
@@ -68,6 +71,7 @@ class HeldBody(Body):
 
 class FeedbackBody(HeldBody):
     labels: Texts
+    marks: Marks | None = Field(None, description=_MARKS)
     only_new: bool = Field(False, description="Refuse if an image has a label already")
 
 
@@ -122,12 +126,17 @@ class LabelsBody(EraseBody):
     labels: Texts
 
 
+class MarkBody(EraseBody):
+    marks: Marks = Field(description=_MARKS)
+
+
 class SettingsBody(Body):
     class_prior: ClassPrior | None = None
     unknown_rate: Rate | None = None
     target_precision: Rate | None = None
     false_reject_rate: Rate | None = None
     keep: Keep | None = None
+    min_defect_area: Share | None = None
 
 
 class ModelBody(Body):
@@ -188,6 +197,7 @@ class Sample(BaseModel):
     suggestion: str | None = Field(None, description="With suspect=true: the label that it looks like")
     confidence: float | None = Field(None, description="Of the suggestion")
     group: int | None = Field(None, description="With duplicates=true: near-copies have the same")
+    marks: list[dict[str, Any]] = Field([], description="Only if it has some")
 
 
 class Samples(BaseModel):
@@ -201,6 +211,7 @@ class Known(BaseModel):
     withheld: list[bool] = Field(description="It is known only since a correction holds against it")
     taught: list[bool] = Field(description="The model has it, under any label")
     lacks_image: list[bool] = Field(description="It is known, but the model would keep its file if it came again")
+    marked: list[bool] = Field(description="The model has marks for it, or they were cleared")
 
 
 class SnapshotBody(Body):
@@ -260,6 +271,7 @@ class FailedBatch(BaseModel):
     labels: list[str]
     sample_ids: list[str] | None
     crops: list[tuple[float, float, float, float] | None]
+    marks: Marks | None
 
 
 class Candidate(BaseModel):
@@ -274,6 +286,13 @@ class Example(BaseModel):
     name: str | None
 
 
+class Region(BaseModel):
+    box: tuple[float, float, float, float]
+    area: float = Field(description="As a share of the image")
+    score: float
+    label: str
+
+
 class Prediction(Candidate):
     unknown: bool
     novelty: float
@@ -285,6 +304,7 @@ class Prediction(Candidate):
         None, description="Of an inspection model; null until it has a threshold"
     )
     defect_score: float | None = Field(None, description="Of an inspection model; higher is worse")
+    regions: list[Region] | None = Field(None, description="Of an inspection model; the worst first")
     heatmap: list[list[float]] | None = Field(None, description="Of an inspection model, with explain=true")
     examples: list[Example] | None = Field(
         None, description="The nearest learned samples, with examples=N or explain=true"
@@ -448,6 +468,8 @@ class HeldImage(BaseModel):
     novelty: float
     unknown: bool
     top: list[Candidate]
+    verdict: Literal["pass", "reject"] | None = None
+    defect_score: float | None = None
 
 
 class ReviewGroup(BaseModel):

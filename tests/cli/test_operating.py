@@ -249,7 +249,7 @@ def test_an_inspection_model_from_too_few_parts_to_a_report(run, make_model, tmp
     live = run("score", golden, "--json", "--ceiling", 1, "--report", tmp_path / "report.html", status=3)
     assert (live["caught"], live["false_rejects"]) == pytest.approx((100, 100 * sum(rejected[:21]) / 21))
     assert (live["auroc"] > 95, live["recall"]["k0"]) == (True, pytest.approx(100 - live["false_rejects"]))
-    assert live["confusion_counts"]["k5"] == {"(a defect)": 4}
+    assert live["confusion_counts"]["k5"] == {"defect": 4}
     assert "misfiled.png" in Page(tmp_path / "report.html").texts
     client.snapshot("now", wait=True)
     saved, names = run("score", golden, "--snapshot", "now", "--json"), ("auroc", "caught", "defect_threshold")

@@ -122,4 +122,15 @@ def test_a_bundle_in_the_settings_is_a_name_and_never_a_path(bundle_dir):
 def test_a_stored_inspection_model_keeps_the_square_of_its_bundle(bundle):
     stored = LearningConfig.model_validate({"good": ["ok"]}, context={"format": 2})
     again = LearningConfig.model_validate(stored.model_dump(mode="json"), context={"format": 3})
-    assert Engine(bundle, again, CPU).framing == Framing(tiny.SIZE)
+    assert Engine(bundle, again, CPU).framing == Framing(tiny.SIZE, exact=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_reduced_jpeg_keeps_its_edges_in_place_and_inspection_reads_every_pixel(orientation, make_learner):
+    exif = Image.Exif()
+    exif[274] = orientation
+    sent = tiny.encoded(Image.fromarray(NOISE[:6, :6]).resize((329, 425)), "JPEG", quality=98, exif=exif)
+    whole = read_image(picture(sent), Framing(32)).pixels.astype(int)
+    assert np.abs(read_image(sent, Framing(32)).pixels - whole).mean() < 1.5
+    framing = make_learner(good=["good"], image_size=32)._engine.framing
+    assert np.array_equal(read_image(sent, framing).pixels, read_image(picture(sent), framing).pixels)

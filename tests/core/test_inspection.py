@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from bench.inspection import bottles, frames
 from streamalign import Learner, LearningConfig
 from streamalign.inspection import runs
 from streamalign.model.scorer import Scorer
@@ -16,7 +17,7 @@ PLACES = parts.places(6, 1000)
 
 @pytest.fixture(scope="module")
 def untaught():
-    return Learner(config=LearningConfig(good=["good"]), device="cpu")
+    return Learner(config=LearningConfig(good=["good"], image_size=168), device="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +43,10 @@ def test_good_parts_alone_reject_defects_and_show_where_they_are(learner, seen):
     for answer, (x, y) in zip(learner.predict(seen["spot"], explain=True), PLACES, strict=True):
         row, column = np.unravel_index(np.argmax(answer.heatmap), (12, 12))
         assert max(abs(row + 0.5 - 12 * y), abs(column + 0.5 - 12 * x)) < 1.5
-        assert (answer.verdict, answer.unknown) == ("reject", True)
-        assert answer.confidence < 0.5
+        assert (answer.verdict, answer.label, answer.unknown) == ("reject", "defect", True)
+        left, top, right, bottom = answer.regions[0].box
+        assert left < x < right and top < y < bottom
+        assert answer.regions[0].area <= (right - left) * (bottom - top) + 1e-4 < 0.3
     assert learner.predict(seen["spot"][:1])[0].heatmap is None
 
 
@@ -51,6 +54,9 @@ def test_a_taught_kind_is_named_and_an_untaught_one_is_still_rejected(learner, s
     learner.learn(seen["spot"][:2], ["spot"] * 2)
     assert {each.label for each in learner.predict(seen["spot"][2:])} == {"spot"}
     assert verdicts(learner, seen["line"]) + verdicts(learner, seen["black"]) == ["reject"] * 7
+    assert [(each.label, each.regions[0].label) for each in learner.predict(seen["black"])] == [
+        ("defect", "frame: dark")
+    ]
     learner.learn(seen["line"][:2], ["line"] * 2)
     assert [each.label for kind in ("spot", "line") for each in learner.predict(seen[kind][2:])] == [
         *["spot"] * 4,
@@ -68,6 +74,7 @@ def test_label_confidence_and_verdict_agree_at_any_live_rate(learner, seen):
         for each in answers:
             assert (each.verdict == "pass") == (each.label == "good") == (each.defect_score <= learner.defect_threshold)
             assert sum(candidate.confidence for candidate in each.top) == pytest.approx(1)
+            assert bool(each.regions) == (each.verdict == "reject")
             assert not (each.unknown and each.verdict == "pass")
         rejected.append(sum(each.verdict == "reject" for each in answers[:12]))
     assert 0 == rejected[0] < rejected[1] < rejected[2]
@@ -82,6 +89,7 @@ def test_too_few_good_images_are_named(untaught, seen):
         (answer,) = learner.predict(seen["line"][:1])
         assert (answer.verdict, learner.defect_threshold) == (None, None)
         assert np.isfinite(answer.defect_score)
+        assert learner.predict(seen["good"][30:31])[0].label == "unjudged"
         assert f"{count} of 20" in learner.warnings[0]
     learner.learn(seen["good"][19:20], ["good"])
     assert (verdicts(learner, seen["black"]), learner.warnings) == (["reject"], ())
@@ -109,13 +117,59 @@ def test_defects_taught_as_good_lead_the_suspects_and_lower_the_recall(learner, 
 
 
 def test_spare_rows_for_a_graph_change_no_answer(learner, seen):
-    line = seen["line"]
+    (line,) = seen["line"].runs()
     for _ in range(2):
         predictor = learner._predictor()
         exact = predictor.scorer(line.hidden, line.features, line.patches)
         roomy = Scorer(predictor.solution, predictor.backbone, predictor.views, predictor.config, True)(
-            line.hidden, None, line.patches
+            line.hidden, line.features, line.patches
         )
-        roomy["probabilities"] = roomy["probabilities"][:, : len(learner.classes)]
+        roomy["probabilities"] = roomy["probabilities"][:, : len(predictor.labels)]
         torch.testing.assert_close(roomy, exact, atol=1e-3, rtol=1e-3)
         learner.learn(seen["spot"][:2], ["spot"] * 2)
+
+
+def test_a_frame_that_has_gone_wrong_is_rejected_by_name_and_usual_light_is_not(untaught):
+    learner = copy.copy(untaught)
+    learner.learn([*map(bottles.bottle, range(23)), frames.changed(bottles.bottle(0), "empty")], ["good"] * 24)
+    sound = bottles.bottle(30)
+    faults, lights = (
+        learner.predict([frames.changed(sound, how) for how in each]) for each in (frames.FAULTS, frames.LIGHTS)
+    )
+    assert [(each.verdict, each.label) for each in faults] == [("reject", "defect")] * len(faults)
+    assert [each.regions[0].label for each in faults] == [f"frame: {how}" for how in frames.FAULTS]
+    assert [each.verdict for each in lights] == ["pass"] * len(lights)
+
+
+def test_a_region_under_the_least_area_does_not_count(learner, seen):
+    (answer,) = learner.predict(seen["spot"][:1])
+    for share, verdict in ((0.99, "reject"), (1.01, "pass")):
+        learner.configure(min_defect_area=share * max(each.area for each in answer.regions))
+        (again,) = learner.predict(seen["spot"][:1])
+        assert (again.verdict, again.defect_score > learner.defect_threshold) == (verdict, verdict == "reject")
+    assert verdicts(learner, seen["black"]) == ["reject"]
+
+
+def test_marks_name_each_region_of_a_part_with_two_kinds_of_defect(learner):
+    def both(seed, spot, line):
+        image = np.minimum(parts.part(seed, "spot", spot), parts.part(seed))
+        return np.where(parts.part(seed, "line", line) > 220, 235, image).astype(np.uint8)
+
+    def around(x, y, label):
+        return {"box": [x - 0.1, y - 0.06, x + 0.1, y + 0.06], "label": label}
+
+    places = [((0.2 + 0.2 * at, 0.2), (0.8 - 0.2 * at, 0.8)) for at in range(4)]
+    images = [both(50 + at, *each) for at, each in enumerate(places)]
+    learner.learn(images[:3], ["bad"] * 3, marks=[[around(*a, "spot"), around(*b, "line")] for a, b in places[:3]])
+    (answer,) = learner.predict(images[3:])
+    assert answer.label == "bad"
+    assert {(each.label, each.box[1] < 0.5) for each in answer.regions} == {("spot", True), ("line", False)}
+
+
+def test_what_is_missing_moved_or_doubled_on_an_aligned_part_is_rejected(untaught):
+    learner = copy.copy(untaught)
+    learner.learn([bottles.bottle(seed) for seed in range(30)], ["good"] * 30)
+    kinds = ["good", "good", "fill", "no label", "label moved", "two labels"]
+    answers = learner.predict([bottles.bottle(100 + at, kind) for at, kind in enumerate(kinds)], explain=True)
+    assert [each.verdict for each in answers] == ["pass"] * 2 + ["reject"] * 4
+    assert len(answers[0].heatmap) > 1.5 * len(answers[0].heatmap[0])

@@ -1,14 +1,24 @@
 """An inspection model's state: corrections, bounds, regions and storage, with small encoders."""
 
+import base64
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamalign import Bundle, ConfigError, InputError, Learner, LearningConfig, storage
+from streamalign import Bundle, ConfigError, InputError, Learner, LearningConfig, RefusedError, storage
 from streamalign.inspection import gallery, verdict
+from streamalign.inspection.regions import has_region
+from streamalign.marks import check_marks, connected, located, marks_in
+from streamalign.memory.sources import KeptImage
+from streamalign.model.changes import Mark
+from streamalign.model.learn import Learn
+from streamalign.model.recall import apply_recalling
 from streamalign.model.solution import Solution
+from streamalign.tensors import NEVER
 from tests.support import parts, tiny
 
 GOOD = [parts.part(seed) for seed in range(24)]
@@ -88,7 +98,7 @@ def test_a_lone_label_keeps_the_bank_until_enough_good_ones_have_come(taught):
 
 
 def test_the_gallery_is_bounded_follows_the_stream_and_keeps_rare_defects(make_learner, monkeypatch):
-    monkeypatch.setattr(gallery, "_MOST_KEPT", 96)
+    monkeypatch.setattr(gallery, "_MOST_GOOD", 88)
     learner, new_look = make_learner(good=["good"]), [tiny.pixels(3, seed) for seed in range(200)]
     learner.learn([*(tiny.pixels(0, seed) for seed in range(24)), *SPOTS], ["good"] * 24 + ["spot"] * 8)
     assert {each.verdict for each in learner.predict(new_look[180:])} == {"reject"}
@@ -121,7 +131,8 @@ def test_a_convnet_sees_only_the_region_and_its_heat_map_covers_the_whole_image(
     images = [parts.part(99), parts.part(99, "spot", (0.2, 0.8)), parts.part(99, "spot", (0.88, 0.12))]
     clean, outside, inside = learner.predict(images, explain=True)
     assert outside.defect_score == pytest.approx(clean.defect_score, abs=1e-3)
-    heat, side = np.array(inside.heatmap), learner._engine.backbone.taps.side
+    heat, (side, _) = np.array(inside.heatmap), learner._state.gallery[0].shape
+    assert inside.regions[0].box[0] >= 0.5 >= inside.regions[0].box[3]
     assert (inside.verdict, heat.shape) == ("reject", (2 * side, 2 * side))
     row, column = np.unravel_index(heat.argmax(), heat.shape)
     assert row < side / 2 and column >= 1.5 * side
@@ -149,7 +160,110 @@ def test_the_threshold_rejects_later_scores_at_the_rate(count, rate):
 @given(st.integers(0, 2**31), st.integers(1, 3), st.integers(0, 3))
 def test_the_likeliest_class_is_good_exactly_under_the_threshold(seed, good, defects):
     random = torch.Generator().manual_seed(seed)
-    logits, margins = 20 * torch.randn(50, good + defects, generator=random), torch.randn(50, generator=random)
-    shares = verdict.agreeing(logits, torch.arange(good + defects) < good, margins)
-    with_the_rest = torch.cat([shares, 1 - shares.sum(1, keepdim=True)], dim=1)
-    assert torch.equal(with_the_rest.argmax(1) < good, margins > 0)
+    logits, margins = 20 * torch.randn(50, good + defects + 1, generator=random), torch.randn(50, generator=random)
+    columns, margins[0], logits[:, -1] = torch.arange(good + defects + 1), 0, NEVER
+    shares = verdict.agreeing(logits, columns < good, columns == columns[-1], margins, logits[:, 0] / 10)
+    assert torch.equal(shares.argmax(1) < good, margins >= 0)
+
+
+def test_being_good_belongs_to_the_class(taught):
+    learner = taught((SPOTS, "spot"))
+    threshold, before = answers(learner)
+    learner.rename("good", "sound")
+    learner.unalias("good")
+    assert answers(learner) == (threshold, [("sound" if label == "good" else label, *rest) for label, *rest in before])
+    with pytest.raises(RefusedError, match="relabel the samples"):
+        learner.merge("sound", "spot")
+    learner.learn(GOOD[:1], ["Good"])
+    assert learner._predictor().solution.inspection.good == ("sound", "Good", "good")
+
+
+def test_a_false_reject_that_is_taught_as_good_passes_at_once(taught):
+    learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"))
+    survey = learner._engine.method.views["patches"]._last.survey
+    for odd in (tiny.pixels(3, 0), tiny.pixels(9, 0)):
+        assert learner.predict([odd])[0].verdict == "reject"
+        learner.learn([odd], ["good"])
+        assert learner.predict([odd])[0].verdict == "pass"
+    assert learner._engine.method.views["patches"]._last.survey is survey
+
+
+def test_frames_of_several_shapes_share_a_batch(taught):
+    learner, frames = taught(), [GOOD[0], GOOD[1][:80], SPOTS[0], GOOD[2][:, :80]]
+    learner.learn(frames, ["good", "good", "spot", "good"])
+    found = learner.predict(frames, explain=True)
+    assert [np.shape(each.heatmap) for each in found] == [(6, 6), (4, 9), (6, 6), (9, 4)]
+    assert [each.defect_score for each in found] == pytest.approx(
+        [learner.predict([each])[0].defect_score for each in frames], abs=0.01
+    )
+
+
+def test_marks_count_alike_whenever_and_however_they_come_and_go_with_their_sample(taught, make_learner, tmp_path):
+    def mask(box):
+        pixels = np.zeros((12, 12), np.uint8)
+        pixels[round(12 * box[1]) : round(12 * box[3]), round(12 * box[0]) : round(12 * box[2])] = 1
+        return {"mask": base64.b64encode(tiny.encoded(pixels)).decode()}
+
+    corners = [(min(int(6 * x), 4) / 6, min(int(6 * y), 4) / 6) for x, y in parts.places(8, 1000)]
+    boxes = [(x, y, x + 1 / 3, y + 1 / 3) for x, y in corners]
+    polygons = [[(left, top), (right, top), (right, bottom), (left, bottom)] for left, top, right, bottom in boxes]
+    early, late = taught(), taught((SPOTS, "spot"))
+    early.learn(SPOTS, ["spot"] * 8, IDS, marks=[[{"box": each}] for each in boxes])
+    unmarked = answers(late)
+    late.mark(IDS, [[{"polygon": each}] for each in polygons])
+    assert answers(late) == answers(early) != unmarked
+    late.mark(IDS, [[]] * 8)
+    assert answers(late) == unmarked
+    assert len(late.learn(SPOTS, ["spot"] * 8, IDS, marks=[[mask(each)] for each in boxes]).skipped) == 8
+    late.save(tmp_path / "model")
+    assert answers(Learner.load(tmp_path / "model", device="cpu")) == answers(early)
+    late.erase(IDS[:5])
+    assert len(late._state.marks.keys) == 3
+    late.relabel(IDS[5:6], ["good"])
+    with pytest.raises(RefusedError, match="relabel it first"):
+        late.mark(IDS[5:6], [[{"box": boxes[0]}]])
+    with pytest.raises(RefusedError, match="no `good` classes"):
+        make_learner().learn(SPOTS[:1], ["spot"], marks=[[{"box": boxes[0]}]])
+
+
+def test_marks_bring_a_sample_back_that_has_left_the_gallery(taught):
+    learner, kept = taught(), (KeptImage.of(b"a file"),)
+    engine, pixels = learner._engine, learner._pixels(SPOTS[:1])
+    state = engine.apply(learner._state, Learn(pixels, ["spot"], ["old"], kept=kept))[0]
+    mark = Mark(("old",), check_marks([[{"box": [0, 0, 0.5, 0.5]}]], 1))
+    new = apply_recalling(engine, replace(state, gallery=state.gallery[:-1]), mark, lambda *_: pixels)[0]
+    found, expected = (engine.solve(each).inspection for each in (new, engine.apply(state, mark)[0]))
+    assert (found.kinds, found.threshold) == (("spot",), expected.threshold)
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        {},
+        {"box": [0.5, 0, 0.5, 1]},
+        {"box": [0, 0, 20, 30]},
+        {"polygon": [[0, 0], [1, 1]]},
+        {"mask": "no"},
+        {"bbox": []},
+    ],
+)
+def test_a_bad_mark_names_its_image(mark):
+    with pytest.raises(InputError, match="item 1") as caught:
+        check_marks([None, [mark]], 2)
+    assert caught.value.code == "invalid_marks"
+
+
+def test_defects_found_and_false_regions_equal_a_hand_count():
+    marks = marks_in(
+        check_marks([[{"box": [0.1, 0.1, 0.2, 0.2]}, {"polygon": [[0.5, 0.5], [0.9, 0.5], [0.5, 0.9]]}]], 1)[0]
+    )
+    assert located(marks, [(0.15, 0.15, 0.3, 0.3), (0.8, 0.8, 0.9, 0.9), (0, 0, 1, 1)]) == ([True, False], 1)
+
+
+@given(st.integers(0, 2**31), st.integers(1, 12))
+def test_the_scorer_finds_a_large_region_where_there_is_one(seed, least):
+    above = np.random.default_rng(seed).random((9, 13)) < 0.3
+    largest = np.bincount(connected(above)[0][above], minlength=1).max()
+    assert bool(has_region(torch.from_numpy(above)[None], torch.tensor((least - 0.5) / above.size), least)) == (
+        largest >= least
+    )

@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 from streamalign import Bundle, ConfigError, Learner, LearningConfig, NoClassesError
 from streamalign.adaptation import guard
 from streamalign.edge.framing import framing
-from streamalign.images import decode
+from streamalign.images import Framing, read_image
 from streamalign_cli.main import app
 from streamalign_prep import PrepConfig, prepare
 from tests.support import parts, tiny
@@ -134,26 +134,51 @@ def test_the_other_methods(method, settings, shallow, tmp_path, monkeypatch):
     assert method == "streamalign" or len(set(sure)) > 5
 
 
-def test_inspection_of_a_region(shallow, tmp_path):
-    def small(frames):
-        """The region is then of the model's size. Resizing has a test of its own."""
-        return [decode(frame, 40) for frame in frames]
-
-    learner = learner_on(shallow, good=["good"], region=(0.125, 0.0, 0.925, 0.8), false_reject_rate=0.2)
-    learner.learn(small(map(parts.part, range(40))), ["good"] * 40)
+def inspector_on(shallow, folder, frames, **config):
+    learner = learner_on(shallow, good=["good"], false_reject_rate=0.2, **config)
+    learner.learn(frames(map(parts.part, range(40))), ["good"] * 40)
     for kind in ("spot", "line"):
-        learner.learn(small(parts.defective(kind, 6)), [kind] * 6)
-    learner.save(tmp_path / "model")
-    frames = small([*map(parts.part, range(100, 400)), *parts.defective("spot", 200)])
-    outputs, metadata = run(convert(tmp_path / "model"), np.stack(frames))
+        learner.learn(frames(parts.defective(kind, 6)), [kind] * 6)
+    learner.save(folder / "model")
+    return learner, convert(folder / "model")
+
+
+def assert_same_verdicts(learner, file, frames):
+    outputs, metadata = run(file, np.stack(frames))
     predictions = learner.predict(frames, explain=True)
-    assert_same_answers(outputs, metadata, predictions)
-    assert metadata["defect_threshold"] == pytest.approx(learner.defect_threshold)
+    assert (labels_of(outputs, metadata) == [each.label for each in predictions]).mean() >= 0.99
     rejects = outputs["defect_score"] > metadata["defect_threshold"]
-    assert 0.05 < rejects.mean() < 0.95
     assert (rejects == [each.verdict == "reject" for each in predictions]).mean() >= 0.99
     assert outputs["defect_score"] == pytest.approx([each.defect_score for each in predictions], abs=0.01)
     assert np.abs(outputs["heatmap"] - [each.heatmap for each in predictions]).max() < 0.02
+    return rejects.mean()
+
+
+def resized(frames, height, width):
+    """To sizes that the model takes as they are. Resizing has a test of its own."""
+    return [np.array(Image.fromarray(frame).convert("RGB").resize((width, height))) for frame in frames]
+
+
+def test_inspection_of_a_region_in_any_shape(shallow, tmp_path):
+    settings = {"region": (0.125, 0.0, 0.925, 0.8), "min_defect_area": 0.03}
+    learner, file = inspector_on(shallow, tmp_path, lambda frames: resized(frames, 120, 120), **settings)
+    frames = [
+        *map(parts.part, range(100, 130)),
+        *parts.defective("spot", 20),
+        *(tiny.pixels(kind, 0) for kind in range(5)),
+    ]
+    assert 0.05 < assert_same_verdicts(learner, file, resized(frames, 120, 120)) < 0.95
+    assert_same_verdicts(learner, file, resized(frames[::10], 80, 180))
+
+
+def test_a_tiled_model_takes_frames_of_its_own_shape(shallow, tmp_path):
+    learner = learner_on(shallow, good=["good"], image_size=528)
+    learner.learn([parts.part(seed) for seed in range(20)], ["good"] * 20)
+    learner.save(tmp_path / "model")
+    file, frames = convert(tmp_path / "model"), [parts.part(99), parts.part(98, "spot")]
+    assert_same_verdicts(learner, file, resized(frames, 528, 528))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(file, np.stack(resized(frames, 300, 600)))
 
 
 def test_int8_is_smaller_and_gives_the_servers_labels_whatever_the_batch(served):
@@ -167,10 +192,14 @@ def test_int8_is_smaller_and_gives_the_servers_labels_whatever_the_batch(served)
 
 @pytest.mark.parametrize("region", [None, (0.25, 0.1, 0.7, 1.0), (0.999, 0.0, 1.0, 1e-05)])
 @pytest.mark.parametrize("shape", [(32, 32), (20, 9), (250, 610), (31, 90)])
-def test_the_graph_cuts_and_resizes_as_the_decoder_does(shape, region):
+@pytest.mark.parametrize("step", [None, 4])
+def test_the_graph_cuts_and_resizes_as_the_decoder_does(shape, region, step):
     image = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
-    session = onnxruntime.InferenceSession(framing(32, region, 10).SerializeToString())
-    errors = np.abs(session.run(None, {"images": image[None]})[0][0].astype(int) - decode(image, 32, region=region))
+    session = onnxruntime.InferenceSession(framing(Framing(32, region, step=step), 10).SerializeToString())
+    errors = np.abs(
+        session.run(None, {"images": image[None]})[0][0].astype(int)
+        - read_image(image, Framing(32, region, step=step)).pixels
+    )
     assert errors.max() <= 1
     assert errors.mean() < 0.01
 

@@ -48,8 +48,11 @@ def test_a_stored_format_opens(fixture, tmp_path):
             with Client(server.url, model=write.NAMED) as named:
                 found = named.predict(probes).predictions
                 assert_answers(found, expected["named"])
-                scores = [each["defect_score"] for each in expected["named"]["predictions"]]
-                assert [each.defect_score for each in found] == pytest.approx(scores, rel=0.02)
+                stored = expected["named"]["predictions"]
+                assert [each.verdict for each in found] == [each["verdict"] for each in stored]
+                if "regions" in stored[0]:  # format 2's scores were of another method
+                    scores = [each["defect_score"] for each in stored]
+                    assert [each.defect_score for each in found] == pytest.approx(scores, rel=0.02)
         repeat = client.learn(last_batch, labels, idempotency_key="last")
         assert (repeat.duplicate, repeat.version) == (True, expected["served"]["version"])
         client.restore("kept", wait=True)

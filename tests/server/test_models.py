@@ -2,6 +2,7 @@
 
 import pytest
 
+from streamalign_client import Client, ServerError
 from tests.support import tiny
 from tests.support.processes import until
 
@@ -203,7 +204,33 @@ def test_an_inspection_model_gives_verdicts_once_it_has_a_threshold(server):
         ("reject", True),
     ]
     assert len(answers[1]["heatmap"]) == len(answers[1]["heatmap"][0]) > 1
-    assert server.http.get(f"{model}/review").json()["held"] == 2
+    assert [(each["label"], bool(each["regions"])) for each in answers] == [("k0", False), ("defect", True)]
+    for _ in range(2):  # as recorded, and then scored anew
+        review = server.http.get(f"{model}/review").json()
+        (image,), suggestion = review["groups"][0]["images"], review["groups"][0]["suggestion"]
+        assert (review["held"], image["id"], image["verdict"], suggestion) == (2, answers[1]["id"], "reject", None)
+        assert image["defect_score"] == pytest.approx(answers[1]["defect_score"], abs=0.01)
+        change(server, f"{model}/settings", "PATCH", min_defect_area=0.001)
     assert 'streamalign_reject_ratio{model="inspected"} 0.5' in server.http.get("/metrics").text
     change(server, f"{model}/settings", "PATCH", false_reject_rate=0.4)
     assert server.http.get(f"{model}/model").json()["defect_threshold"] < threshold
+
+
+def test_marks_come_by_any_route_and_outlast_a_relearning(server):
+    server.client.create_model("marked", {"good": ["k0"]})
+    box, polygon = {"box": [0.1, 0.2, 0.5, 0.6], "label": "dent"}, {"polygon": [[0, 0], [0.5, 0], [0, 0.5]]}
+    with Client(server.url, model="marked") as client:
+        client.learn(*tiny.batch(0, [0], 24))
+        client.learn([tiny.png(5), tiny.png(5, 1)], ["bad"] * 2, ["a", "b"], marks=[[box], None])
+        assert "marks" not in client.update(client.mark(["b"], [[polygon]], wait=True).version).details
+        held = client.predict([tiny.png(5, 2)], keep=True).predictions[0].id
+        change(server, "/models/marked/feedback", ids=[held], labels=["bad"], marks=[[box, polygon]])
+        client.relearn({"image_size": 64}, wait=True)
+        until(lambda: not client.model().relearning)
+        assert [each.marks for each in client.samples(label="bad").samples] == [[box, polygon], [polygon], [box]]
+        with pytest.raises(ServerError, match=r"item 0: marks\.0\.box") as caught:
+            client.mark(["a"], [[{"box": [0, 0, 20, 30]}]])
+        assert caught.value.code == "invalid_marks"
+    with pytest.raises(ServerError, match="no `good` classes"):
+        server.client.learn([tiny.png(5)], ["bad"], marks=[[box]])
+    server.client.delete_model("marked")

@@ -15,6 +15,7 @@ TITLES = {
     "caught": "defects caught",
     "false_rejects": "false rejects",
     "auroc": "AUROC",
+    "defects_found": "marked defects found",
     "balanced_accuracy": "balanced accuracy",
     "accuracy": "accuracy",
     "coverage": "coverage",
@@ -43,6 +44,10 @@ def summarize(subject: Subject, outcomes: Sequence[Outcome], offered: int, taugh
     if subject.good:
         for name, is_good in (("caught", False), ("false_rejects", True)):
             trials[name] = _rejections(each for each in outcomes if each.is_good == is_good)
+        located = [each.located for each in outcomes if each.located]
+        if any(defects for defects, _ in located):
+            trials["defects_found"] = [each for defects, _ in located for each in defects]
+            result["false_regions"] = statistics.fmean(false for _, false in located)
         result |= {
             "auroc": auroc(*(_scores(outcomes, is_good) for is_good in (True, False))),
             "good": subject.good,

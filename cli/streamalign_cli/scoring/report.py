@@ -107,6 +107,6 @@ def _data_url(image: batches.Loaded, answer: Prediction, subject: Subject) -> st
         io.BytesIO(),
     )
     if answer.heatmap and answer.verdict == "reject":
-        picture = pictures.overlaid(picture, answer.heatmap, subject.threshold, passed=False)
+        picture = pictures.overlaid(picture, answer, subject.threshold)
     picture.save(file, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

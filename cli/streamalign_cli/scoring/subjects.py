@@ -24,8 +24,12 @@ class Outcome:
     item: Item
     truth: str  # as the model calls that class
     answer: Prediction
-    taken_for: str
     is_good: bool
+    located: tuple[list[bool], int] | None  # the defects that have a region, and the false regions, where that is known
+
+    @property
+    def taken_for(self) -> str:
+        return self.answer.label
 
     @property
     def is_right(self) -> bool:
@@ -72,17 +76,22 @@ class Subject:
             logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
             advance(1)
 
-        for (item, *_), answer in self.ask(items, skip, False):
-            label = _spelled(item.label)
-            truth = self.classes.get(label, label)
-            taken_for = (
-                terminal.UNNAMED_DEFECT if answer.verdict == "reject" and answer.label in self.good else answer.label
-            )
-            outcomes.append(Outcome(item, truth, answer, taken_for, truth in self.good))
+        for image, answer in self.ask(items, skip, False):
+            truth = self.classes.get(label := _spelled(image.item.label), label)
+            is_good = truth in self.good or truth.casefold() in map(str.casefold, self.good)
+            outcomes.append(Outcome(image.item, truth, answer, is_good, _located(image, answer, is_good)))
             advance(1)
         if not outcomes:
             raise ReadError(f"none of the {len(items)} images could be read")
         return outcomes
+
+
+def _located(image: batches.Loaded, answer: Prediction, is_good: bool) -> tuple[list[bool], int] | None:
+    if answer.regions is None or not (is_good or image.marks):
+        return None
+    from streamalign.marks import check_marks, located, marks_in
+
+    return located(marks_in(check_marks([image.marks], 1)[0]), [each.box for each in answer.regions])
 
 
 def untaught(part: Part, subjects: Sequence[Subject]) -> list[Item]:
@@ -124,7 +133,7 @@ def live(client: Client) -> Subject:
             warn_once("This key may not ask which images were taught, so any such are scored too")
             return [False] * len(ids)
 
-    good = [classes.get(label, label) for label in facts.inspection["good"]] if facts.inspection else []
+    good = facts.inspection["good"] if facts.inspection else []
     title = f"model {facts.name}"
     return Subject(title, versions, classes, good, facts.defect_threshold, facts.learning, ask, knows)
 
@@ -137,7 +146,6 @@ def of_snapshot(client: Client, name: str, device: str) -> Subject:
 
 
 def of_export(path: Path, device: str, title: str | None = None) -> Subject:
-    import numpy as np
     import torch
 
     from streamalign import InputError
@@ -169,7 +177,7 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
             for image, decoded in [each for each in readable if each[1].warning][:1]:
                 logger.warning("%s %s", terminal.plain(image.item.location), decoded.warning)
             if readable:
-                pixels = torch.from_numpy(np.stack([decoded.pixels for _, decoded in readable]))
+                pixels = [torch.from_numpy(decoded.pixels) for _, decoded in readable]
                 answers = predictor.predict(engine.encode(pixels), 1, explain)
                 for (image, _), answer in zip(readable, answers, strict=True):
                     yield image, Prediction.model_validate(asdict(answer))
@@ -179,7 +187,7 @@ def of_export(path: Path, device: str, title: str | None = None) -> Subject:
 
     ids, known = solution.classes.ids, set(solution.labels)
     classes = {name: label for name, id_ in ids.items() if (label := solution.classes.label(id_)) in known}
-    good = [classes.get(label, label) for label in config.good]
+    good = list(solution.inspection.good) if solution.inspection else []
     threshold = solution.inspection.threshold if solution.inspection else None
     return Subject(
         title or f"export {path}", {solution.version}, classes, good, threshold, config.model_dump(), ask, knows

@@ -46,6 +46,9 @@ def headlines(result: dict[str, Any]) -> Iterator[list[str]]:
         basis = result["basis"].get(name)
         words = "{count} of {of}; 95% interval {low:.1f} to {high:.1f}".format(**basis) if basis else ""
         yield [TITLES[name], percent(result[name]), *(_beside(result[name], rival.get(name)) if rival else ()), words]
+    if "false_regions" in result:
+        theirs = [f"{rival['false_regions']:.2f}" if "false_regions" in rival else "-", ""] if rival else []
+        yield ["false regions", f"{result['false_regions']:.2f}", *theirs, "for each good or marked image"]
 
 
 def by_class(result: dict[str, Any]) -> Iterator[list[str]]:

@@ -11,27 +11,29 @@ from torch import Tensor, nn
 from streamalign.edge.framing import OPSET, framing
 from streamalign.encoder.colours import colours
 from streamalign.encoder.halves import Trunk
-from streamalign.encoder.taps import Taps
-from streamalign.images import Region
+from streamalign.encoder.run import Backbone
+from streamalign.images import Framing
 from streamalign.model.scorer import Scorer
 
-_OUTPUTS = ("probabilities", "novelty", "sure_label", "defect_score", "heatmap")
+_OUTPUTS = ("probabilities", "novelty", "sure_label", "defect_score", "heatmap", "faults")
 _FP16_MAX = torch.finfo(torch.float16).max
 
 
 class WholeModel(nn.Module):
-    """uint8 pixels [N, size, size, 3] to the file's outputs."""
+    """uint8 pixels [N, H, W, 3], as the model frames them, to the file's outputs."""
 
-    def __init__(self, trunk: Trunk, taps: Taps, scorer: Scorer) -> None:
+    def __init__(self, backbone: Backbone, trunk: Trunk, scorer: Scorer) -> None:
         super().__init__()
-        self.trunk, self.taps, self.scorer = trunk, taps, scorer
+        self.backbone, self.trunk, self.taps, self.scorer = backbone, trunk, backbone.taps, scorer
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        hidden, *stages = self.trunk.stages(pixels, self.taps.depths if self.scorer.needs_patches else ())
         # Both pass through fp16, as they do in the server.
-        patches = self.taps(stages).half() if stages else None
+        if self.scorer.needs_patches:
+            hidden, patches = self.backbone.tap(self.trunk, pixels)
+        else:
+            hidden, patches = self.trunk(self.backbone.overview(pixels)).clamp(-_FP16_MAX, _FP16_MAX).half(), None
         hues = colours(pixels) if self.scorer.needs_colours else None
-        scores = self.scorer(hidden.clamp(-_FP16_MAX, _FP16_MAX).half(), None, patches, hues)
+        scores = self.scorer(hidden, None, patches, hues)
         return {
             name: scores[name].float() if scores[name].is_floating_point() else scores[name]
             for name in _OUTPUTS
@@ -39,8 +41,9 @@ class WholeModel(nn.Module):
         }
 
 
-def trace(model: WholeModel, pixels: Tensor, region: Region | None) -> onnx.ModelProto:
-    """`pixels` holds at least two images, or their number would be taken as fixed."""
+def trace(model: WholeModel, pixels: Tensor, seen: Framing, only: tuple[int, int] | None) -> onnx.ModelProto:
+    """`pixels` holds at least two images, or their number would be taken as fixed. See `framing` for `only`."""
+    sides = {1: "rows", 2: "columns"} if seen.step and not only else {}
     # The exporter's remarks are about its own internals.
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -50,7 +53,7 @@ def trace(model: WholeModel, pixels: Tensor, region: Region | None) -> onnx.Mode
             (pixels,),
             input_names=["pixels"],
             output_names=list(model(pixels)),
-            dynamic_shapes=({0: "N"},),
+            dynamic_shapes=({0: "N"} | sides,),
             opset_version=OPSET,
             verbose=False,
         )
@@ -59,5 +62,5 @@ def trace(model: WholeModel, pixels: Tensor, region: Region | None) -> onnx.Mode
     graph = body.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *graph.value_info):
         del part.metadata_props[:]  # stack traces, with this machine's paths
-    front = onnx.compose.add_prefix(framing(pixels.shape[1], region, body.ir_version), "framing/", rename_inputs=False)
+    front = onnx.compose.add_prefix(framing(seen, body.ir_version, only), "framing/", rename_inputs=False)
     return onnx.compose.merge_models(front, body, [("framing/pixels", "pixels")], name="streamalign", doc_string="")

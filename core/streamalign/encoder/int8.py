@@ -5,6 +5,7 @@ the same bits whatever shares its batch.
 """
 
 import platform
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,6 +21,7 @@ from streamalign.encoder.pacing import pace
 from streamalign.encoder.vit import AttentionBlock
 
 _NARROWEST = 256  # narrower products are too cheap to be worth int8's error
+_ANY_NUMBER = -1
 _CONTAINERS = {AttentionBlock, Block, Attention, Mlp}
 _LAYERS = {nn.Linear, nn.LayerNorm, LayerNorm, LayerScale, nn.Identity, nn.Dropout}
 _GELUS = {nn.GELU, GELU, GELUTanh}  # they differ by far less than int8's error
@@ -41,29 +43,43 @@ def suits(trunk: Trunk) -> bool:
 
 
 class Int8Trunk:
-    def __init__(self, trunk: Trunk, blank: Tensor, depths: Sequence[int] = ()) -> None:
-        from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
+    """A graph for one number of tokens is fastest. Other numbers share a second one, which is made on first use."""
 
-        self._trunk, self._cores = trunk, torch.get_num_threads()
-        inner = [depth for depth in depths if depth < len(trunk.blocks)]
-        self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(inner)}
-        graph = int8_graph.graph([each.block for each in trunk.blocks], trunk.embed(blank).shape, inner)
-        counts = sorted({1, cores.workers()})
-        with ThreadPoolExecutor() as pool:
-            models = list(pool.map(lambda streams: int8_graph.compiled(graph, self._cores, streams), counts))
-        self._on_all_cores, self._side_by_side = models[0], models[-1]
+    def __init__(self, trunk: Trunk, blank: Tensor, depths: Sequence[int] = ()) -> None:
+        self._trunk, self._cores, self._streams = trunk, torch.get_num_threads(), sorted({1, cores.workers()})
+        self._inner = [depth for depth in depths if depth < len(trunk.blocks)]
+        self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(self._inner)}
+        _, self._usual, self._width = trunk.embed(blank).shape
+        self._models, self._compiling = {self._usual: self._compiled(self._usual)}, threading.Lock()
 
     def __call__(self, pixels: Tensor) -> Tensor:
         return self.stages(pixels, ())[0]
 
     def stages(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
         """As the trunk's, for depths that it was made with."""
-        outputs = [0, *(self._outputs[depth] for depth in depths)]
-        is_worker = torch.get_num_threads() < self._cores
-        request = (self._side_by_side if is_worker else self._on_all_cores).create_infer_request()
+        outputs, request, results = [0, *(self._outputs[depth] for depth in depths)], None, []
         with torch.autocast("cpu", enabled=False):
-            results = [_run(request, self._trunk.embed(pace(image)), outputs) for image in pixels.split(1)]
+            for image in pixels.split(1):
+                tokens = self._trunk.embed(pace(image))
+                request = request or self._model(tokens.shape[1]).create_infer_request()
+                results.append(_run(request, tokens, outputs))
         return [torch.cat(stage) for stage in zip(*results, strict=True)]
+
+    def _model(self, count: int) -> Any:
+        count = count if count == self._usual else _ANY_NUMBER
+        if count not in self._models:
+            with self._compiling:
+                self._models[count] = self._models.get(count) or self._compiled(count)
+        is_worker = torch.get_num_threads() < self._cores
+        return self._models[count][-1 if is_worker else 0]
+
+    def _compiled(self, count: int) -> list[Any]:
+        """To run on all cores, and side by side."""
+        from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
+
+        graph = int8_graph.graph([each.block for each in self._trunk.blocks], (1, count, self._width), self._inner)
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda streams: int8_graph.compiled(graph, self._cores, streams), self._streams))
 
 
 def _run(request: Any, tokens: Tensor, outputs: Sequence[int]) -> list[Tensor]:

@@ -1,4 +1,7 @@
-"""Patch tokens from three depths of a trunk: early ones see texture, and late ones structure."""
+"""What inspection reads of an image: for each patch, tokens from three depths of the trunk, and its plain appearance.
+
+Early tokens see texture, and late ones structure. Encoders are trained to overlook colour, contrast and focus.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,51 +11,67 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamalign.encoder.halves import Trunk
+from streamalign.tensors import pooled
 
+APPEARANCE = 5  # the last channels of a patch: mean red, green and blue, then its fine and its coarse edges
 _EARLY_DEPTH = 0.4  # of the late one
 _COARSEST_STRIDE = 16  # pixels
-_WIDEST = 576
+_WIDTHS = ((400, 576), (1400, 288), (math.inf, 192))  # up to so many patches, so that enough images can be kept
 
 
 class Taps(nn.Module):
-    """The trunk's stages at `depths`, to patches [N, side, side, width] of unit length.
+    """The trunk's stages at `depths`, to tokens [N, rows, columns, width] of unit length.
 
     The stages' channels are added up in `width` bins with fixed random signs, which nearly keeps the angles.
     """
 
-    def __init__(self, model: nn.Module, trunk: Trunk, blank: Tensor) -> None:
+    def __init__(self, model: nn.Module, trunk: Trunk, blank: Tensor, step: int, patches: int) -> None:
         super().__init__()
         self._prefix: int = getattr(model, "num_prefix_tokens", 0)
-        self._channels_last = getattr(model, "output_fmt", None) == "NHWC"
-        shapes = [self._grid(stage).shape for stage in trunk.stages(blank, range(len(trunk.blocks) + 1))[1:]]
+        self._channels_last, self._step = getattr(model, "output_fmt", None) == "NHWC", step
+        shapes = [self._grid(stage, blank).shape for stage in trunk.stages(blank, range(len(trunk.blocks) + 1))[1:]]
         sides = [shape[1] for shape in shapes]
         # A ConvNet's last maps are too coarse to say where a defect is, and its texture lies one scale above those.
         fine_enough = min(sides[0], blank.shape[1] // _COARSEST_STRIDE)
         late = max(depth for depth, side in enumerate(sides) if side >= fine_enough)
         early = max((depth for depth in range(1, late) if sides[depth] > sides[late]), default=None)
         early = early or round(_EARLY_DEPTH * late)
-        self.depths, self.side = (early, (early + late + 1) // 2, late), sides[late]
+        self.depths = (early, (early + late + 1) // 2, late)
         channels = sum(shapes[depth][-1] for depth in self.depths)
-        self.width = min(channels + channels % 2, _WIDEST)
+        self.width = min(channels + channels % 2, next(width for most, width in _WIDTHS if patches <= most))
         signs = 2.0 * torch.randint(2, (channels,), generator=torch.Generator().manual_seed(0)) - 1
-        pooling = functional.adaptive_avg_pool1d(torch.eye(sides[early]), self.side)
         self.signs = nn.Buffer(signs.to(blank.device), persistent=False)
-        self.pooling = nn.Buffer(pooling.to(blank.device), persistent=False)
 
-    def forward(self, stages: Sequence[Tensor]) -> Tensor:
-        grids = [self._pooled(self._grid(stage.float())) for stage in stages]
+    def forward(self, stages: Sequence[Tensor], pixels: Tensor) -> Tensor:
+        *finer, late = (self._grid(stage.float(), pixels) for stage in stages)
+        grids = [*(grid if grid.shape[1] == late.shape[1] else pooled(grid, *late.shape[1:3]) for grid in finer), late]
         signed = torch.cat([functional.layer_norm(grid, grid.shape[-1:]) for grid in grids], dim=-1) * self.signs
         bins = functional.pad(signed, (0, -len(self.signs) % self.width)).unflatten(-1, (-1, self.width))
         return functional.normalize(bins.sum(-2), dim=-1)
 
-    def _grid(self, stage: Tensor) -> Tensor:
+    def _grid(self, stage: Tensor, pixels: Tensor) -> Tensor:
         if stage.dim() == 4:
             return stage if self._channels_last else stage.permute(0, 2, 3, 1)
-        side = math.isqrt(stage.shape[1] - self._prefix)
-        return stage[:, self._prefix :].reshape(-1, side, side, stage.shape[-1])
+        return stage[:, self._prefix :].unflatten(1, (pixels.shape[1] // self._step, pixels.shape[2] // self._step))
 
-    def _pooled(self, grid: Tensor) -> Tensor:
-        """Adaptive average pooling as two products, which ONNX has for any pair of sizes."""
-        if grid.shape[1] == self.side:
-            return grid
-        return (self.pooling.T @ (self.pooling.T @ grid).transpose(1, 2)).transpose(1, 2)
+
+def with_appearance(tokens: Tensor, pixels: Tensor) -> Tensor:
+    """Patches in fp16: the tokens, and then APPEARANCE channels from 0 to 1."""
+    with torch.autocast(pixels.device.type, enabled=False):
+        colours = pixels.float() / 255
+        grey = colours @ colours.new_full((3, 1), 1 / 3)
+        grid = tokens.shape[1:3]
+        fine, coarse = (
+            pooled(edges(grey), *grid) + pooled(edges(grey.transpose(1, 2)).transpose(1, 2), *grid)
+            for edges in (_bends, _slopes)
+        )
+        return torch.cat([tokens.float(), pooled(colours, *grid), fine / 2, coarse / 2], dim=-1).half()
+
+
+def _bends(grey: Tensor) -> Tensor:
+    """A blur takes these away first."""
+    return (grey[:, 4:] - 2 * grey[:, 2:-2] + grey[:, :-4]).abs()
+
+
+def _slopes(grey: Tensor) -> Tensor:
+    return (grey[:, 4:] - grey[:, :-4]).abs()

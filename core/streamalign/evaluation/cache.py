@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,11 +44,12 @@ class EncodingCache:
         config = config or LearningConfig()
         self._backbone, self._framing = backbone, framing_of(backbone, config)
         settings = (backbone.precision, self._framing)
-        self._blank = backbone.hidden(backbone.blank(1))[0].cpu()
+        self._blank = torch.empty(0) if config.good else backbone.hidden(backbone.blank(1))[0].cpu()
         self._trunk = _fingerprint(backbone.trunk, _SCHEME + repr(settings).encode())
         self._patches = _fingerprint(backbone.taps, self._trunk) if config.good else None
         self._colours = hashlib.sha256(self._trunk + b"colours").digest()[:12]
         self._tail = _fingerprint(backbone.tail, self._trunk)
+        self._needed = (self._patches, self._tail) if self._patches else (self._trunk,)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             (file := folder / "encodings.sqlite").touch(0o600)
@@ -72,16 +72,10 @@ class EncodingCache:
         return keys
 
     def get(self, keys: Sequence[bytes]) -> Encoded:
-        side = self._backbone.taps.side
-        patches = (
-            self._read(self._patches, keys, torch.float16).view(len(keys), side, side, -1) if self._patches else None
-        )
-        return Encoded(
-            self._hidden(keys),
-            self._read(self._tail, keys, torch.float32),
-            patches=patches,
-            colours=self._read(self._colours, keys, torch.float16),
-        )
+        features, hues = self._read(self._tail, keys, torch.float32), self._read(self._colours, keys, torch.float16)
+        if not self._patches:
+            return Encoded(self._hidden(keys), features, colours=hues)
+        return Encoded(features[:, :0], features, None, tuple(self._grid(self._patches + key) for key in keys), hues)
 
     def _add_batch(self, paths: Sequence[File]) -> list[bytes | InputError]:
         results: list[bytes | InputError] = []
@@ -91,7 +85,7 @@ class EncodingCache:
                 content = path.read_bytes()
                 crop = path.crop(content) if isinstance(path, Cropped) else None
                 key = hashlib.sha256(content + (repr(crop).encode() if crop else b"")).digest()
-                if not self._has((self._patches or self._trunk) + key):
+                if not all(self._has(prefix + key) for prefix in self._needed):
                     decoded = read_image(content, self._framing, crop=crop)
                     fresh[key] = decoded.learnable()
                     warnings += [f"{path} {decoded.warning}"] if decoded.warning else []
@@ -101,19 +95,24 @@ class EncodingCache:
         if warnings:
             logger.warning(warnings[0])
         if fresh:
-            self._encode(list(fresh), torch.from_numpy(np.stack([*fresh.values()])))
+            self._encode(list(fresh), [*map(torch.from_numpy, fresh.values())])
         if lacking := [key for key in results if isinstance(key, bytes) and not self._has(self._tail + key)]:
             self._write(self._tail, lacking, self._backbone.features(self._hidden(lacking)))
         return results
 
-    def _encode(self, keys: Sequence[bytes], pixels: Tensor) -> None:
-        if self._patches:
-            hidden, patches = self._backbone.tapped(pixels)
-            self._write(self._patches, keys, patches)
-        else:
-            hidden = self._backbone.hidden(pixels)
-        self._write(self._trunk, keys, hidden)
-        self._write(self._colours, keys, colours(pixels))
+    def _encode(self, keys: Sequence[bytes], images: list[Tensor]) -> None:
+        self._write(self._colours, keys, torch.cat([colours(each[None]) for each in images]))
+        if not self._patches:
+            return self._write(self._trunk, keys, self._backbone.hidden(torch.stack(images)))
+        features, grids = self._backbone.inspected(images)
+        self._write(self._tail, keys, features)
+        for key, grid in zip(keys, grids, strict=True):
+            self._write(self._patches, [key], torch.cat([grid.new_tensor(grid.shape[:2]), grid.flatten()])[None])
+        return None
+
+    def _grid(self, key: bytes) -> Tensor:
+        values = self._read(b"", [key], torch.float16)[0]
+        return values[2:].view(int(values[0]), int(values[1]), -1)
 
     def _hidden(self, keys: Sequence[bytes]) -> Tensor:
         return self._read(self._trunk, keys, self._blank.dtype).view(len(keys), *self._blank.shape)

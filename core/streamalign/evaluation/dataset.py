@@ -1,8 +1,9 @@
 """Labeled images whose encodings are in the cache."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -11,10 +12,16 @@ from streamalign.encoder.encoded import Encoded
 from streamalign.errors import InputError
 from streamalign.evaluation.cache import EncodingCache, File
 from streamalign.labels import normalize
+from streamalign.marks import Given, check_marks
 from streamalign.memory.copies import Likeness
 
 logger = logging.getLogger(__name__)
 TEST_EVERY, _BATCH = 5, 256
+
+
+@runtime_checkable
+class Outlined(File, Protocol):
+    def marks(self) -> Given: ...
 
 
 @dataclass(frozen=True)
@@ -22,26 +29,29 @@ class Dataset:
     cache: EncodingCache
     keys: Sequence[bytes]
     labels: Sequence[str]
+    marks: Mapping[bytes, str] = field(default_factory=dict)  # by key, as `check_marks` gives them
 
     @classmethod
     def encode(
         cls, items: Sequence[tuple[File, str]], cache: EncodingCache, advance: Callable[[int], None] = lambda _: None
     ) -> "Dataset":
         """Files that cannot be read are named and left out."""
-        keys, labels = [], []
-        for (_, label), key in zip(items, cache.add([path for path, _ in items], advance), strict=True):
+        keys, labels, marks = [], [], {}
+        for (file, label), key in zip(items, cache.add([path for path, _ in items], advance), strict=True):
             if isinstance(key, InputError):
                 logger.warning("Skipping %s", key)
-            else:
-                keys.append(key)
-                labels.append(normalize(label))
-        return cls(cache, keys, labels)
+                continue
+            keys.append(key)
+            labels.append(normalize(label))
+            if isinstance(file, Outlined) and (given := file.marks()):
+                (marks[key],) = check_marks([given], 1)
+        return cls(cache, keys, labels, marks)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def subset(self, rows: Sequence[int]) -> "Dataset":
-        return Dataset(self.cache, [self.keys[row] for row in rows], [self.labels[row] for row in rows])
+        return Dataset(self.cache, [self.keys[row] for row in rows], [self.labels[row] for row in rows], self.marks)
 
     def batches(self, size: int) -> Iterator[tuple[Encoded, Sequence[str]]]:
         for start in range(0, len(self), size):

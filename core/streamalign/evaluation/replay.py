@@ -1,5 +1,6 @@
 """Runs a stream through the engine that the server runs, with no audit beyond its own schedule."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -16,7 +17,7 @@ from streamalign.model.learn import Learn
 from streamalign.model.predictor import Prediction
 
 POINTS = 10
-_TEST_BATCH = 256
+_TEST_BATCH, _TEST_PIXELS = 256, 16_000_000
 
 Answer = tuple[str, float, bool]
 
@@ -30,16 +31,19 @@ class Contestant(Protocol):
 class EngineContestant:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.state = engine, engine.start()
+        self.marks: Iterator[str] = iter(())  # of the images to come, in order
 
     def learn(self, encoded: Encoded, labels: list[str]) -> None:
-        self.state, _ = self.engine.apply(self.state, Learn(encoded, labels))
+        marks = [*itertools.islice(self.marks, len(labels))]
+        self.state, _ = self.engine.apply(self.state, Learn(encoded, labels, marks=marks))
 
     def answer(self, test: Dataset) -> list[Answer]:
         return [(each.label, each.confidence, each.unknown) for each in self.predict(test)]
 
     def predict(self, test: Dataset) -> list[Prediction]:
         predictor = self.engine.predictor(self.engine.solve(self.state))
-        return [each for encoded, _ in test.batches(_TEST_BATCH) for each in predictor.predict(encoded, 1)]
+        size = min(_TEST_BATCH, 1 + _TEST_PIXELS // self.engine.framing.size**2)
+        return [each for encoded, _ in test.batches(size) for each in predictor.predict(encoded, 1)]
 
 
 def ordered(train: Dataset, order: str, seed: int) -> Dataset:

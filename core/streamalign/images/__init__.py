@@ -121,7 +121,7 @@ def _read(
             image, warning = depth.eight_bit(frame.content, white_level), depth.doubt(frame.content, white_level)
         else:
             image, warning = frame.content, None
-        pixels = render(image, frame.orientation, frame.profile, framing.region, shape)
+        pixels = render(image, frame, framing.region, shape)
     return Decoded(pixels, warning, unscaled=bool(warning) and white_level is None)
 
 

@@ -34,6 +34,7 @@ class Frame:
     content: Image.Image | Samples
     orientation: int = 1  # as in EXIF
     profile: bytes | None = None
+    extent: tuple[float, float] = (1, 1)  # the picture's share of the stored sides: a reduced JPEG ends in a part pixel
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Framing:
     region: Region | None = None
     white_level: WhiteLevel = None
     step: int | None = None
+    exact: bool = False  # otherwise a large JPEG is decoded at a reduced scale, which filters in its own way
 
     def shapes(self) -> list[tuple[int, int]]:
         """Each height and width that the pixels can have, from the tallest to the widest."""

@@ -17,8 +17,6 @@ from streamalign.images.render import is_sideways
 SIGNATURE = b"\xff\xd8\xff"
 _START_OF_SCAN = b"\xff\xda"
 _MOST_PIXELS_A_BYTE = 256  # a block of 64 pixels takes at least two bits
-# A reduced decoding filters in its own way, and shifts the far edges. A model that looks at detail would see that.
-_LEAST_DETAILED_SIDE = 4096
 _AUXILIARY = re.compile(rb"hdrgm|21496|gainmap|auxiliary|depth", re.IGNORECASE)  # in the metadata of a phone's maps
 
 
@@ -33,13 +31,14 @@ def open_jpeg(file: IO[bytes], framing: Framing | None) -> Opened:
     streams = _has_one_scan(image, file) and width * height <= _MOST_PIXELS_A_BYTE * file.seek(0, os.SEEK_END)
     if _has_another_frame(image, file):
         raise several_frames()
-    if framing:
+    extent = (1.0, 1.0)
+    if framing and not framing.exact:
         left, top, right, bottom = framing.region or (0, 0, 1, 1)
-        least = _LEAST_DETAILED_SIDE if framing.step else 0
-        across, down = (max(least, math.ceil(5 * framing.size // 4 / share)) for share in (right - left, bottom - top))
-        image.draft(None, (down, across) if is_sideways(pillow.orientation(image)) else (across, down))
-    reduced = pillow.opened(image)
-    return reduced if streams else dataclasses.replace(reduced, width=width, height=height)
+        across, down = (math.ceil(5 * framing.size // 4 / share) for share in (right - left, bottom - top))
+        if draft := image.draft(None, (down, across) if is_sideways(pillow.orientation(image)) else (across, down)):
+            extent = (draft[1][2] / image.width, draft[1][3] / image.height)
+    held = image.size if streams else (width, height)
+    return Opened(*held, lambda: dataclasses.replace(pillow.load(image), extent=extent))
 
 
 def _has_one_scan(image: JpegImageFile, file: IO[bytes]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms
 from PIL.Image import Transpose
 
-from streamalign.images.frame import Pixels, Region
+from streamalign.images.frame import Frame, Pixels, Region
 
 Shape = Callable[[int, int], tuple[int, int]]  # from the height and width of the cut image to those of the result
 
@@ -26,16 +26,21 @@ _STRIP_PIXELS = 1 << 20
 _SRGB = ImageCms.createProfile("sRGB")
 
 
-def render(image: Image.Image, orientation: int, profile: bytes | None, region: Region | None, shape: Shape) -> Pixels:
-    if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
-    if region:
-        image = _cut(image, region)
-    height, width = shape(image.height, image.width)
-    if image.has_transparency_data or image.mode not in _RESIZABLE:
-        image = _narrow_rgb(image, min(width, image.width))
-    image = image.resize((width, height), Image.Resampling.BICUBIC)
-    if profile:
+def render(image: Image.Image, frame: Frame, region: Region | None, shape: Shape) -> Pixels:
+    """`image` is the frame's content in 8 bits."""
+    if frame.orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[frame.orientation])
+    if frame.extent != (1, 1):
+        box = _box(image, frame, region or (0, 0, 1, 1))
+        height, width = shape(round(box[3] - box[1]) or 1, round(box[2] - box[0]) or 1)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, box)
+    else:
+        image = _cut(image, region) if region else image
+        height, width = shape(image.height, image.width)
+        if image.has_transparency_data or image.mode not in _RESIZABLE:
+            image = _narrow_rgb(image, min(width, image.width))
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+    if profile := frame.profile:
         # Viewers ignore a profile that is damaged or does not fit the image.
         with contextlib.suppress(ImageCms.PyCMSError, TypeError):
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), _SRGB, outputMode="RGB") or image
@@ -44,6 +49,15 @@ def render(image: Image.Image, orientation: int, profile: bytes | None, region: 
 
 def is_sideways(orientation: int) -> bool:
     return orientation in (5, 6, 7, 8)
+
+
+def _box(upright: Image.Image, frame: Frame, region: Region) -> tuple[float, float, float, float]:
+    """The region in pixels, where the picture ends inside the stored last row and column."""
+    across, down = frame.extent[::-1] if is_sideways(frame.orientation) else frame.extent
+    left, top = (1 - across) * (frame.orientation in (2, 3, 6, 7)), (1 - down) * (frame.orientation in (3, 4, 7, 8))
+    x0, x1 = (upright.width * min(left + across * each, 1) for each in region[::2])
+    y0, y1 = (upright.height * min(top + down * each, 1) for each in region[1::2])
+    return x0, y0, x1, y1
 
 
 def _cut(image: Image.Image, region: Region) -> Image.Image:

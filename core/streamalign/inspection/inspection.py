@@ -1,21 +1,23 @@
 """What an inspection model adds to a solution: the patch view with its threshold, and how it judges its own images."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from streamalign.config import LearningConfig
-from streamalign.inspection import verdict
-from streamalign.inspection.gallery import Specimen
-from streamalign.inspection.inspector import Inspector
-from streamalign.inspection.solved import LeftOut, PatchView
+from streamalign.inspection import regions, verdict
+from streamalign.inspection.regions import DefectRegion
+from streamalign.inspection.solved import PatchView
+from streamalign.marks import WHOLE
+from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.memory.suspects import Suspect
-from streamalign.tensors import NEVER
+from streamalign.tensors import NEVER, grown
 
 _MOST_BLAME = 3.0  # the highest score that one image adds to its batch
 _BLAMELESS = 4  # usual images that each batch is taken to have, so that a small one says little
@@ -28,32 +30,59 @@ class Judged:
     serials: Tensor
     columns: Tensor  # of their labels
     scores: Tensor
-    answers: Tensor  # columns; −1 for a reject by a model that has no class of defect
+    answers: Tensor  # columns
     confidences: Tensor
     defects: Tensor  # the answers if all were rejected
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """Its columns are the memory's, and then one for rejects that no taught kind fits, unless a class has that name."""
+
     is_good: Tensor  # [C] by column
+    unnamed: int  # that column
+    good: tuple[str, ...]  # the labels under which a part is good
     good_samples: int  # that are kept
     needed_samples: int
     warnings: tuple[str, ...]
     view: PatchView | None = None  # None without a good image
+    kinds: tuple[str, ...] = ()  # the labels of the view's
     threshold: float | None = None
     judged: Judged | None = None  # None without a threshold
 
     @classmethod
-    def of(
-        cls, view: PatchView | None, late: Sequence[Specimen], is_good: Tensor, memory: Memory, config: LearningConfig
-    ) -> "Inspection":
-        """`late` are good images that the view has not taken in yet."""
-        rate, scores = config.false_reject_rate, view.left_out.scores[view.left_out.is_good] if view else torch.zeros(0)
-        count, needed = len(scores) + len(late), verdict.needed_samples(rate)
-        advice = _advice(count, view.good_parts + len(late) if view else 0, config)
+    def of(cls, view: PatchView | None, classes: Classes, memory: Memory, config: LearningConfig) -> "Inspection":
+        ids, columns = classes.good(config.good), memory.class_ids.tolist()
+        is_good = torch.tensor([each in ids for each in columns], dtype=torch.bool)
+        good = (*map(classes.label, sorted(ids)), *(name for name in config.good if name not in classes.ids))
+        named = classes.ids.get(verdict.UNNAMED)
+        unnamed = columns.index(named) if named in columns and named not in ids else len(columns)
+        rate, scores = (
+            config.false_reject_rate,
+            view.left_out.part_scores[view.left_out.is_good] if view else torch.zeros(0),
+        )
+        advice = _advice(len(scores), view.good_parts if view else 0, good, rate)
+        found = cls(is_good, unnamed, good, len(scores), verdict.needed_samples(rate), advice, view)
         if not view or (threshold := verdict.threshold(scores, rate)) is None:
-            return cls(is_good, count, needed, advice, view)
-        return cls(is_good, count, needed, advice, view, threshold, _judged(view, late, is_good, memory, threshold))
+            return found
+        kinds = (*map(classes.label, view.taught.class_ids.tolist()), *view.taught.labels) if view.taught else ()
+        return replace(found, kinds=kinds, threshold=threshold, judged=found._judged(view, memory, threshold))
+
+    def regions(
+        self, label: str, heat: NDArray[Any], kinds: NDArray[Any], faults: list[float], config: LearningConfig
+    ) -> tuple[DefectRegion, ...]:
+        """Of a part that is rejected as `label`, the worst first. What is wrong with all of it covers the frame."""
+        assert self.view
+        threshold, frame, (miscounted, *of_frame) = self.threshold or 0, config.region or WHOLE, faults
+        found = regions.of_patches(
+            heat, kinds, [*self.kinds, verdict.UNNAMED], threshold, config.min_defect_area, frame
+        )
+        if found and found[0].label not in (self.view.taught.labels if self.view.taught else ()):
+            found[0] = replace(found[0], label=label)
+        if whole := regions.of_the_frame(of_frame, threshold, frame):
+            return (replace(whole, score=max([whole.score, *(each.score for each in found)])),)
+        score = max(miscounted, float(np.max(heat)))
+        return tuple(found) or (DefectRegion(frame, regions.area_of(frame), score, label),)
 
     def recalls(self) -> tuple[Tensor, Tensor] | None:
         """By column: the images that were judged, and those that got their label."""
@@ -83,32 +112,21 @@ class Inspection:
         ids = [*memory.class_ids.tolist(), None]
         return [*map(Suspect, found[order].tolist(), [ids[column] for column in columns], confidences)]
 
-
-def _judged(view: PatchView, late: Sequence[Specimen], is_good: Tensor, memory: Memory, threshold: float) -> Judged:
-    rows = view.left_out.joined(_scored(view, late)) if late else view.left_out
-    columns = torch.searchsorted(memory.class_ids, rows.class_ids)
-    densities = memory.plda.scores_left_out(memory.plda.project(rows.features), columns)[:, :-1]
-    logits = verdict.with_kinds(
-        memory.calibration.scale * densities, rows.logits, view.places(memory.class_ids), is_good
-    )
-    shares = verdict.agreeing(logits + memory.log_prior, is_good, threshold - rows.scores)
-    confidences, answers = torch.cat([1 - shares.sum(1, keepdim=True), shares], dim=1).max(1)
-    defects = torch.where(is_good.all(), -1, (logits + memory.log_prior).masked_fill(is_good, NEVER).argmax(1))
-    return Judged(rows.serials, columns, rows.scores, answers - 1, confidences, defects)
+    def _judged(self, view: PatchView, memory: Memory, threshold: float) -> Judged:
+        rows, count = view.left_out, len(self.is_good) + 1
+        columns, is_good = torch.searchsorted(memory.class_ids, rows.class_ids), grown(self.is_good, count)
+        densities = memory.calibration.scale * memory.plda.scores_left_out(memory.plda.project(rows.features), columns)
+        logits = verdict.with_kinds(densities, rows.logits, grown(view.places(memory.class_ids), count), is_good)
+        logits, is_unnamed = logits + grown(memory.log_prior, count, NEVER), torch.arange(count) == self.unnamed
+        confidences, answers = verdict.agreeing(logits, is_good, is_unnamed, threshold - rows.scores, rows.unfit).max(1)
+        defects = verdict.agreeing(logits, is_good, is_unnamed, torch.full_like(rows.scores, -1), rows.unfit).argmax(1)
+        return Judged(rows.serials, columns, rows.scores, answers, confidences, defects)
 
 
-def _scored(view: PatchView, late: Sequence[Specimen]) -> LeftOut:
-    side, features = math.isqrt(len(late[0].codes)), torch.stack([each.features for each in late])
-    patches = torch.stack([each.patches() for each in late]).unflatten(1, (side, side))
-    scores, _, logits = Inspector(view, side, None, int)(patches, features)
-    serials, class_ids = torch.tensor([(each.serial, each.class_id) for each in late]).T
-    return LeftOut(serials, class_ids, torch.ones(len(late), dtype=torch.bool), features, scores, logits)
-
-
-def _advice(count: int, parts: int, config: LearningConfig) -> tuple[str, ...]:
-    rate, needed = config.false_reject_rate, verdict.needed_samples(config.false_reject_rate)
+def _advice(count: int, parts: int, good: tuple[str, ...], rate: float) -> tuple[str, ...]:
+    needed = verdict.needed_samples(rate)
     if count < verdict.FEWEST_GOOD:
-        labels = " or ".join(map(repr, config.good))
+        labels = " or ".join(map(repr, good))
         return (f"too few good images for a verdict: {count} of {verdict.FEWEST_GOOD}; teach more under {labels}",)
     if count < needed:
         return (

@@ -1,67 +1,86 @@
-"""The patch view's part of the scorer. N images of P patches with W channels, Q candidates, D kinds."""
+"""The patch view's part of the scorer. N images of P patches with W channels, D kinds."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from streamalign.images import Region
-from streamalign.inspection.bank import counted, oddness, peak
-from streamalign.inspection.kinds import matches
-from streamalign.inspection.mixing import defect_score
+from streamalign.encoder.taps import APPEARANCE
+from streamalign.inspection import frames, oddness, verdict
+from streamalign.inspection.mixing import mixed
+from streamalign.inspection.oddness import peak, standard
 from streamalign.inspection.solved import PatchView
-from streamalign.inspection.survey import CANDIDATE_SHARE
 from streamalign.tensors import NEVER, grown, keep
 
-_MOST_CELLS = 64  # along one side of a heat map
+_FAR = 1e6  # from any good image's counts
+
+
+class Inspected(NamedTuple):
+    heat: Tensor  # [N, rows, columns] in defect scores
+    peaks: Tensor  # [N] of that
+    faults: Tensor  # [N, 1 + FAULTS] the scores of the whole frame: for its counts, and for each fault
+    kinds: Tensor  # [N, rows, columns] the kind that each patch shows, or −1
+    logits: Tensor  # [N, D]
+    unfit: Tensor  # [N]
 
 
 class Inspector(nn.Module):
-    """`room` gives the rows that a buffer has for so many kinds."""
+    """`room` gives the rows that a buffer has for so many."""
 
-    def __init__(self, view: PatchView, side: int, region: Region | None, room: Callable[[int], int]) -> None:
+    def __init__(self, view: PatchView, room: Callable[[int], int]) -> None:
         super().__init__()
-        self.centres, self.standard = view.centres, torch.tensor([view.usual_oddness, view.oddness_spread])
-        self.glare, self.is_taught, self.is_cut = view.glare, view.taught is not None, region is not None
+        known = view.references
+        self.layout, self.is_taught = known.layout, view.taught is not None
+        self.centres = grown(centres := torch.cat(known.centres), room(len(centres)))
+        self.scales, self.clusters, self.whitening = known.scales, known.clusters, known.whitening
+        self.counts, self.count_scale = grown(known.counts, room(len(known.counts)), _FAR), known.count_scale
+        self.limits, self.places = known.limits, None
+        if known.places:
+            places = torch.cat(known.places, dim=1).transpose(0, 1)
+            self.places = grown(places, room(len(places))).transpose(0, 1).float().contiguous()
         if taught := view.taught:
-            rows, mixing = room(len(taught.class_ids)), taught.mixing
+            rows, mixing = room(len(taught.offsets)), taught.mixing
             self.among_patches = grown(taught.among_patches.T, rows)
             self.of_whole_images = grown(taught.of_whole_images.T, rows)
             self.offsets, self.spare = grown(taught.offsets, rows), grown(0 * taught.offsets[:, 0], rows, NEVER)
-            self.finding, self.naming = mixing.finding, grown(taught.stretch * mixing.naming, rows)
-            self.offset, self.trust = torch.tensor(mixing.offset), torch.tensor(mixing.trust)
-        if region:
-            self.to_columns, self.to_rows = (_placing(side, *region[axis::2]) for axis in (0, 1))
+            self.naming = grown(taught.stretch * mixing.naming, rows)
+            self.names_regions, self.names_frames = grown(taught.names_regions, rows), grown(taught.names_frames, rows)
+            self.whole_share, self.scale, self.trust = mixing.whole_share, mixing.scale, mixing.trust
         keep(self)
 
-    def forward(self, patches: Tensor, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The defect scores [N], the heat maps in the same units, and logits [N, D] among the taught kinds."""
-        flat, count = patches.flatten(1, 2).float(), patches.shape[1] * patches.shape[2]
-        heat = (oddness(flat, self.centres) - self.standard[0]) / self.standard[1]
-        scores, logits, shown = peak(heat, count), heat[:, :0], heat - self.glare
+    def extra_repr(self) -> str:
+        return repr(self.layout)
+
+    def forward(self, patches: Tensor, features: Tensor) -> Inspected:
+        grids, appearance = patches[..., :-APPEARANCE].float(), patches[..., -APPEARANCE:].float()
+        flat, layout = grids.flatten(1, 2), self.layout
+        by_cell = None if self.places is None else oddness.misplaced(oddness.cells(grids, layout), self.places)
+        heat = oddness.heat(oddness.distances(grids, self.centres), by_cell, self.scales, layout)
+        faults = self._faults(flat, appearance.flatten(1, 2))
+        kinds, logits, unfit = torch.full_like(heat, -1, dtype=torch.int64), heat[:, :0], 0 * heat[:, 0]
         if self.is_taught:
-            along, whole = flat @ self.among_patches.T, features @ self.of_whole_images.T
-            candidates = heat.topk(counted(CANDIDATE_SHARE, count)).indices[..., None].expand(-1, -1, along.shape[2])
-            found = matches(along.gather(1, candidates), count, whole) + self.offsets
-            each = torch.stack([along, whole[:, None].expand_as(along)], dim=-1) + self.offsets
-            scores, shown = self._mixed(scores, found), self._mixed(shown, each)
-            logits = (found * self.naming).sum(-1) + self.spare
-        return scores, self._whole(shown.reshape(-1, *patches.shape[1:3])), logits
+            heat, kinds, logits, unfit = self._taught(heat, faults, flat, features)
+        shape = grids.shape[:3]
+        return Inspected(heat.reshape(shape), peak(heat, layout.peak), faults, kinds.reshape(shape), logits, unfit)
 
-    def _mixed(self, odd: Tensor, found: Tensor) -> Tensor:
-        return defect_score(odd, ((found * self.finding).sum(-1) + self.spare).amax(-1) + self.offset, self.trust)
+    def _faults(self, flat: Tensor, appearance: Tensor) -> Tensor:
+        counts = oddness.shares(flat, self.clusters) @ self.whitening
+        miscounted = standard(oddness.miscounted(counts, self.counts), self.count_scale)[:, None]
+        if self.limits is None:
+            return nn.functional.pad(miscounted, (0, len(frames.FAULTS)), value=NEVER)
+        return torch.cat([miscounted, frames.faults(frames.measures(appearance), self.limits)], dim=1)
 
-    def _whole(self, heat: Tensor) -> Tensor:
-        """What lies outside the region gets the lowest value inside it."""
-        if not self.is_cut:
-            return heat
-        lowest = heat.amin((1, 2), keepdim=True)
-        return lowest + self.to_rows @ (heat - lowest) @ self.to_columns.T
-
-
-def _placing(side: int, start: float, end: float) -> Tensor:
-    """[cells, side]: each cell of the whole image takes the mean of the patches that it overlaps."""
-    cells = torch.linspace(0, 1, max(side, min(round(side / (end - start)), _MOST_CELLS)) + 1, dtype=torch.float64)
-    patches = torch.linspace(start, end, side + 1, dtype=torch.float64)
-    overlaps = torch.minimum(cells[1:, None], patches[1:]) - torch.maximum(cells[:-1, None], patches[:-1])
-    return nn.functional.normalize(overlaps * (overlaps > 1e-9), p=1).float()
+    def _taught(self, heat: Tensor, faults: Tensor, flat: Tensor, features: Tensor) -> tuple[Tensor, ...]:
+        """A taught kind is looked for only among the oddest patches, as it was learned."""
+        count, (odd, rows) = self.layout.peak, heat.topk(self.layout.candidates)
+        along = flat @ self.among_patches.T + self.offsets[:, 0]
+        whole = (features @ self.of_whole_images.T + self.offsets[:, 1])[:, None]
+        known = standard((along + self.whole_share * (whole - along) + self.spare).amax(2), self.scale)
+        best = peak(along.gather(1, rows[..., None].expand(-1, -1, along.shape[2])), count, 1)[:, None]
+        logits, by_patch = (each * self.naming[:, 0] + whole * self.naming[:, 1] + self.spare for each in (best, along))
+        logits = logits.masked_fill(frames.is_faulty(faults[:, 1:].amax(1))[:, None, None] & ~self.names_frames, NEVER)
+        kinds = by_patch.where(self.names_regions, NEVER).argmax(2).where(verdict.unfit(heat, known) <= 0, -1)
+        known = known.gather(1, rows)
+        unfit = verdict.unfit(torch.maximum(peak(odd, count), faults.amax(1)), peak(known, count))
+        return heat.scatter(1, rows, mixed(odd, known, self.trust)), kinds, logits[:, 0], unfit

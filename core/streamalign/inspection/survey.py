@@ -1,31 +1,66 @@
-"""The costly half of solving the patch view: the bank, and each kept image as a bank without it reads it.
+"""The costly half of solving the patch view: what good parts look like, and each kept image as read without its fold.
 
 It depends on the good images alone, so it is reused while only defects or a few good images arrive.
+N images of P patches with W channels, R of them as places of C cells, G clusters, M measures of the frame.
 """
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from streamalign.encoder.pacing import pace
-from streamalign.inspection import runs
-from streamalign.inspection.bank import Bank, counted, oddness
+from streamalign.inspection import frames, oddness, runs
+from streamalign.inspection.bank import Bank, factor
 from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.mixing import spread
+from streamalign.inspection.oddness import Layout, peak
+from streamalign.inspection.verdict import FEWEST_GOOD
+from streamalign.tensors import NEVER
 
-CANDIDATE_SHARE = 1 / 6  # of an image's patches: the oddest, among which a known defect is looked for
+_RARE = 448  # odd patches that join the bank as they are, since a centre would average them away
+_PLACES, _RARE_PLACES = 48, 16
+_LATE_HEAT = -1.0  # above it, a patch of a good image that waits for the next bank joins this one
+_COUNT_SHRINKAGE = 0.3
+_SHIFT = 2  # cells
+_ALIGNED, _UNALIGNED, _PLACE_DOUBT = 0.3, 0.5, 3.0
+_COUNT_DOUBT, _STEADY_COUNTS = 1.0, 0.1
+_LEAST_UNIT = 0.05  # of the usual distance
+
+
+@dataclass(frozen=True)
+class References:
+    """The first of each tuple is the survey's, and the others are of good images that came since."""
+
+    layout: Layout
+    centres: tuple[Tensor, ...]  # [K, W] each
+    places: tuple[Tensor, ...]  # [C, R, W] each, in fp16; none unless the good parts are aligned
+    scales: Tensor  # see `oddness.heat`
+    clusters: Tensor  # [G, W]
+    whitening: Tensor  # [G, G]
+    counts: Tensor  # [N, G]
+    count_scale: Tensor
+    limits: Tensor | None  # [2, M]; None with too few measured frames
 
 
 @dataclass(frozen=True)
 class Reading:
-    """An image's Q candidates, the oddest first."""
-
-    codes: Tensor  # the specimen's, which stand for it under any label
-    oddness: Tensor  # [Q]
-    patches: Tensor  # [Q, W]
-    by_place: Tensor  # [P] the oddness of all its patches
+    specimen: Specimen  # its codes stand for it under any label
+    heat: Tensor  # [P] in standard scores of the good images' peaks
+    counts: Tensor  # [G]
+    miscounted: Tensor  # a standard score
     layout: Tensor
+    candidates: int
+    notes: dict[object, object] = field(default_factory=dict)  # what others have worked out from it
+
+    @cached_property
+    def oddest(self) -> tuple[Tensor, Tensor]:
+        """The candidates' rows [Q] and patches [Q, W], the oddest first."""
+        rows = self.heat.topk(self.candidates).indices
+        return rows, self.specimen.patches(rows).half()
 
 
 class Survey:
@@ -34,16 +69,24 @@ class Survey:
     def __init__(self, good: Sequence[Specimen], earlier: "Survey | None" = None) -> None:
         known = earlier._readings if earlier else {}
         layouts = [
-            known[id(each.codes)].layout if id(each.codes) in known else runs.layout(each.patches()) for each in good
+            known[id(each.codes)].layout if id(each.codes) in known else runs.layout(each.grid()) for each in good
         ]
         self._good, self.usual_layout = good, torch.stack(layouts).mean(0)
         self.parts = runs.parts(torch.stack(layouts), self.usual_layout)
         self.folds = runs.folds(self.parts)
+        self.layout = Layout(*Counter(each.shape for each in reversed(good)).most_common(1)[0][0])
         self.bank = Bank.fit(good, self.folds)
-        self._readings: dict[int, Reading] = {
-            id(each.codes): _read(each, self.bank.left_out[fold])
-            for each, fold in zip(good, self.folds.tolist(), strict=True)
-        }
+        by_patch, cells, shares = zip(*map(self._first_look, good, self.folds.tolist()), strict=True)
+        self._centres, by_patch = self._with_rare_patches(by_patch)
+        self._places, by_cell, doubt = self._placed(cells)
+        self._scales = torch.stack([self._scale(by_patch, self.layout.peak), self._scale(by_cell, 1, doubt)])
+        counts, miscounted = self._counted(torch.stack(shares))
+        self._counts, self._readings = counts, dict[int, Reading]()
+        for at, each in enumerate(good):
+            heat = self._heat(each, by_patch[at], by_cell[at])
+            self._readings[id(each.codes)] = Reading(
+                each, heat, counts[at], miscounted[at], layouts[at], self.layout.candidates
+            )
 
     def is_of(self, good: Sequence[Specimen]) -> bool:
         """Not by serials, which come again after a restore."""
@@ -51,14 +94,123 @@ class Survey:
 
     def read(self, gallery: Sequence[Specimen]) -> list[Reading]:
         """`gallery` includes the survey's good images. Readings of others that have left it are dropped."""
-        known, centres = self._readings, self.bank.centres
-        readings = [known.get(id(each.codes)) or _read(each, centres) for each in gallery]
-        self._readings = {id(each.codes): each for each in readings}
+        readings = [self._readings.get(id(each.codes)) or self._read(each) for each in gallery]
+        self._readings = {id(each.specimen.codes): each for each in readings}
         return readings
 
+    def references(self, late: Sequence[Reading], limits: Tensor | None) -> References:
+        """With what these later good images show, so that each passes from now on."""
+        centres = [each.specimen.patches((each.heat > _LATE_HEAT).nonzero()[:, 0][:_RARE]) for each in late]
+        places = [oddness.cells(each.specimen.grid()[None], self.layout).transpose(0, 1).half() for each in late]
+        return References(
+            self.layout,
+            (self._centres, *centres),
+            () if self._places is None else (self._places.half(), *places),
+            self._scales,
+            self.bank.clusters,
+            self._whitening,
+            torch.cat([self._counts, *(each.counts[None] for each in late)]),
+            self._count_scale,
+            limits,
+        )
 
-def _read(specimen: Specimen, centres: Tensor) -> Reading:
-    patches = pace(specimen.patches())
-    by_place = oddness(patches, centres)
-    values, rows = by_place.topk(counted(CANDIDATE_SHARE, len(patches)))
-    return Reading(specimen.codes, values, patches[rows], by_place, runs.layout(patches))
+    def _first_look(self, image: Specimen, fold: int) -> tuple[Tensor, Tensor, Tensor]:
+        patches = pace(image.patches())
+        cells = oddness.cells(patches.unflatten(0, image.shape)[None], self.layout)[0].half()
+        return oddness.distances(patches, self.bank.left_out[fold]), cells, oddness.shares(patches, self.bank.clusters)
+
+    def _with_rare_patches(self, found: Sequence[Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The bank with the good patches that lie farthest from it, and each image's distances to that."""
+        farthest = [each.topk(self.layout.candidates) for each in found]
+        values = torch.stack([each.values for each in farthest])
+        least = values.flatten().topk(min(_RARE, values.numel())).values[-1]
+        rows = [each.indices[each.values >= least] for each in farthest]
+        rare = torch.cat([image.patches(each) for image, each in zip(self._good, rows, strict=True)])[:_RARE]
+        folds = self.folds.repeat_interleave(torch.tensor([*map(len, rows)]))[:_RARE]
+        others = [rare * (folds != fold)[:, None] for fold in range(runs.FOLDS)]
+        closer = (
+            torch.minimum(each, oddness.distances(pace(image.patches()), others[fold]))
+            for image, each, fold in zip(self._good, found, self.folds.tolist(), strict=True)
+        )
+        return torch.cat([self.bank.centres, rare]), tuple(closer)
+
+    def _placed(self, cells: Sequence[Tensor]) -> tuple[Tensor | None, Tensor, float]:
+        """Good images to compare places with, each image's distances to those, and the doubt in such distances.
+
+        Parts are aligned as far as a place predicts its cell better than a place nearby does.
+        """
+
+        def compared(rows: Tensor, shift: int = 0) -> Tensor:
+            places = torch.stack([cells[row] for row in rows.tolist()], dim=1).float()
+            places = places.unflatten(0, self.layout.cells).roll((shift, shift), (0, 1)).flatten(0, 1)
+            found = torch.zeros(len(cells), len(places))
+            for fold in self.folds.unique():
+                own = (self.folds == fold).nonzero()[:, 0]
+                others = places * (self.folds[rows] != fold)[:, None]
+                found[own] = oddness.misplaced(pace(torch.stack([cells[row] for row in own.tolist()]).float()), others)
+            return found
+
+        rows = torch.linspace(0, len(cells) - 1, min(_PLACES, len(cells))).round().long()
+        found = compared(rows)
+        ratio = float(found.mean() / compared(rows, _SHIFT).mean().clamp_min(1e-6))
+        if ratio >= _UNALIGNED:
+            return None, found, 0.0
+        if len(cells) > len(rows):
+            rare = found.amax(1).index_fill(0, rows, NEVER).topk(min(_RARE_PLACES, len(cells) - len(rows))).indices
+            rows, found = torch.cat([rows, rare]), torch.minimum(found, compared(rare))
+        doubt = _PLACE_DOUBT * max(ratio - _ALIGNED, 0) / (_UNALIGNED - _ALIGNED)
+        return torch.stack([cells[row] for row in rows.tolist()], dim=1).float(), found, doubt
+
+    def _counted(self, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """The whitened shares, and their standard scores. They weigh less where good parts differ in their make-up."""
+        found, plain = torch.zeros(len(shares)), torch.zeros(len(shares))
+        for fold in self.folds.unique() if len(self.folds.unique()) > 1 else ():
+            own, others = shares[self.folds == fold], shares[self.folds != fold]
+            whitening = _whitening(others)
+            found[self.folds == fold] = oddness.miscounted(own @ whitening, others @ whitening)
+            plain[self.folds == fold] = oddness.miscounted(own, others)
+        unit, doubt = _unit(found), _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
+        self._whitening, self._count_scale = _whitening(shares), torch.stack([found.mean() + doubt * unit, unit])
+        return shares @ self._whitening, oddness.standard(found, self._count_scale)
+
+    def _scale(self, found: Sequence[Tensor] | Tensor, count: int, doubt: float = 0) -> Tensor:
+        backgrounds = torch.cat([oddness.background(each[None]) for each in found])
+        usual = backgrounds.quantile(0.9)
+        peaks = torch.cat([peak(oddness.levelled(each[None], usual), count) for each in found])
+        return torch.stack([peaks.mean() + doubt * _unit(peaks), _unit(peaks), usual])
+
+    def _heat(self, image: Specimen, by_patch: Tensor, by_cell: Tensor | None) -> Tensor:
+        placed = None if self._places is None or by_cell is None else by_cell[None]
+        return oddness.heat(by_patch.view(1, *image.shape), placed, self._scales, self.layout)[0]
+
+    def _read(self, image: Specimen) -> Reading:
+        grid, by_cell = pace(image.grid()), None
+        if self._places is not None:
+            by_cell = oddness.misplaced(oddness.cells(grid[None], self.layout), self._places)[0]
+        heat = self._heat(image, oddness.distances(grid, self._centres), by_cell)
+        counts = oddness.shares(grid.flatten(0, 1), self.bank.clusters) @ self._whitening
+        miscounted = oddness.standard(oddness.miscounted(counts[None], self._counts)[0], self._count_scale)
+        return Reading(image, heat, counts, miscounted, runs.layout(grid), self.layout.candidates)
+
+
+def framed(images: Sequence[Specimen], folds: Tensor, good: int) -> tuple[Tensor | None, Tensor]:
+    """The limits that the first `good` images set, and each image's worst fault by the limits of the other folds."""
+    rows = torch.tensor([at for at, each in enumerate(images) if each.measures is not None], dtype=torch.int64)
+    scores, is_good = torch.full((len(images),), NEVER), rows < good
+    if is_good.sum() < FEWEST_GOOD:
+        return None, scores
+    measured = torch.stack([each.measures for each in images if each.measures is not None])
+    for fold in folds[rows].unique():
+        own = folds[rows] == fold
+        if len(others := measured[is_good & ~own]):
+            scores[rows[own]] = frames.faults(measured[own], frames.limits_of(others)).amax(1)
+    return frames.limits_of(measured[is_good]), scores
+
+
+def _whitening(shares: Tensor) -> Tensor:
+    inverse: Tensor = torch.linalg.inv(factor(shares, _COUNT_SHRINKAGE))
+    return inverse.T.contiguous()
+
+
+def _unit(values: Tensor) -> Tensor:
+    return torch.maximum(spread(values), _LEAST_UNIT * values.mean())

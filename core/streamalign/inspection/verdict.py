@@ -9,7 +9,11 @@ from streamalign.tensors import NEVER
 
 FEWEST_GOOD = 20
 _TAIL_SHARE = 0.2
+UNNAMED = "defect"  # the label of a reject that no taught kind fits
+UNJUDGED = "unjudged"  # in place of a good label, while there is no threshold
 SLOPE = 2.0  # the log odds of a good part, for each unit of score below the threshold
+_FIT = 0.4  # a taught kind names a reject whose match with it is this share of its oddness
+_TIE = 1e-4  # so that rounding never hides which side of the threshold a score is on
 _UNSEEN = -1e3  # the logit of a defect that has no kept image
 
 
@@ -39,15 +43,22 @@ def with_kinds(logits: Tensor, kind_logits: Tensor, places: Tensor, is_good: Ten
     return torch.where(is_good, logits, padded[:, places])
 
 
-def agreeing(logits: Tensor, is_good: Tensor, margins: Tensor) -> Tensor:
-    """Probabilities [N, C] whose highest is a good class exactly where the margin under the threshold is positive.
+def unfit(odd: Tensor, known: Tensor) -> Tensor:
+    """The log odds that no taught kind names a part."""
+    return _FIT * odd.clamp_min(0) - known
 
-    `logits` rank the good classes among themselves, and the defects among themselves. With no class of defect, the
-    chance of one is what the probabilities leave to 1.
+
+def agreeing(logits: Tensor, is_good: Tensor, is_unnamed: Tensor, margins: Tensor, unfit: Tensor) -> Tensor:
+    """Probabilities [N, C] whose highest is a good class exactly where the score is not above the threshold.
+
+    `logits` rank the good classes among themselves, and the defects among themselves. One column `is_unnamed`.
     """
-    of_good, of_defects = (torch.where(mask, logits, NEVER) for mask in (is_good, ~is_good))
-    worst = of_defects.amax(1, keepdim=True)
-    good = of_good - of_good.amax(1, keepdim=True) + SLOPE * margins[:, None]
-    relative = torch.where(is_good, good, of_defects - worst.clamp_min(NEVER / 2))
-    nameless = torch.where(worst > NEVER / 2, NEVER, 0.0)
-    return torch.cat([relative, nameless], dim=1).softmax(1)[:, :-1]
+
+    def relative(values: Tensor, mask: Tensor) -> Tensor:
+        masked = torch.where(mask, values, NEVER)
+        return masked - masked.amax(1, keepdim=True)
+
+    defects = relative(logits, ~is_good).where(logits > _UNSEEN / 2, NEVER)
+    defects = relative(torch.where(is_unnamed, torch.maximum(defects, unfit[:, None]), defects), ~is_good)
+    lead = SLOPE * margins + torch.where(margins < 0, -_TIE, _TIE)
+    return torch.where(is_good, relative(logits, is_good) + lead[:, None], defects).softmax(1)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from streamalign.errors import RefusedError
@@ -15,6 +15,7 @@ _NUMBER = re.compile(r"0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?")
 class Classes:
     labels: tuple[str | None, ...] = ()  # by id; None once merged away or deleted
     aliases: dict[str, int] = field(default_factory=dict)
+    once_named: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the classes that a freed good name had
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -22,6 +23,13 @@ class Classes:
 
     def label(self, id_: int) -> str:
         return self.labels[id_] or ""
+
+    def good(self, names: Sequence[str]) -> frozenset[int]:
+        """The classes that have or had one of these names, in any case or spacing."""
+        looks = {*map(_look, names)}
+        named = [(id_,) for label, id_ in self.ids.items() if _look(label) in looks] if looks else []
+        earlier = [ids for label, ids in self.once_named.items() if _look(label) in looks]
+        return frozenset(id_ for ids in (*named, *earlier) for id_ in ids if self.labels[id_])
 
     def require(self, label: str) -> int:
         if label not in self.ids:
@@ -32,7 +40,7 @@ class Classes:
         new = [label for label in dict.fromkeys(labels) if label not in self.ids]
         if new and most and sum(map(bool, self.labels)) + len(new) > most:
             raise RefusedError(f"the label {new[-1]!r} would pass max_classes ({most:,})")
-        return Classes((*self.labels, *new), self.aliases) if new else self
+        return replace(self, labels=(*self.labels, *new)) if new else self
 
     def warnings(self, labels: Sequence[str]) -> list[str]:
         """One for each new label that looks like another, and one for each alias."""
@@ -52,30 +60,37 @@ class Classes:
             if label in self.aliases
         ]
 
-    def unaliased(self, alias: str) -> "Classes":
+    def unaliased(self, alias: str, good: Sequence[str] = ()) -> "Classes":
         if alias not in self.aliases:
             raise RefusedError(f"{alias!r} is not an alias of any class")
-        return Classes(self.labels, {other: id_ for other, id_ in self.aliases.items() if other != alias})
+        aliases = {other: id_ for other, id_ in self.aliases.items() if other != alias}
+        ids = (*self.once_named.get(alias, ()), self.aliases[alias])
+        once_named = self.once_named | ({alias: ids} if _look(alias) in map(_look, good) else {})
+        return replace(self, aliases=aliases, once_named=once_named)
 
     def renamed(self, id_: int, to: str) -> "Classes":
         if self.ids.get(to, id_) != id_:
             raise RefusedError(f"{to!r} already names another class; merge the two instead")
         aliases = self.aliases | {self.label(id_): id_}
-        return Classes(self._with(id_, to), {alias: target for alias, target in aliases.items() if alias != to})
+        aliases.pop(to, None)
+        return replace(self, labels=self._with(id_, to), aliases=aliases)
 
     def merged(self, source: int, target: int) -> "Classes":
         if source == target:
             raise RefusedError(f"both labels name the class {self.label(source)!r} already")
         moved = {label: target for label, id_ in self.ids.items() if id_ == source}
-        return Classes(self._with(source, None), self.aliases | moved)
+        return replace(self, labels=self._with(source, None), aliases=self.aliases | moved)
 
     def deleted(self, id_: int) -> "Classes":
-        return Classes(self._with(id_, None), {alias: other for alias, other in self.aliases.items() if other != id_})
+        aliases = {alias: other for alias, other in self.aliases.items() if other != id_}
+        return replace(self, labels=self._with(id_, None), aliases=aliases)
 
     def only(self, ids: Sequence[int]) -> "Classes":
         """These, numbered anew. Every id that has a label must be among them."""
         new = {old: id_ for id_, old in enumerate(ids)}
-        return Classes(tuple(self.labels[id_] for id_ in ids), {alias: new[id_] for alias, id_ in self.aliases.items()})
+        aliases = {alias: new[id_] for alias, id_ in self.aliases.items()}
+        once_named = {name: tuple(new[id_] for id_ in old if id_ in new) for name, old in self.once_named.items()}
+        return Classes(tuple(self.labels[id_] for id_ in ids), aliases, once_named)
 
     def _with(self, id_: int, label: str | None) -> tuple[str | None, ...]:
         return (*self.labels[:id_], label, *self.labels[id_ + 1 :])

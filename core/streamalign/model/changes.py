@@ -12,6 +12,7 @@ from torch import Tensor
 
 from streamalign.config import Settings
 from streamalign.errors import RefusedError
+from streamalign.inspection.marked import Outline
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger, Page
 from streamalign.memory.names import Name, names_after_merge
@@ -23,6 +24,7 @@ from streamalign.model.report import Report
 from streamalign.model.state import Kept, State, Undone
 
 KINDS: dict[str, type["Change"]] = {}
+NO_MARKS = "marks show an inspection model where a defect lies, and this model has no `good` classes"
 P = TypeVar("P", Page, SourcePage)
 
 
@@ -65,6 +67,11 @@ class Merge(Change, kind="merge"):
 
     def effect(self, state: State, method: Method) -> State:
         source, target = state.classes.require(self.label), state.classes.require(self.to)
+        if source in (good := state.classes.good(method.config.good)) and target not in good:
+            raise RefusedError(
+                f"{self.label!r} is a class of good parts, and {self.to!r} one of defects; relabel the samples that "
+                f"are defective, or if {self.to!r} is harmless, merge it into {self.label!r}"
+            )
 
         def relabel(page: P) -> P:
             return replace(page, class_ids=page.class_ids.masked_fill(page.class_ids == source, target))
@@ -203,11 +210,31 @@ class Relabel(Change, kind="relabel"):
 
 
 @dataclass(frozen=True)
+class Mark(Change, kind="mark"):
+    sample_ids: tuple[str, ...]
+    marks: tuple[str, ...]  # as `check_marks` gives them; they replace the samples' marks
+
+    def effect(self, state: State, method: Method) -> State:
+        if not method.config.good:
+            raise RefusedError(NO_MARKS)
+        found, good = state.resolve(self.sample_ids), state.classes.good(method.config.good)
+        sources, new = state.sources.find([each.key for each in found if each]), dict[int, Outline]()
+        for id_, known, text in zip(self.sample_ids, found, self.marks, strict=True):
+            if not known:
+                raise RefusedError(f"the sample id {id_!r} is not known; teach its image with the marks")
+            if known.class_id in good and text not in ("", "[]"):
+                raise RefusedError(f"the sample {id_!r} is a good part, which has no defect to mark; relabel it first")
+            source, earlier = sources.get(known.key), state.marks.by_key.get(known.key)
+            new[known.key] = Outline(text or "[]", (source and source.image.crop) or (earlier and earlier.crop) or None)
+        return replace(state, marks=state.marks.replaced(new))
+
+
+@dataclass(frozen=True)
 class Unalias(Change, kind="unalias"):
     label: str
 
     def effect(self, state: State, method: Method) -> State:
-        return replace(state, classes=state.classes.unaliased(self.label))
+        return replace(state, classes=state.classes.unaliased(self.label, method.config.good))
 
 
 @dataclass(frozen=True)
@@ -234,7 +261,10 @@ def _remove(
     ledger = state.ledger.edited(lambda page: page[~rows(page)], method.config.class_cap)
     state = state.reclassed(lambda each: None if each.serial in serials or goes(each) else each.class_id)
     classes = _without_emptied(state.classes, state.names, state.ledger, ledger)
-    return replace(state, classes=classes, ledger=ledger, sources=state.sources.edited(lambda page: page[~rows(page)]))
+    state = replace(state, classes=classes, ledger=ledger, sources=state.sources.edited(lambda page: page[~rows(page)]))
+    if not state.marks.by_key:
+        return state
+    return replace(state, marks=state.marks.only({*state.known([*state.marks.by_key]), *state.gallery_keys}))
 
 
 def _withholding(state: State, samples: Sequence[Known], method: Method) -> State:

@@ -24,6 +24,8 @@ from streamalign.model.report import Report
 from streamalign.model.solution import Solution
 from streamalign.model.state import State
 
+_INSPECTION_SIZE = 392
+
 
 def trunk_key(manifest: Manifest, config: LearningConfig) -> Hashable:
     """Models with equal keys can share a `Backbone`."""
@@ -31,11 +33,20 @@ def trunk_key(manifest: Manifest, config: LearningConfig) -> Hashable:
 
 
 def framing_of(backbone: Backbone, config: LearningConfig) -> Framing:
-    return Framing(backbone.image_size, config.region, config.white_level)
+    step = backbone.step if config.good and config.image_size != "bundle" else None
+    return Framing(backbone.image_size, config.region, config.white_level, step, bool(config.good))
+
+
+def inspection_size(manifest: Manifest) -> int:
+    """An encoder that was made for very small images is not stretched so far."""
+    own = manifest.encoder.image_size
+    return max(own, min(_INSPECTION_SIZE, 3 * own))
 
 
 def _size(manifest: Manifest, config: LearningConfig) -> int:
-    return config.image_size if isinstance(config.image_size, int) else manifest.encoder.image_size
+    if isinstance(config.image_size, int):
+        return config.image_size
+    return inspection_size(manifest) if config.good and not config.image_size else manifest.encoder.image_size
 
 
 class Engine:
@@ -54,7 +65,7 @@ class Engine:
 
     def encode(self, images: Tensor | Sequence[Tensor] | Encoded) -> Encoded:
         """Pixels as `framing` gives them: uint8 [N, H, W, 3], or a list of [H, W, 3]."""
-        return self.method.encode(images if isinstance(images, Tensor | Encoded) else torch.stack(list(images)))
+        return self.method.encode(images)
 
     def start(self) -> State:
         empty = Statistics.empty(self.backbone.width)

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded, chosen, digests
-from streamalign.errors import UpdateError
+from streamalign.errors import RefusedError, UpdateError
+from streamalign.images import Region
+from streamalign.inspection.marked import Outline
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import Known, among, given_id, given_key, key_of
 from streamalign.memory.sources import KeptImage, Source, sources_of
 from streamalign.memory.withheld import released
-from streamalign.model.changes import Change, Erase
+from streamalign.model.changes import NO_MARKS, Change, Erase
 from streamalign.model.matching import Match, matched
 from streamalign.model.methods import Method
 from streamalign.model.predictor import Predictor
@@ -38,6 +40,7 @@ class Learn(Change, kind="learn"):
     files: Sequence[str] | None = None  # the start of each one's SHA-256; "" for none
     again: bool = False  # also what a correction holds against, and a known file once more
     kept: tuple[KeptImage, ...] = ()  # where the images are kept, if they are
+    marks: Sequence[str] | None = None  # as `check_marks` gives them; a known sample gets its marks too
 
     @classmethod
     def of_sources(cls, batch: Sequence[Source], pixels: Sequence[Tensor], classes: Classes) -> "Learn":
@@ -49,6 +52,8 @@ class Learn(Change, kind="learn"):
     def apply(self, state: State, method: Method, before: Predictor | None = None) -> tuple[State, Report]:
         """`before` judges the batch for the report, and has no bearing on the new state."""
         assert self.pixels is not None
+        if any(self.marks or ()) and not method.config.good:
+            raise RefusedError(NO_MARKS)
         classes, matches = state.classes.including(self.labels, self.max_classes), self.matches(state)
         rows = [row for row, each in enumerate(matches) if each.outcome == "learned"]
         replaced = {row: known for row in rows if (known := matches[row].known)}
@@ -57,9 +62,14 @@ class Learn(Change, kind="learn"):
             skipped=tuple(row for row, each in enumerate(matches) if each.outcome != "learned"),
             withheld=tuple(row for row, each in enumerate(matches) if each.outcome == "withheld"),
             corrected=tuple(row for row, each in replaced.items() if each.class_id != classes.ids[self.labels[row]]),
-            warnings=self._warnings(matches, classes),
+            warnings=(*self._warnings(matches, classes), *self._marked_good(classes, method)),
         )
-        new = self._refilled(state, matches)
+        same = {
+            row: each.known.key
+            for row, each in enumerate(matches)
+            if each.outcome == "skipped" and each.known and each.known.class_id == classes.ids[self.labels[row]]
+        }
+        new = self._marked(self._refilled(state, matches), same)
         if not rows:
             return replace(new, version=report.version), report
 
@@ -112,6 +122,24 @@ class Learn(Change, kind="learn"):
             )
         return tuple(texts)
 
+    def _marked_good(self, classes: Classes, method: Method) -> list[str]:
+        good = classes.good(method.config.good)
+        return [
+            f"image {row} has marks, which do not count while it is labeled {self.labels[row]!r}"
+            for row, text in enumerate(self.marks or ())
+            if text not in ("", "[]") and classes.ids[self.labels[row]] in good
+        ]
+
+    def _marked(self, state: State, keys: dict[int, int]) -> State:
+        """`keys` are by row."""
+        new = {
+            key: Outline(self.marks[row], self.crop(row)) for row, key in keys.items() if self.marks and self.marks[row]
+        }
+        return replace(state, marks=state.marks.replaced(new)) if new else state
+
+    def crop(self, row: int) -> Region | None:
+        return None
+
     def _refilled(self, state: State, matches: list[Match]) -> State:
         """A known sample that lacks its image gets it."""
         known = {
@@ -153,7 +181,7 @@ class Learn(Change, kind="learn"):
             sources=state.sources.added(sources, window, config.retract_window),
             withheld=released(state.withheld, subjects, labels, classes) if len(state.withheld) else state.withheld,
         )
-        return method.learn(state, page, encoded)
+        return method.learn(self._marked(state, dict(zip(matches, page.keys.tolist(), strict=True))), page, encoded)
 
     def _name(self, row: int) -> str:
         return self.names[row] if self.names else ""

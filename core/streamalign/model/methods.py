@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -12,7 +12,7 @@ from streamalign.adaptation import guard, resting
 from streamalign.adaptation.records import Audit
 from streamalign.adaptation.trainer import Trainer
 from streamalign.adaptation.trial import Trial
-from streamalign.encoder.colours import COLOURS
+from streamalign.encoder.colours import COLOURS, colours
 from streamalign.encoder.encoded import Encoded, digests
 from streamalign.encoder.pacing import auditor
 from streamalign.errors import InputError
@@ -47,14 +47,25 @@ class Method:
         kinds = [kind for kind in VIEWS[self.name] if reads_text or kind is not TextView]
         self.views, self.reads_text = {kind.name: kind(trainer, self._solver) for kind in kinds}, TextView in kinds
 
-    def encode(self, images: Tensor | Encoded, hashed: Callable[[], Tensor] | None = None) -> Encoded:
+    def encode(
+        self, images: Tensor | Sequence[Tensor] | Encoded, hashed: Callable[[], Tensor] | None = None
+    ) -> Encoded:
         """`hashed` gives the images' digests, if the caller may have them already."""
         needs_patches = PatchesView.name in self.views
         if not isinstance(images, Encoded):
-            found = self.backbone.frozen(images, needs_patches)
+            if needs_patches:
+                features, grids = self.backbone.inspected(images)
+                hues, keys = (
+                    torch.cat([colours(each[None]) for each in images]),
+                    hashed() if hashed else digests(images),
+                )
+                return Encoded(features[:, :0], features, keys, grids, hues.cpu())
+            found = self.backbone.frozen(images := images if isinstance(images, Tensor) else torch.stack([*images]))
             found["digests"] = hashed() if hashed else digests(images)  # while a GPU works
             both = torch.cat([found["features"], found["colours"].to(found["features"])], dim=1).cpu()  # one wait
             return Encoded(**found | {"features": both[:, :-COLOURS].clone(), "colours": both[:, -COLOURS:].half()})
+        if AdaptedView.name in self.views and images.patches is not None:
+            raise InputError("an inspection model's encoding has nothing for an adapter; use this model's `encode`")
         if needs_patches and images.patches is None:
             raise InputError("these images were encoded without their patches; use an inspection model's `encode`")
         if images.colours is None:  # made by hand: all images get the same

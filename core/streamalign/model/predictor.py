@@ -11,6 +11,8 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import NoClassesError
+from streamalign.inspection.regions import DefectRegion
+from streamalign.inspection.verdict import UNJUDGED, UNNAMED
 from streamalign.memory.catalogue import Example
 from streamalign.model.scorer import Scorer, Scores
 from streamalign.model.solution import Solution
@@ -40,6 +42,7 @@ class Prediction:
     examples: tuple[Example, ...] | None = None
     sure_label: str | None = None  # the label, or its deepest parent, if such answers meet `target_precision`
     features: tuple[float, ...] | None = None  # on request
+    regions: tuple[DefectRegion, ...] | None = None  # with a verdict
 
 
 class Predictor:
@@ -65,6 +68,13 @@ class Predictor:
         device = self.backbone.device
         return Scorer(self.solution, self.backbone, self.views, self.config, device.type == "cuda").to(device)
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """By column of the probabilities."""
+        inspection, labels = self.solution.inspection, self.solution.labels
+        has_unnamed = inspection and inspection.threshold is not None and inspection.unnamed == len(labels)
+        return [*labels, UNNAMED] if has_unnamed else labels
+
     @property
     def needs_patches(self) -> bool:
         return self.solution.inspection is not None
@@ -76,52 +86,56 @@ class Predictor:
         return Predictor(solution, self.backbone, self.views, self.config, not self.needs_patches)
 
     def scores(self, encoded: Encoded) -> Scores:
-        """On the model's device."""
+        """On the model's device, for images of one shape."""
         scorer, batches = self.scorer, [getattr(encoded, name) for name in self.scorer.inputs]
         if scorer.needs_patches or scorer.runs_tail:
             parts = self.backbone.by_chunk(scorer.named_call, *batches)
         else:
             parts = [scorer.named_call(batches[0], *(each.to(scorer.basis.device) for each in batches[1:]))]
         scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        return scores | {"probabilities": scores["probabilities"][:, : len(self.solution.labels)]}
+        return scores | {"probabilities": scores["probabilities"][:, : len(self.labels)]}
 
     def predict(
         self, encoded: Encoded, top_k: int, explain: bool = False, examples: int = 0, features: bool = False
     ) -> list[Prediction]:
-        best = self.best(self.scores(encoded), top_k)
-        return self.explained(self.answers(best), best, explain, examples, features)
+        bests = (self.best(self.scores(run), top_k) for run in encoded.runs())
+        return [
+            each for best in bests for each in self.explained(self.answers(best), best, explain, examples, features)
+        ]
 
     def best(self, scores: Scores, top_k: int) -> Scores:
         """The top classes in place of all probabilities, so that little leaves the device."""
-        rest, classes = dict(scores), len(self.solution.labels)
+        rest, classes = dict(scores), len(self.labels)
         confidences, columns = rest.pop("probabilities")[:, :classes].topk(min(top_k, classes))
         return rest | {"confidences": confidences, "columns": columns}
 
     def answers(self, best: Scores) -> list[Prediction]:
-        labels, predictions = self.solution.labels, []
+        labels, predictions = self.labels, []
         rows = zip(*(best[name].tolist() for name in ("columns", "confidences", "novelty")), strict=True)
         for columns, shares, novelty in rows:
             top = tuple(Candidate(labels[at], min(share, 1.0)) for at, share in zip(columns, shares, strict=True))
             unknown = novelty > 1 - self.config.unknown_rate
             predictions.append(Prediction(top[0].label, top[0].confidence, unknown, novelty, top))
-        if "sure_label" in best:
+        if not self.config.good:
             names = [*self.solution.tree.names, None]
             sure = (names[at] for at in best["sure_label"].tolist())
             return [replace(each, sure_label=label) for each, label in zip(predictions, sure, strict=True)]
-        return (
-            [*map(self._inspected, predictions, best["defect_score"].tolist())]
-            if "defect_score" in best
-            else predictions
-        )
+        return [self._inspected(each, best, row) for row, each in enumerate(predictions)]
 
-    def _inspected(self, prediction: Prediction, score: float) -> Prediction:
-        """A part that passes is known. One that is rejected is unknown if no class of defect can name it."""
+    def _inspected(self, prediction: Prediction, best: Scores, row: int) -> Prediction:
+        """Only a part that passes gets a good label. A reject is unknown if no class of defect can name it."""
         inspection = self.solution.inspection
-        if not inspection or inspection.threshold is None:
-            return replace(prediction, defect_score=score)
-        rejected = score > inspection.threshold
-        unknown = rejected and (prediction.unknown or bool(inspection.is_good.all()))
-        return replace(prediction, unknown=unknown, verdict="reject" if rejected else "pass", defect_score=score)
+        score = float(best["defect_score"][row]) if "defect_score" in best else None
+        if not inspection or inspection.threshold is None or score is None:
+            is_good = self.solution.classes.ids[prediction.label] in self.solution.classes.good(self.config.good)
+            unjudged = replace(prediction, label=UNJUDGED, confidence=0.0, unknown=True) if is_good else prediction
+            return replace(unjudged, defect_score=score)
+        if prediction.label in inspection.good:
+            return replace(prediction, unknown=False, verdict="pass", defect_score=score, regions=())
+        heat, kinds, faults = (best[name][row].cpu().numpy() for name in ("heat", "kinds", "faults"))
+        regions = inspection.regions(prediction.label, heat, kinds, faults.tolist(), self.config)
+        unknown = prediction.unknown or prediction.label not in self.solution.labels
+        return replace(prediction, unknown=unknown, verdict="reject", defect_score=score, regions=regions)
 
     def explained(
         self, predictions: list[Prediction], best: Scores, explain: bool, examples: int, features: bool

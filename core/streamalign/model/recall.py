@@ -1,4 +1,4 @@
-"""Corrections past the retract window. A sample's kept image gives its features again, so it can be taken back."""
+"""Changes to old samples. A kept image gives its features again, so the sample can be taken back or marked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from streamalign.images import Framing
+from streamalign.inspection.gallery import Specimen
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.sources import KeptImage
 from streamalign.model.changes import Change
@@ -23,6 +24,22 @@ def apply_recalling(
     engine: Engine, state: State, change: Change, read: Read | None, before: Predictor | None = None
 ) -> tuple[State, Report, bool]:
     """`Engine.apply`, and whether it needed any image."""
+    new, report, has_read = _applied(engine, state, change, read, before)
+    if not read or new.marks is state.marks:
+        return new, report, has_read
+    marked = new.marks.by_key.items() - state.marks.by_key.items()
+    old = new.sources.find(sorted({key for key, _ in marked} - new.gallery_keys)).values()
+    for source, pixels in zip(old, read([each.image for each in old], engine.framing), strict=True):
+        if pixels is not None:  # it had left the gallery, and its marks bring it back
+            encoded = engine.encode([pixels])
+            specimen = Specimen.of(-1, source.class_id, source.key, encoded.features[0], encoded.grids[0])
+            new, has_read = replace(new, gallery=(specimen, *new.gallery)), True
+    return new, report, has_read
+
+
+def _applied(
+    engine: Engine, state: State, change: Change, read: Read | None, before: Predictor | None
+) -> tuple[State, Report, bool]:
     keys = change.takes_back(state) if read and state.ledger.settled.seen.any() else []
     recent = state.ledger.find(keys)
     old = [*state.sources.find([key for key in keys if key not in recent]).values()]

@@ -47,7 +47,8 @@ def judge(
         return None, None, ()
     columns = torch.tensor([column_of[ids[labels[row]]] for row in known])
     judging = predictor.quick if solution.weights["memory"] else predictor
-    probabilities = judging.scores(encoded if len(known) == len(labels) else encoded[known])["probabilities"].cpu()
+    runs = (encoded if len(known) == len(labels) else encoded[known]).runs()
+    probabilities = torch.cat([judging.scores(each)["probabilities"].cpu() for each in runs])
     given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
     limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(solution.labels) - 1, 1))
@@ -55,10 +56,10 @@ def judge(
     right = best.indices == columns
     if (inspection := solution.inspection) and inspection.threshold is not None:
         # A defect that passes is what people most need to teach, and no sign of a wrong label.
-        doubted &= ~inspection.is_good[best.indices]
-        right &= best.values >= 1 - probabilities.sum(1)
+        is_good = torch.cat([inspection.is_good, torch.tensor([False])])
+        doubted &= ~is_good[best.indices] & (is_good[columns] | (best.indices != inspection.unnamed))
     disputes = tuple(
-        Dispute(indexes[known[at]], labels[known[at]], solution.labels[best.indices[at]], float(best.values[at]))
+        Dispute(indexes[known[at]], labels[known[at]], predictor.labels[best.indices[at]], float(best.values[at]))
         for at in doubted.nonzero()[:, 0].tolist()
     )
     return int(right.sum()) / len(known), float(-given.clamp_min(1e-12).log().mean()), disputes

@@ -31,7 +31,9 @@ def runner_for(backbone: Backbone) -> "Runner":
 
 
 def batch_size(backbone: Backbone) -> int:
-    return SIZES[-1] if backbone.device.type == "cuda" else backbone.chunk * cores.workers()
+    if backbone.device.type == "cuda":
+        return max(size for size in SIZES if size <= backbone.chunk)
+    return backbone.chunk * cores.workers()
 
 
 class Runner:
@@ -75,7 +77,8 @@ class CudaRunner(Runner):
 
     def warm_up(self) -> None:
         with torch.cuda.stream(self._running):
-            for size in reversed(SIZES):  # the largest first, so that the others fit in its memory
+            # The largest first, so that the others fit in its memory.
+            for size in reversed(SIZES[: SIZES.index(batch_size(self._backbone)) + 1]):
                 self._trunks[False](self._backbone.blank(size).random_(256).to(self._backbone.device))
         await_captures()
 
@@ -105,7 +108,11 @@ class CudaRunner(Runner):
         """Scorers of one shape share their graphs, whichever model and version they are of."""
         if predictor not in self._buffers:
             buffers = dict(predictor.scorer.named_buffers(remove_duplicate=False))
-            shape: Hashable = (predictor.scorer.decides, *((name, each.shape) for name, each in buffers.items()))
+            shape: Hashable = (
+                predictor.scorer.decides,
+                repr(predictor.scorer.parts),
+                *((name, each.shape) for name, each in buffers.items()),
+            )
             self._buffers[predictor] = shape, buffers
             function = functools.partial(_with_buffers, predictor.scorer)
             graphed = self._scorers.pop(shape, None) or Graphed("A scorer", function, self._backbone.device, True)

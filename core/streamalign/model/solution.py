@@ -51,13 +51,14 @@ class Solution:
     views: dict[str, Tensors] = field(default_factory=dict)  # of those that have a weight
     settings: Settings = field(default_factory=dict)
     pages: tuple[Page, ...] = ()  # the ledger's
-    inspection: Inspection | None = None  # None without `good`
+    inspection: Inspection | None = field(default=None, metadata={"stored_as": "inspected"})  # None without `good`
     named: tuple[int, ...] = ()  # the ids of the classes that have a name and no sample
     waiting_names: int = 0  # such classes that have no column, since the bundle cannot read text
     precision: Precision | None = None
     answers: Tensor | None = None  # [K, 2] the class ids of samples that were left out, and of the answers to them
     leniency: float = 0.0  # the audit's
     mix: _Mix | None = None
+    earlier_inspection: object = field(default=None, metadata={"stored_as": "inspection"})  # format 2's, not served
 
     def __post_init__(self) -> None:
         if self.weights:

@@ -11,6 +11,7 @@ from torch import Tensor
 from streamalign.adaptation.records import Adaptation, Audit, Sample
 from streamalign.config import Settings
 from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.marked import Marked
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.names import Name
@@ -51,6 +52,7 @@ class State:
     undone: tuple[Undone, ...] = ()
     gallery: tuple[Specimen, ...] = ()  # an inspection model's, oldest first
     surveyed: int = 0  # its good images from this serial on wait for the next bank
+    marks: Marked = field(default_factory=Marked)
     sources: Sources = field(default_factory=Sources)
     withheld: Tensor = field(default_factory=no_keys)  # see memory/withheld.py
     names: tuple[Name, ...] = ()  # of the classes that were added by name
@@ -64,6 +66,10 @@ class State:
     @property
     def samples(self) -> int:
         return int(self.ledger.total.seen.sum())
+
+    @property
+    def gallery_keys(self) -> set[int]:
+        return {each.key for each in self.gallery}
 
     def restored(self, saved: "State") -> "State":
         """A saved state as the next version. The corrections of both hold."""

@@ -1,21 +1,26 @@
 """The view of a model that has `good` classes: how odd each patch is. With a threshold, it decides the answer."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from streamalign.adaptation.trainer import Trainer
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import ConfigError
+from streamalign.inspection import regions
 from streamalign.inspection.gallery import Specimen, trimmed
 from streamalign.inspection.inspection import Inspection
 from streamalign.inspection.inspector import Inspector
 from streamalign.inspection.solved import PatchView
 from streamalign.inspection.survey import Survey
+from streamalign.inspection.taught import Teaching
 from streamalign.inspection.verdict import agreeing, with_kinds
+from streamalign.marks import WHOLE
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.memory.solver import Solver
@@ -29,7 +34,8 @@ _WAITING_SHARE, _MOST_WAITING, _BATCH = 1 / 16, 16, 8
 
 
 class _Solve(NamedTuple):
-    gallery: list[Specimen]
+    images: list[Specimen]
+    said: Teaching
     survey: Survey
     view: PatchView
 
@@ -46,73 +52,77 @@ class PatchesView(View):
         self._last: _Solve | None = None
 
     def learn(self, state: State, page: Page, encoded: Encoded) -> State:
-        assert encoded.patches is not None
-        rows = (
-            page.serials.tolist(),
-            page.class_ids.tolist(),
-            page.keys.tolist(),
-            page.features,
-            encoded.patches.cpu(),
+        rows = (page.serials.tolist(), page.class_ids.tolist(), page.keys.tolist(), page.features, encoded.grids)
+        good, fresh = state.classes.good(self.config.good), tuple(map(Specimen.of, *rows))
+        new = replace(state, gallery=trimmed((*state.gallery, *fresh), good, state.marks.by_key))
+        before, added, after = (
+            sum(each.class_id in good for each in some) for some in (state.gallery, fresh, new.gallery)
         )
-        good, fresh = self._good_ids(state), tuple(map(Specimen.of, *rows))
-        new = replace(state, gallery=trimmed((*state.gallery, *fresh), good))
-        is_due = (
-            len(new.gallery) < len(state.gallery) + len(fresh)
-            or sum(each.class_id in good for each in fresh) >= _BATCH
-            or not self._good(new)[1]
-        )
+        is_due = after < before + added or added >= _BATCH or not self._good(new)[1]
         return replace(new, surveyed=new.serial) if is_due else new
 
     def inspection(self, state: State, memory: Memory) -> Inspection:
-        ids, (good, late) = self._good_ids(state), self._good(state)
-        view = self._view(good, [each for each in state.gallery if each.class_id not in ids]) if good else None
-        is_good = torch.isin(memory.class_ids, torch.tensor(list(ids), dtype=torch.int64))
-        return Inspection.of(view, late, is_good, memory, self.config.changed(state.settings))
+        said = Teaching(state.classes, state.classes.good(self.config.good), state.marks, self.config.region)
+        (good, late), defects = self._good(state), [each for each in state.gallery if each.class_id not in said.good]
+        view = self._view(good, [*good, *late, *defects], said) if good else None
+        return Inspection.of(view, state.classes, memory, self.config.changed(state.settings))
 
     def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part | None:
-        if not (inspection := solution.inspection) or not inspection.view:
-            return None
-        inspector = Inspector(inspection.view, self.backbone.taps.side, config.region, room)
-        return _Verdict(inspector, inspection, solution.memory, room(len(solution.labels)))
-
-    def _good_ids(self, state: State) -> frozenset[int]:
-        """Through aliases too, so a good class stays one under a new name."""
-        return frozenset(state.classes.ids[label] for label in self.config.good if label in state.classes.ids)
+        inspection = solution.inspection
+        return _Verdict(inspection, solution.memory, config, room) if inspection and inspection.view else None
 
     def _good(self, state: State) -> tuple[list[Specimen], list[Specimen]]:
         """The good images of the bank, and those that wait for the next."""
-        ids = self._good_ids(state)
+        ids = state.classes.good(self.config.good)
         good = [each for each in state.gallery if each.class_id in ids]
         taken = sum(each.serial < state.surveyed for each in good)
         if len(good) - taken >= min(int(_WAITING_SHARE * taken), _MOST_WAITING):
             return good, []
         return good[:taken], good[taken:]
 
-    def _view(self, good: list[Specimen], defects: list[Specimen]) -> PatchView:
-        gallery, last = [*good, *defects], self._last
-        if last and [*map(id, last.gallery)] == [*map(id, gallery)] and last.survey.is_of(good):
+    def _view(self, good: list[Specimen], images: list[Specimen], said: Teaching) -> PatchView:
+        if not ((last := self._last) and last.survey.is_of(good)):
+            survey = Survey(good, last.survey if last else None)
+        elif [*map(id, last.images)] == [*map(id, images)] and last.said.is_like(said):
             return last.view
-        survey = last.survey if last and last.survey.is_of(good) else Survey(good, last.survey if last else None)
-        self._last = last = _Solve(gallery, survey, PatchView.solve(survey, good, defects, self.trainer.cpu_prior))
+        else:
+            survey = last.survey
+        self._last = last = _Solve(images, said, survey, PatchView.solve(survey, images, said, self.trainer.cpu_prior))
         return last.view
 
 
 class _Verdict(Part):
     needs_patches = True
 
-    def __init__(self, inspector: Inspector, inspection: Inspection, memory: Memory, classes: int) -> None:
+    def __init__(self, inspection: Inspection, memory: Memory, config: LearningConfig, room: Room) -> None:
         super().__init__()
         assert inspection.view
-        self.inspector, self.decides = inspector, inspection.threshold is not None
-        self.is_good, self.threshold = grown(inspection.is_good, classes), torch.tensor(inspection.threshold or 0.0)
-        self.places = grown(inspection.view.places(memory.class_ids), classes)
-        self.log_prior = grown(memory.log_prior, classes, NEVER)
+        self.inspector, self.decides = Inspector(inspection.view, room), inspection.threshold is not None
+        self.frame, self.threshold = config.region, torch.tensor(inspection.threshold or 0.0)
+        columns = max(room(len(memory.seen)), len(memory.seen) + 1)
+        self.is_good, self.is_unnamed = grown(inspection.is_good, columns), torch.arange(columns) == inspection.unnamed
+        self.places = grown(inspection.view.places(memory.class_ids), columns)
+        self.log_prior = grown(memory.log_prior, columns, NEVER)
+        layout = inspection.view.references.layout
+        self.least_share = torch.tensor(config.min_defect_area / regions.area_of(config.region or WHOLE))
+        cells = math.ceil(1.2 * float(self.least_share) * layout.rows * layout.columns)  # another shape may have more
+        self.steps = min(cells, 2 * (layout.rows + layout.columns))
         keep(self)
 
+    def extra_repr(self) -> str:
+        return f"{self.frame}, {self.steps} steps"
+
     def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
-        score, heatmap, kinds = self.inspector(inputs.patches, inputs.features)
-        scores = {"defect_score": score, "heatmap": heatmap}
+        found = self.inspector(inputs.patches, inputs.features)
+        peaks, heat = found.peaks, found.heat
+        if self.decides and self.steps:
+            is_large = regions.has_region(heat > self.threshold, self.least_share, self.steps)
+            peaks = torch.where(is_large, peaks, torch.minimum(peaks, self.threshold - 1e-3))
+        score = torch.maximum(peaks, found.faults.amax(1))
+        scores = {"defect_score": score, "heatmap": regions.over_the_image(heat, self.frame) if self.frame else heat}
         if not self.decides:
             return scores
-        logits = with_kinds(logits - self.log_prior, kinds, self.places, self.is_good) + self.log_prior
-        return {"probabilities": agreeing(logits, self.is_good, self.threshold - score), **scores}
+        own = functional.pad(logits, (0, len(self.places) - logits.shape[1]), value=NEVER) - self.log_prior
+        logits = with_kinds(own, found.logits, self.places, self.is_good) + self.log_prior
+        shares = agreeing(logits, self.is_good, self.is_unnamed, self.threshold - score, found.unfit)
+        return {"probabilities": shares, **scores, "heat": heat, "kinds": found.kinds, "faults": found.faults}

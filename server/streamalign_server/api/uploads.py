@@ -16,13 +16,15 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from streamalign.errors import InputError
 from streamalign.images import Region
 from streamalign.labels import MAX_SAMPLE_ID_LENGTH, tidy_name
+from streamalign.marks import check_marks
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import Crops, ItemError, LearnBody, PredictBody
+from streamalign_server.schemas import Crops, ItemError, LearnBody, Marks, PredictBody
 from streamalign_server.settings import ServerSettings
 
-_INLINE_JSON_BYTES = 1 << 20
+_INLINE_JSON_BYTES, _LARGEST_FIELD = 1 << 20, 16 << 20
 _CROPS = TypeAdapter[Crops](Crops)
-_AS_JSON = ("crops",)  # the fields of a form that are not text
+_MARKS = TypeAdapter[Marks](Marks)
+_AS_JSON = ("crops", "marks")  # the fields of a form that are not text
 T = TypeVar("T")
 _URL_SAFE, _WHITESPACE = bytes.maketrans(b"-_", b"+/"), string.whitespace.encode()
 
@@ -51,6 +53,7 @@ class Upload:
     images: list[Image]
     labels: Sequence[object] = field(default_factory=list)
     sample_ids: Sequence[object] | None = None
+    marks: Marks | None = None
 
     @property
     def files(self) -> list[bytes]:
@@ -89,6 +92,10 @@ def check_count(count: int, settings: ServerSettings, noun: str) -> None:
         raise _too_many(settings, noun)
 
 
+async def checked_marks(marks: Marks | None, count: int) -> tuple[str, ...] | None:
+    return None if marks is None else await run_in_threadpool(check_marks, marks, count)
+
+
 def _too_many(settings: ServerSettings, noun: str) -> ProblemError:
     return ProblemError(
         413, "too_many_images", f"the request has more than {settings.max_images} {noun} (max_images); split it"
@@ -102,7 +109,11 @@ async def whole_body(request: Request) -> bytes:
 
 async def _form(request: Request, settings: ServerSettings) -> FormData:
     parser = MultiPartParser(
-        request.headers, request.stream(), max_files=settings.max_images, max_fields=4 * settings.max_images
+        request.headers,
+        request.stream(),
+        max_files=settings.max_images,
+        max_fields=5 * settings.max_images,
+        max_part_size=_LARGEST_FIELD,
     )
     parser.spool_max_size = (
         settings.max_body_bytes
@@ -129,9 +140,8 @@ async def _from_form(form: FormData, labeled: bool) -> Upload:
         detail = f"image {text_parts[0]} is a text field; send it as a file, as in curl -F images=@photo.jpg"
         raise ProblemError.of_items([ItemError(index=text_parts[0], code="not_a_file", detail=detail)])
     images = _with_crops(_with_names(images, form.getlist("names")), _json_field(form, "crops", _CROPS))
-    return Upload(
-        images, form.getlist("labels"), [*form.getlist("sample_ids")] if any(form.getlist("sample_ids")) else None
-    )
+    ids = [*form.getlist("sample_ids")] if any(form.getlist("sample_ids")) else None
+    return Upload(images, form.getlist("labels"), ids, _json_field(form, "marks", _MARKS))
 
 
 def _json_field(form: FormData, name: str, kind: TypeAdapter[T]) -> T | None:
@@ -159,7 +169,7 @@ def _from_json(data: bytes, schema: type[PredictBody], settings: ServerSettings)
         raise ProblemError.of_validation(error.errors(include_input=False)) from error
     images = [Image(text) for text in body.images]
     return (
-        Upload(_with_crops(_with_names(images, body.names), body.crops), body.labels, body.sample_ids)
+        Upload(_with_crops(_with_names(images, body.names), body.crops), body.labels, body.sample_ids, body.marks)
         if isinstance(body, LearnBody)
         else Upload(_with_crops(images, body.crops))
     )

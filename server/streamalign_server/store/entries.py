@@ -8,7 +8,7 @@ from torch import Tensor
 
 from streamalign import storage
 from streamalign.config import Settings
-from streamalign.images import to_png
+from streamalign.images import Region, to_png
 from streamalign.memory.sources import KeptImage
 from streamalign.model import learn, naming
 from streamalign.model.changes import KINDS, Change
@@ -25,6 +25,9 @@ class Learn(learn.Learn, kind="learn"):
     snapshots_kept: int | None = None
     images: tuple[KeptImage, ...] = ()  # in the image store; formats 1 and 2 have `pixels` instead
     only_new: bool = False
+
+    def crop(self, row: int) -> Region | None:
+        return self.images[row].crop if self.images else None
 
     def decoded(self, read: Callable[[Sequence[KeptImage]], list[Tensor]]) -> list[Tensor]:
         return read(self.images) if self.images else list(cast(Tensor, self.pixels))

@@ -330,6 +330,8 @@ def _details(entry: Change) -> Record:
         return {"learning": entry.setup.config.model_dump(mode="json")}
     details: Record = {}
     for name, value in getattr(entry, "settings", vars(entry)).items():
+        if name == "marks":  # they go with their sample
+            continue
         if isinstance(value, tuple):
             details |= {name: value[:ITEMS_SHOWN], "count": len(value)}
         elif not name.startswith("max_") and name != "vectors":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from streamalign.adaptation.resting import rests
+from streamalign.inspection.marked import Marked
 from streamalign.memory.sample_ids import Known, SampleIds, file_key, no_keys
 from streamalign.memory.sources import SourcePage, Sources
 from streamalign.model.engine import Engine
@@ -16,7 +17,7 @@ from streamalign.model.state import Undone
 from streamalign_server.store.checkpoints import Checkpoint, Snapshot
 from streamalign_server.store.identity import Setup
 
-_OF_THE_STATE = ("undone", "barrier", "correcting", "sample_ids", "sources", "withheld")
+_OF_THE_STATE = ("undone", "barrier", "correcting", "sample_ids", "sources", "withheld", "marks")
 WORST_CLASSES = 10
 ACCURACY_SAMPLES = 256  # the running accuracy follows about this many
 
@@ -59,6 +60,7 @@ class Published:
     relearning_since: int = 0
     gave_up: str = ""
     erasing: int = 0  # snapshots from before this version may still hold an erased sample
+    marks: Marked = field(default_factory=Marked)
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, engine: Engine) -> "Published":

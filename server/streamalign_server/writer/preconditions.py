@@ -13,6 +13,7 @@ _OUTDATED_BY = {
     "restore": KINDS.keys() - {"snapshot", "delete_snapshot"},
     **dict.fromkeys(("rename", "merge", "delete", "unalias"), _OF_CLASSES),
     **dict.fromkeys(("relabel", "erase", "retract"), _OF_SAMPLES),
+    "mark": {*_OF_SAMPLES, "mark"},
     **dict.fromkeys(("settings", "relearn"), _OF_SETTINGS),
 }
 

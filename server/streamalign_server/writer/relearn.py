@@ -63,7 +63,9 @@ class Relearner:
         engine, new = self._engines(progress.setup), progress.state
         for _, group in itertools.groupby(rows, lambda each: each.version):
             while batch := list(itertools.islice(group, _LARGEST_BATCH)):
-                new = self._taught(engine, replace(new, classes=state.classes, names=state.names), batch)
+                new = self._taught(
+                    engine, replace(new, classes=state.classes, names=state.names, marks=state.marks), batch
+                )
         return replace(
             progress, state=new, done=torch.cat([progress.done, torch.tensor([each.stamp for each in rows])])
         )
@@ -110,7 +112,8 @@ class Relearner:
         return replace(
             new,
             **{
-                name: getattr(old, name) for name in ("version", "barrier", "correcting", "undone", "withheld", "names")
+                name: getattr(old, name)
+                for name in ("version", "barrier", "correcting", "undone", "withheld", "names", "marks")
             },
             classes=classes,
             serial=max(old.serial, new.serial),  # given ids come from it, so it must not go back

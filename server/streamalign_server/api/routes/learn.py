@@ -26,10 +26,11 @@ async def learn(model: Teacher, change: Change, request: Request, again: Again =
     upload = await uploads.read(request, api.settings, labeled=True)
     labels = check_labels(upload.labels, len(upload.images), api.settings.max_label_length)
     ids = None if upload.sample_ids is None else check_sample_ids(upload.sample_ids, len(labels))
+    marks = await uploads.checked_marks(upload.marks, len(labels))
     with api.budgets.room(Budget.LEARNING, 3 * framing.size**2 * len(labels), api.settings, "max_queued_bytes"):
         pixels, warnings = await api.decoder.decode(upload.images, framing, request, to_learn=True)
     images, crops = Images(upload.files, upload.names, framing, pixels), [each.crop for each in upload.images]
     digests = await asyncio.to_thread(lambda: [hashlib.sha256(each).hexdigest() for each in images.files])
     del upload  # the files need not wait with the request
-    update = change.answer(await model.learn(Batch(images, digests, labels, ids, crops, again), change.options))
+    update = change.answer(await model.learn(Batch(images, digests, labels, ids, crops, again, marks), change.options))
     return update.model_copy(update={"warnings": [*update.warnings, *warnings]}) if warnings else update

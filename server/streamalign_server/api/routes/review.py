@@ -23,7 +23,8 @@ async def feedback(
     uploads.check_count(len(body.ids), settings, "ids")
     ids = check_sample_ids(body.ids, len(body.ids))
     labels = check_labels(body.labels, len(ids), settings.max_label_length)
-    return change.answer(await model.feedback(ids, labels, body.only_new, again, change.options))
+    marks = await uploads.checked_marks(body.marks, len(ids))
+    return change.answer(await model.feedback(ids, labels, marks, body.only_new, again, change.options))
 
 
 @router.get("/review")

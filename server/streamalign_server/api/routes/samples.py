@@ -9,7 +9,7 @@ from streamalign.labels import check_labels, check_sample_ids, normalize
 from streamalign_server.api import uploads
 from streamalign_server.api.access import CHANGE, Admin, Change, Settings, Teacher, api_of
 from streamalign_server.messages import THUMBNAIL_SIDE
-from streamalign_server.schemas import EraseBody, Known, LabelsBody, Samples, Update
+from streamalign_server.schemas import EraseBody, Known, LabelsBody, MarkBody, Samples, Update
 
 router = APIRouter(tags=["samples"])
 Size = Annotated[Literal["small", "full"], Query(description="`full` is the whole picture at its own resolution")]
@@ -58,6 +58,14 @@ async def relabel(_: Teacher, change: Change, settings: Settings, body: LabelsBo
     ids = check_sample_ids(body.sample_ids, len(body.sample_ids))
     labels = check_labels(body.labels, len(ids), settings.max_label_length)
     return await change("relabel", ids, labels, settings.max_classes)
+
+
+@router.post("/samples/mark", **CHANGE)
+async def mark(_: Teacher, change: Change, settings: Settings, body: MarkBody) -> Update:
+    """Show where these samples' defects lie. The marks replace any that they had."""
+    uploads.check_count(len(body.sample_ids), settings, "sample_ids")
+    ids = check_sample_ids(body.sample_ids, len(body.sample_ids))
+    return await change("mark", ids, await uploads.checked_marks(body.marks, len(ids)))
 
 
 @router.post("/samples/erase", **CHANGE)

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamalign.labels import normalize
 from streamalign.memory.classes import Classes
-from streamalign.model.changes import KINDS, Change
+from streamalign.model.changes import KINDS, NO_MARKS, Change
 from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import ProblemError
@@ -19,6 +19,7 @@ class Changing(Base):
     async def change(self, options: ChangeOptions, kind: str, *fields: Any) -> Answer:
         """Any change that needs no images."""
         entry = KINDS[kind](*fields)
+        self._checked(getattr(entry, "marks", None))
         warnings = self._check_classes(getattr(entry, "labels", ()))
         return await self._submit(entry, options, self._ticket(options, kind, vars(entry)), warnings)
 
@@ -64,6 +65,11 @@ class Changing(Base):
             raise ProblemError(404, "no_such_version", f"version {version} has not been accepted")
         window = self.settings.report_window
         raise ProblemError(410, "report_expired", f"the report of version {version} is past report_window ({window:,})")
+
+    def _checked(self, marks: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if any(marks or ()) and not self.model.engine.config.good:
+            raise ProblemError(409, "no_inspection", NO_MARKS)
+        return marks
 
     def _check_classes(self, labels: Sequence[str]) -> list[str]:
         """Refuse labels outside a closed set or past the limit. Returns warnings about the others."""

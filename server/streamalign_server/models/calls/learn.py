@@ -1,6 +1,7 @@
 """A batch goes into the image store, and an entry that names its images into the log."""
 
 import base64
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,12 +22,16 @@ class Learning(Changing):
         """Pixels under another framing than the model has by then are simply decoded again."""
         sent, framing, writer = batch.images, self.model.engine.framing, self.model.writer
         extras = [batch.crops, batch.again] if any(batch.crops) or batch.again else []
-        ticket = self._ticket(options, "learn", batch.labels, batch.sample_ids, batch.digests, *extras)
+        ticket = self._ticket(
+            options, "learn", batch.labels, batch.sample_ids, batch.digests, *extras, *batch.marks or ()
+        )
         if repeat := await self._repeat(options, ticket):
             return repeat
         warnings = self._check_classes(batch.labels)
         images = [*map(KeptImage, batch.digests, map(len, sent.files), ["file"] * len(sent.files), batch.crops)]
-        entry = self._entry(images, batch.labels, batch.sample_ids, sent.names, again=batch.again)
+        entry = self._entry(
+            images, batch.labels, batch.sample_ids, sent.names, again=batch.again, marks=self._checked(batch.marks)
+        )
         if writer and sent.framing == framing:
             writer.reader.offer(images, framing, sent.pixels)
         try:
@@ -54,6 +59,7 @@ class Learning(Changing):
             labels=list(entry.labels),
             sample_ids=list(entry.sample_ids or ()) or None,
             crops=[each.crop for each in entry.images],
+            marks=[json.loads(each or "null") for each in entry.marks] if entry.marks else None,
         )
 
     def _entry(

@@ -65,4 +65,8 @@ def _as_json(prediction: Prediction, top_k: int, inspects: bool) -> Json:
     fields["top"] = [vars(each) for each in prediction.top[:top_k]]
     if prediction.examples is not None:
         fields["examples"] = [vars(each) for each in prediction.examples]
-    return {"verdict": None, "defect_score": None} | fields if inspects else {"sure_label": None} | fields
+    if prediction.regions:
+        fields["regions"] = [vars(each) for each in prediction.regions]
+    return (
+        {"verdict": None, "defect_score": None, "regions": None} | fields if inspects else {"sure_label": None} | fields
+    )

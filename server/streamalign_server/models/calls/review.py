@@ -14,6 +14,7 @@ from streamalign.errors import InputError, ItemsError
 from streamalign.model.predictor import Prediction
 from streamalign.model.reviewing import reviewed
 from streamalign_server.messages import ChangeOptions, Picture
+from streamalign_server.models import inspected
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.change import Answer
 from streamalign_server.models.calls.learn import Learning
@@ -28,14 +29,22 @@ _MOST_ENCODED = 64  # in one call, of the images that were held before the model
 
 class Reviewing(Learning):
     async def feedback(
-        self, ids: tuple[str, ...], labels: tuple[str, ...], only_new: bool, again: bool, options: ChangeOptions
+        self,
+        ids: tuple[str, ...],
+        labels: tuple[str, ...],
+        marks: tuple[str, ...] | None,
+        only_new: bool,
+        again: bool,
+        options: ChangeOptions,
     ) -> Answer:
-        if repeat := await self._repeat(options, ticket := self._ticket(options, "feedback", ids, labels)):
+        if repeat := await self._repeat(
+            options, ticket := self._ticket(options, "feedback", ids, labels, *marks or ())
+        ):
             return repeat
         warnings, held = self._check_classes(labels), await self._all_held(ids, only_new)
         images, names = [each.image for each in held], [each.name for each in held]
         files = {each.digest: await threaded(self.store.images.read)(each.digest) for each in images}
-        entry = self._entry(images, labels, ids, names, again=again, only_new=only_new)
+        entry = self._entry(images, labels, ids, names, again=again, only_new=only_new, marks=self._checked(marks))
         version, duplicate = await self._append(entry, files, ticket)
         answer = await self._answer(options, version, duplicate, entry, warnings)
         with contextlib.suppress(redis.RedisError):  # the batch is acknowledged either way
@@ -59,6 +68,12 @@ class Reviewing(Learning):
             for each, has_label in zip(latest, self._labeled(latest), strict=True)
             if not has_label and aside.get(each.id) != "discarded"
         ]
+        if serving.engine.config.good and serving.published.solution.labels:
+            ordered, end = inspected.worth_a_look(waiting, aside), offset + limit
+            found = inspected.groups(ordered[offset:end], serving, ImageReader(self.store.images, self.settings))
+            images = [each.images[0] for each in found] if singly else None
+            following = end if end < len(ordered) else None
+            return Review(held=len(waiting), total=len(ordered), next_offset=following, groups=found, images=images)
         held, encoded = self._encoded(waiting if serving.published.solution.labels else [], serving)
         total, parts = 0, list[Iterable[list[HeldImage]]]()
         for is_skipped in (False, True):

@@ -1,6 +1,7 @@
 """The learned samples: which there are, and what they look like."""
 
 import contextlib
+import json
 
 from streamalign.memory.sample_ids import file_key, key_of
 from streamalign.memory.withheld import is_withheld
@@ -21,6 +22,9 @@ class Sampling(Base):
         found, total = catalogue.select(label, version, suspect, part, duplicates) if catalogue else ([], 0)
         hidden = ["suggestion", "confidence"] * (not suspect) + ["group"] * (not duplicates)
         shown = [Sample(**{name: value for name, value in vars(each).items() if name not in hidden}) for each in found]
+        for sample in shown:
+            if outline := self.serving.published.marks.by_key.get(key_of(sample.id)):
+                sample.marks = json.loads(outline.marks)
         return Samples(samples=shown, total=total, next_offset=part.stop if part.stop < total else None)
 
     @threaded
@@ -56,6 +60,7 @@ class Sampling(Base):
             known=[*map(bool.__or__, has, withheld)],
             withheld=[each and not is_had for each, is_had in zip(withheld, has, strict=True)],
             taught=[each is not None for each in found],
+            marked=[each is not None and each.key in published.marks.by_key for each in found],
             lacks_image=[
                 bool(wants_files and each and is_had and lacks_image(each.key))
                 for each, is_had in zip(found, has, strict=True)

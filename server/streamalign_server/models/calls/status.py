@@ -9,6 +9,7 @@ from typing import Any
 import redis
 
 from streamalign.config import LIVE
+from streamalign.model.engine import inspection_size
 from streamalign_server import disk, schemas
 from streamalign_server.errors import LogError
 from streamalign_server.models.calls.base import Base, threaded
@@ -63,8 +64,7 @@ class Describing(Base):
             audit=_audit(health),
             recent_accuracy=health.recent_accuracy,
             recent=_recent(health),
-            inspection=inspection
-            and schemas.Inspection.model_validate(vars(inspection) | {"good": engine.config.good}),
+            inspection=inspection and schemas.Inspection.model_validate(vars(inspection)),
             defect_threshold=inspection.threshold if inspection else None,
             images=images,
             thumbnails=images.keep != "nothing",
@@ -162,6 +162,13 @@ class Describing(Base):
                 )
         if config.keep == "rejects" and not config.good:
             warnings.append("keep is rejects, but only an inspection model rejects; use unsure or all")
+        if config.good and config.image_size == "bundle":
+            size = inspection_size(serving.engine.bundle.manifest)
+            warnings.append(
+                f"this model sees a square of {serving.engine.framing.size} pixels, and its older images do not say "
+                f"how light, sharp or coloured a good frame is; `streamalign relearn --image-size {size}` adds that, "
+                "and finds smaller defects, in the frame's own shape"
+            )
         if swept.is_full:
             warnings.append(
                 f"the image store is full ({swept.budget:,} bytes), so the largest classes' oldest images go, and "

@@ -1,0 +1,57 @@
+"""Faults of the whole frame, which an encoder is trained to overlook. N images of P patches, M measures.
+
+A frame is measured in light, contrast, sharpness and colour. Each measure may leave the range of the good frames by an
+allowance, which covers the usual changes of light.
+"""
+
+import torch
+from torch import Tensor
+
+FAULTS = ("dark", "washed out", "empty", "blurred", "tinted")
+_BLACK, _FLAT = 0.05, 0.004  # below these, light and edges are mostly noise
+_PARTS = 10  # the extremes are the mean of one patch in so many
+_LIGHT, _CONTRAST, _SHARPNESS, _WARMTH, _GREENNESS = 0.8, 0.9, 0.5, 0.22, 0.16  # allowances
+_SLOPE, _AT_THE_LIMIT = 12.0, 6.0  # defect scores: for each allowance, and where one is used up
+_BLANK = 36.0  # the score of a frame that has lost all but a twentieth of its contrast
+
+
+def measures(appearance: Tensor) -> Tensor:
+    """[N, P, APPEARANCE] to [N, M]: log light, contrast and sharpness, and the low, mean and high of two hues."""
+    red, green, blue, fine, coarse = appearance.unbind(-1)
+    grey, count = (red + green + blue) / 3, (appearance.shape[1] + _PARTS - 1) // _PARTS
+
+    def high(values: Tensor) -> Tensor:
+        return values.topk(count).values.mean(1)
+
+    light, edges = grey.mean(1) + _BLACK, high(coarse) + _FLAT
+    ratios = [light, (high(grey) + high(-grey) + edges) / light, (high(fine) + _FLAT) / edges]
+    hues = [each / (grey + 2 * _BLACK) for each in (red - blue, green - (red + blue) / 2)]
+    colours = [each for hue in hues for each in (-high(-hue), hue.mean(1), high(hue))]
+    return torch.stack([*(each.log() for each in ratios), *colours], dim=1)
+
+
+def limits_of(good: Tensor) -> Tensor:
+    """[2, M]: the least and the greatest measures. An empty frame that was taught as good among others sets none."""
+    usual = good.median(0).values.expand(2, -1)
+    return torch.stack(good[faults(good, usual)[:, FAULTS.index("empty")] < _BLANK].aminmax(dim=0))
+
+
+def faults(measured: Tensor, limits: Tensor) -> Tensor:
+    """A defect score [N, FAULTS] for each kind."""
+    under, over = limits[0] - measured, measured - limits[1]
+    hues = torch.maximum(under, over)[:, 3:]
+    tint = torch.maximum(hues[:, :3].amax(1) / _WARMTH, hues[:, 3:].amax(1) / _GREENNESS)
+    shares = [under[:, 0] / _LIGHT, over[:, 0] / _LIGHT, under[:, 1] / _CONTRAST, under[:, 2] / _SHARPNESS, tint]
+    return _AT_THE_LIMIT + _SLOPE * (torch.stack(shares, dim=1) - 1)
+
+
+def is_faulty(scores: Tensor) -> Tensor:
+    return scores > _AT_THE_LIMIT / 2
+
+
+def named(scores: list[float], threshold: float) -> str | None:
+    """The fault that explains the others: a dark frame lacks contrast too, and an empty one sharpness."""
+    found = [name for name, score in zip(FAULTS, scores, strict=True) if score > threshold]
+    is_brighter = scores[FAULTS.index("washed out")] > _AT_THE_LIMIT - 0.9 * _SLOPE
+    is_faint = threshold < scores[FAULTS.index("empty")] < _BLANK
+    return "washed out" if is_faint and is_brighter else next(iter(found), None)

@@ -1,0 +1,101 @@
+"""Three ways in which a part can differ from good ones. The survey and the scorer both measure with these.
+
+N images of P patches with W channels at unit length, R good images of C cells, G clusters.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from streamalign.tensors import pooled
+
+_PEAK_SHARE, _LARGEST_PEAK = 0.015, 4
+_CANDIDATE_SHARE, _MOST_CANDIDATES = 1 / 8, 256
+_MOST_CELLS = 256
+_SHARPNESS = 30.0  # of a patch's membership in a cluster
+_BACKGROUND_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The grid of patches that most good images have. It fixes the counts for images of any other."""
+
+    rows: int
+    columns: int
+
+    @property
+    def peak(self) -> int:
+        """The patches whose mean is an image's score."""
+        return min(max(1, round(_PEAK_SHARE * self.rows * self.columns)), _LARGEST_PEAK)
+
+    @property
+    def candidates(self) -> int:
+        """The oddest patches, among which a taught defect is looked for."""
+        return min(max(1, round(_CANDIDATE_SHARE * self.rows * self.columns)), _MOST_CANDIDATES)
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        """Places are compared in cells of at least 2×2 patches, which bear a little play."""
+        side = max(2, (self.rows * self.columns / _MOST_CELLS) ** 0.5)
+        return max(1, int(self.rows / side)), max(1, int(self.columns / side))
+
+
+def peak(values: Tensor, count: int, axis: int = -1) -> Tensor:
+    return values.topk(count, axis).values.mean(axis)
+
+
+def distances(patches: Tensor, centres: Tensor) -> Tensor:
+    """[..., P]: one less the cosine to the nearest good patch, wherever that lay."""
+    found: Tensor = 1 - (patches @ centres.T).amax(-1)
+    return found
+
+
+def background(values: Tensor) -> Tensor:
+    """[N, 1]: the median of [N, P]."""
+    return values.topk((values.shape[1] + 1) // 2).values.amin(1, keepdim=True)
+
+
+def cells(grids: Tensor, layout: Layout) -> Tensor:
+    """[N, C, W]"""
+    return functional.normalize(pooled(grids, *layout.cells).flatten(1, 2), dim=-1)
+
+
+def misplaced(found: Tensor, places: Tensor) -> Tensor:
+    """[N, C]: one less the cosine to the nearest good cell at the same place, among `places` [C, R, W]."""
+    return (1 - (found.transpose(0, 1) @ places.mT).amax(-1)).T
+
+
+def shares(patches: Tensor, clusters: Tensor) -> Tensor:
+    """[..., G]: the square roots of an image's shares of the clusters."""
+    return (_SHARPNESS * patches @ clusters.T).softmax(-1).mean(-2).sqrt()
+
+
+def miscounted(found: Tensor, counts: Tensor) -> Tensor:
+    """[N]: the distance of whitened shares to the nearest good image's."""
+    return (found[:, None] - counts).square().sum(-1).amin(1).sqrt()
+
+
+def levelled(values: Tensor, usual_background: Tensor) -> Tensor:
+    """[N, P] less a share of what raises them all, as a change of light does."""
+    return values - _BACKGROUND_SHARE * (background(values) - usual_background).clamp_min(0)
+
+
+def spread_out(values: Tensor, layout: Layout, rows: int, columns: int) -> Tensor:
+    """From cells [N, C] to patches [N, rows · columns]."""
+    return pooled(values.unflatten(1, layout.cells)[..., None], rows, columns).flatten(1)
+
+
+def standard(values: Tensor, scale: Tensor) -> Tensor:
+    """`scale` has the usual value and the unit."""
+    return (values - scale[0]) / scale[1]
+
+
+def heat(by_patch: Tensor, by_cell: Tensor | None, scales: Tensor, layout: Layout) -> Tensor:
+    """Distances [N, rows, columns] and [N, C] to standard scores [N, P]. `scales` [2, 3] end in a background."""
+    found = standard(levelled(by_patch.flatten(1), scales[0, 2]), scales[0])
+    if by_cell is None:
+        return found
+    placed = standard(levelled(by_cell, scales[1, 2]), scales[1])
+    return torch.maximum(found, spread_out(placed, layout, *by_patch.shape[1:]))

@@ -64,6 +64,8 @@ def teach_named(server):
     with Client(server.url, model=NAMED) as client:
         for number in range(22):
             client.learn(*tiny.batch(number, (0, 0, 1), 3))
+        client.learn([tiny.png(1, 900)], ["k1"], ["marked"], marks=[[{"box": [0, 0, 0.5, 0.5], "label": "dent"}]])
+        client.mark(["marked"], [[{"polygon": [[0, 0], [1, 0], [0, 0.5]]}]])
         client.change_settings(false_reject_rate=0.1, wait=True)
         return client.predict(PROBES).model_dump()
 

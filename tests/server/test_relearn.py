@@ -212,3 +212,11 @@ def test_a_rebuild_beside_a_server_that_learns_refuses_what_the_server_would(mak
     node.queue(Delete("b"), if_version=1)
     with mock.patch.object(rebuild, "_newest", lambda *arguments: (newest(*arguments), teach(node, [1]))[0]):
         assert nodes.counts(node.rebuilt(tmp_path / "new")) == dict.fromkeys("zbcd", 4)
+
+
+def test_a_replica_gets_the_features_of_another_bundle_of_the_same_size(make_node, other_bundle_dir):
+    node, api = (make_node(role=role, bundles={"other": other_bundle_dir}).start() for role in ("learner", "api"))
+    teach(node, [0])
+    api.work()
+    node.send(node.relearn(bundle_id=read_manifest(other_bundle_dir).id))
+    assert_equal_samples(api.work(), node)

@@ -79,8 +79,9 @@ class Page:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for equal pages."""
-        parts = (self.serials, self.versions, self.class_ids, self.keys, self.times, self.digests)
+        """Equal for equal pages. One row's features tell a page from itself relearned with another encoder."""
+        encoding = (self.features[:1], self.colours[:1])
+        parts = (self.serials, self.versions, self.class_ids, self.keys, self.times, self.digests, *encoding)
         return hashlib.sha256(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()[:32]
 
     def _columns(self) -> list[Any]:

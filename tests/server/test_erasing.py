@@ -1,5 +1,6 @@
 """A correction is final, and an erase leaves nothing."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from streamalign import Learner
 from streamalign.images import decode
 from streamalign.model.changes import Erase, Relabel, Retract
 from streamalign_client import ServerError
+from streamalign_server.store.entries import TakeSnapshot
 from tests.support import nodes, tiny
 from tests.support.processes import until
 
@@ -30,6 +32,7 @@ def test_nothing_in_any_file_or_key_gives_an_erased_image(make_server, make_lear
         "pixels": decode(secret, tiny.SIZE).tobytes()[:96],
         "trunk output": encoded.hidden[0].numpy().tobytes()[:64],
         "features": encoded.features[0].numpy().tobytes()[:64],
+        "colours": encoded.colours[0].numpy().tobytes(),
         "name": name.encode(),
     }
 
@@ -54,7 +57,8 @@ def test_nothing_in_any_file_or_key_gives_an_erased_image(make_server, make_lear
     until(lambda: not found())
     client.restore("with", wait=True)
     assert (client.model().samples, found()) == (16, set())
-    assert name not in server.http.get("/updates").text + server.output
+    shown = (server.http.get(path).text for path in ("/updates", "/predictions", "/events?after=0&follow=false"))
+    assert name not in "".join(shown) + server.output
     with pytest.raises(ServerError, match=held):
         client.feedback([held], ["k1"])
     store.close()
@@ -125,3 +129,41 @@ def test_one_file_is_one_sample_by_any_route_and_through_any_replica(make_server
     first.export("now", tmp_path / "export")
     learner = Learner.load(tmp_path / "export", device="cpu")
     assert (sum(learner.classes.values()), learner.learn(files[1:2], ["k0"]).withheld) == (18, (0,))
+
+
+def test_a_thumbnail_past_the_retract_window_goes_though_a_snapshot_had_it(make_node):
+    node = make_node({"retract_window": 4}, erase_seconds=0, checkpoint_updates=1)
+    node.start(archive=False, thumbnails=True).learn(["a"], ["secret"], [1])
+    thumbnail = node.stop().stored() - {nodes.digest(1)}
+    for first in (10, 20, 30):
+        node.start(archive=True).learn([*"abab"], seeds=range(first, first + 4))
+    node.send(TakeSnapshot("with", 9))
+    assert len(thumbnail & node.stored()) == 1
+    node.send(Erase(("secret",)))
+    assert not thumbnail & node.stored()
+
+
+def test_an_erase_names_the_samples_that_keep_its_file(make_node):
+    node = make_node(erase_seconds=0).start()
+    entry, *others = node.batch([*"abb"], ["face", "hat", "other"], [1, 1, 2])
+    crops = ((0, 0, 0.5, 1), (0.5, 0, 1, 1), None)
+    images = tuple(replace(image, crop=crop) for image, crop in zip(entry.images, crops, strict=True))
+    node.send(replace(entry, images=images, files=[each.file for each in images]), *others)
+    (warning,) = node.send(Erase(("face",)))["warnings"]
+    assert (warning.endswith("erase them too: 'hat'"), nodes.digest(1) in node.stored()) == (True, True)
+    assert (node.send(Erase(("hat",)))["warnings"], node.stored()) == ([], {nodes.digest(2)})
+
+
+def test_a_deleted_models_pictures_leave_the_file_of_redis(make_node, redis_server):
+    def has_picture():
+        files = Path(redis_server.client.config_get("dir")["dir"]).rglob("*.aof")
+        with contextlib.suppress(FileNotFoundError):
+            return any(nodes.png(1) in path.read_bytes() for path in files)
+        return True  # Redis is removing its old files
+
+    node = make_node(role="learner").start()
+    node.registry.create("line", node.learning, "")
+    node.learn(["a"], seeds=[1], model="line")
+    assert has_picture()
+    node.registry.delete("line")
+    until(lambda: node.work() and not has_picture(), 20)

@@ -107,6 +107,8 @@ class Registry:
             self._deleted[0].close(save=False)
             self._remove(self._deleted[0].store.identity)
             self._deleted.pop(0)
+            if writer := self.default.writer:
+                writer.saver.note_deleted_keys()
 
     def doubt_the_device(self) -> None:
         """For any thread that met an error which it cannot explain."""

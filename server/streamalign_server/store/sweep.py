@@ -49,7 +49,7 @@ class Sweeper:
         self._store, self._images, self._client, self._key = store, store.images, store.log.client, store.log.key
         self._stored: dict[str, dict[str, int]] = {}  # by place, each file's size
         self.home = ""  # at the last sweep
-        self._snapshots: dict[tuple[int, int], Sources] = {}
+        self._snapshots: dict[int, Sources] = {}  # by version
         self._added, self._lock = dict[str, _Added](), threading.Lock()
 
     def add(self, files: Mapping[str, bytes], version: int) -> None:
@@ -57,6 +57,10 @@ class Sweeper:
         with self._lock:
             self._images.places[home := self._images.home()].write(files)
             self._added |= {digest: _Added(home, len(data), version) for digest, data in files.items()}
+
+    def forget_snapshots(self) -> None:
+        """After they were rewritten, and while no sweep runs."""
+        self._snapshots = {}
 
     def sweep(self, checkpoint: Checkpoint, keep: str) -> None:
         """`checkpoint` is at least as new as any that is saved."""
@@ -84,11 +88,10 @@ class Sweeper:
         """By digest, the newest first, and those that only snapshots have last."""
         known, self._snapshots = self._snapshots, {}
         for snapshot in reversed(checkpoint.snapshots):
-            name = snapshot.version, snapshot.samples  # an erase changes the second
-            if name in known:
-                self._snapshots[name] = known[name]
+            if snapshot.version in known:
+                self._snapshots[snapshot.version] = known[snapshot.version]
             elif saved := readable_snapshot(self._store.saves, snapshot):
-                self._snapshots[name] = saved.sources
+                self._snapshots[snapshot.version] = saved.sources
         wanted = dict[str, _Wanted]()
         for sources in (checkpoint.state.sources, *self._snapshots.values()):
             for digest, class_id, form in sources.files():

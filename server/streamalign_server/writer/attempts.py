@@ -125,9 +125,10 @@ class Attempts:
         if files:
             self._add(files, delivery.version)
         if isinstance(change, changes.Erase | changes.Delete) and not delivery.is_replay:
-            predicted = keeping.drop_waiting(self._store, old.state, new.state, getattr(change, "sample_ids", ()))
-            known = {changes.Erase.unknown(id_) for id_ in predicted}
-            report = replace(report, warnings=tuple(each for each in report.warnings if each not in known))
+            ids = getattr(change, "sample_ids", ())
+            known = {*map(changes.Erase.unknown, keeping.drop_waiting(self._store, old.state, new.state, ids))}
+            warnings = (each for each in report.warnings if each not in known)
+            report = replace(report, warnings=(*warnings, *keeping.shared_files(old.state, new.state, ids)))
         how = ({"kept": keep} if isinstance(change, Learn) else {}) | ({LOW_MEMORY: True} if low_memory else {})
         return new, asdict(report) | _details(old, change, delivery.record) | how
 

@@ -14,6 +14,7 @@ from streamalign.model.state import State
 from streamalign_server.messages import THUMBNAIL_SIDE
 from streamalign_server.store.checkpoints import Erasure
 from streamalign_server.store.entries import Learn
+from streamalign_server.store.log import ITEMS_SHOWN
 from streamalign_server.store.stored import Store
 
 _QUALITY = 75
@@ -36,6 +37,17 @@ def _thumbnail(pixels: Tensor) -> bytes:
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(file, "JPEG", quality=_QUALITY)
     return file.getvalue()
+
+
+def shared_files(old: State, new: State, ids: Sequence[str]) -> tuple[str, ...]:
+    """A warning if an erased sample's file stays, as for another box of the same photo."""
+    erased = old.sources.find([each.key for each in old.resolve(ids) if each]).values()
+    digests = {each.image.digest for each in erased}
+    pages = (page for page in new.sources.pages if not digests.isdisjoint(page.digests))
+    if not (others := [each.id for page in pages for each in page.sources() if each.image.digest in digests]):
+        return ()
+    shown = ", ".join(map(repr, others[:ITEMS_SHOWN])) + (", and more" if len(others) > ITEMS_SHOWN else "")
+    return (f"other samples have the same file, so it stays; to remove the picture, erase them too: {shown}",)
 
 
 def drop_waiting(store: Store, old: State, new: State, ids: Sequence[str]) -> list[str]:

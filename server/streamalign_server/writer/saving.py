@@ -37,6 +37,10 @@ class Saver:
         self._work, self._bytes, self._worked_at = self._work + seconds, self._bytes + size, time.monotonic()
         self._has_passing_images = True
 
+    def note_deleted_keys(self) -> None:
+        """Of another model. The next `tidy` has Redis rewrite its file."""
+        self._must_rewrite = True
+
     def is_unsaved(self, current: Checkpoint) -> bool:
         return current.version > self._saved or self._work > 0 or self.has_failed
 
@@ -94,6 +98,8 @@ class Saver:
         await_saves()
         current = current.needing(self._write(current, keep=1))
         checkpoints.remove_before(self._store.other_saves, current.version + 1, ("checkpoints", "spares", "snapshots"))
+        if current.erasures:
+            self.sweeper.forget_snapshots()
         current = self._applier.scrubbed(current)
         migration.remove_the_old(self._store)
         self._sweep(current, 0)

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,7 @@ def add(
     """Add classes by name, before they have photos. It needs the bundle siglip."""
     if description and len(description) != len(labels or ()):
         raise typer.BadParameter("give one --description for each label, or none")
-    given: Names = [*zip(labels or (), description or [None] * len(labels or ()), strict=True)]
+    given: Names = [*itertools.zip_longest(labels or (), description or ())]
     given += read_names(file) if file else []
     if not (given or known):
         raise typer.BadParameter("give labels, --file or --known")

@@ -90,7 +90,7 @@ class Likeness:
         residuals = self.features - self._means(self.features)[self._columns]
         within = 2 * residuals.square().sum() / max(len(counts) - len(self.class_ids.unique()), 1)
         reach = (_BURST_CONTRAST * self._beyond_a_burst(frames)).clamp_max(_BURST_SPREAD * within)
-        ratio = self._ratios(*map(self._to_rivals, (self.features, self._shades)), _BURST_RATIO, reach)
+        ratio = self._ratios(self._to_rivals(self.features), self._to_rivals(self._shades), _BURST_RATIO, reach)
 
         def either(rows: Tensor, others: Tensor) -> Tensor:
             return torch.minimum(ratio(rows, others), of_copies(rows, others) - _COPY_RATIO)  # copies join first

@@ -26,8 +26,8 @@ class Statistics:
 
     def padded(self, classes: int) -> "Statistics":
         """A copy with rows for at least this many classes."""
-        rows = (grown(each, classes) for each in (self.seen, self.counts, self.means))
-        return replace(self, **dict(zip(("seen", "counts", "means"), rows, strict=True)))
+        seen, counts, means = (grown(each, classes) for each in (self.seen, self.counts, self.means))
+        return replace(self, seen=seen, counts=counts, means=means)
 
     def added(self, features: Tensor, class_ids: Tensor, cap: int, colours: Tensor | None = None) -> "Statistics":
         """Chan's pairwise update. A class that would pass `cap` first fades what it had."""

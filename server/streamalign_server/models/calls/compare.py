@@ -86,8 +86,8 @@ class Comparing(Base):
         if not (bundles or sizes) and size * _LARGER <= LARGEST_UNTILED:
             choices.append((None, round(size * _LARGER)))
         for id_, name in names.items():
-            for each in sizes or [own.encoder.image_size if id_ == own.id else None]:
-                choices.append((None if id_ == own.id else name, each))
+            usual: Choice = (None, own.encoder.image_size) if id_ == own.id else (name, None)
+            choices += [(usual[0], each) for each in sizes] if sizes else [usual]
         return [*dict.fromkeys(choices)]
 
     def _run(self, progress: Comparison, sources: Sequence[Source], choices: Sequence[Choice]) -> None:

@@ -34,7 +34,9 @@ class Predicting(Base):
         if options.record and serving.engine is self.model.engine:
             traffic.note(answers, features)
         if any(extras := (options.explain, options.examples, options.features)):
-            answers = [each for piece in pieces for each in await threaded(predictor.explained)(*piece, *extras)]
+            answers = [
+                each for part, best in pieces for each in await threaded(predictor.explained)(part, best, *extras)
+            ]
         predictions = [_as_json(each, options.top_k, bool(serving.engine.config.good)) for each in answers]
         keep = predictor.config.keep if options.record else "asked"
         if keep != "asked":

@@ -14,6 +14,7 @@ from bench.common import frozen
 from streamalign.adaptation import guard
 from streamalign.adaptation.records import Sample
 from streamalign.bundle import Bundle, Prior, new_bundle
+from streamalign.encoder.colours import COLOURS
 from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
@@ -73,13 +74,15 @@ def mature(engine: Engine, classes: int = 100) -> State:
     count = max(config.retract_window, guard.HOLD_EVERY * classes)
     noise = torch.randn(count, len(prior.mean), generator=torch.Generator().manual_seed(0))
     state, features = engine.start(), prior.mean + noise * prior.within.diagonal().sqrt()
-    for part in features.split(1000):
-        state, _ = memory.apply(state, Learn(frozen(part), labels(len(part), classes, state.serial)))
+    colours = torch.rand(count, COLOURS, generator=torch.Generator().manual_seed(1)).half()
+    for rows in torch.arange(count).split(1000):
+        part = replace(frozen(features[rows]), colours=colours[rows])
+        state, _ = memory.apply(state, Learn(part, labels(len(part), classes, state.serial)))
     if config.method == "memory":
         return state
     encoded = engine.encode(pixels(engine, 8))
     held = (
-        Sample(row, row % classes, 0, encoded.hidden[row % 8].clone(), features[row].clone(), encoded.colours[row % 8])
+        Sample(row, row % classes, 0, encoded.hidden[row % 8].clone(), features[row].clone(), colours[row].clone())
         for row in range(config.held_out)
     )
     state = replace(state, held_out=tuple(held))

@@ -36,21 +36,20 @@ class Carry:
     def fit(cls, frozen: Tensor, adapted: Tensor, class_ids: Tensor, statistics: Statistics, prior: Prior) -> "Carry":
         """It is fitted on the prior's device."""
         home, device = class_ids.device, prior.mean.device
-        frozen, adapted, class_ids = frozen.to(device).double(), adapted.to(device).double(), class_ids.to(device)
-        statistics = to_device(statistics, device)
-        within = within_covariance(statistics, prior)
-        identity = torch.eye(len(within), dtype=torch.float64, device=device)
+        frozen, adapted, class_ids = frozen.to(device), adapted.to(device), class_ids.to(device)
+        within = within_covariance(to_device(statistics, device), prior).float()
+        identity = torch.eye(len(within), device=device)
         centred, change = frozen - frozen.mean(0), adapted - frozen
         ridge = _RIDGE * within.diagonal().mean() * identity
         matrix = identity + torch.linalg.solve(centred.T @ centred + ridge, centred.T @ (change - change.mean(0)))
         offset = adapted.mean(0) - frozen.mean(0) @ matrix
         errors = adapted - frozen @ matrix - offset
         sizes = class_ids.bincount(minlength=len(statistics.means))[:, None]
-        residuals = torch.zeros_like(statistics.means).index_add(0, class_ids, errors) / (sizes + _RESIDUAL_DOUBT)
+        residuals = errors.new_zeros(statistics.means.shape).index_add(0, class_ids, errors) / (sizes + _RESIDUAL_DOUBT)
         errors -= residuals[class_ids]
         covariance = shrink(matrix.T @ within @ matrix + errors.T @ errors / len(errors), _SHRINKAGE)
         whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), identity, upper=False).T
-        return to_device(cls(matrix.float(), offset.float(), residuals.float(), whiten.float()), home)
+        return to_device(cls(matrix, offset, residuals, whiten), home)
 
     def head(self, statistics: Statistics, class_ids: Tensor) -> "Head":
         """Any statistics will do, so classes learned since the fit get a row too."""

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streamalign.memory.ledger import Ledger
 from streamalign.memory.plda import Plda
 
-_MOST_VOTERS = 10_000
+MOST_VOTERS = 10_000
 _SHARPNESS = 30
 _SCALE = 10  # that of the adapted view's head
 
@@ -21,13 +20,10 @@ class Neighbours:
     late: Tensor | None = None  # [L, d] more directions, apart so that a lone label leaves the others as they are
 
     @classmethod
-    def of(cls, ledger: Ledger, plda: Plda, class_ids: Tensor, without: Tensor | None = None) -> "Neighbours":
-        """`without` holds serials. Each class's mean votes too, so a class that has left the ledger has a voter."""
-        allowed = None if without is None else ~torch.isin(ledger.column(lambda page: page.serials), without)
-        features, ids, *_ = ledger.latest(_MOST_VOTERS, allowed)
-        points = plda.project(features.to(device := plda.basis.device))
-        directions = torch.cat([functional.normalize(each).half() for each in (points, plda.means)])
-        return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])).to(device))
+    def of(cls, features: Tensor, ids: Tensor, plda: Plda, class_ids: Tensor) -> "Neighbours":
+        """Each class's mean votes too, so a class that has left the ledger has a voter."""
+        directions = torch.cat([functional.normalize(each).half() for each in (plda.project(features), plda.means)])
+        return cls(directions, torch.searchsorted(class_ids, torch.cat([ids, class_ids])).to(features.device))
 
     def joined(self, points: Tensor, columns: Tensor) -> "Neighbours":
         return Neighbours(self.directions, torch.cat([self.columns, columns]), functional.normalize(points).half())

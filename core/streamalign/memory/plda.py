@@ -43,17 +43,17 @@ class Plda:
 
     @classmethod
     def solve(cls, statistics: Statistics, class_ids: Tensor, prior: Prior) -> "Plda":
-        """It is solved on the prior's device."""
+        """On the prior's device. Shrinkage keeps the condition number below 10·d, so float32 is enough."""
         home, statistics = class_ids.device, to_device(statistics, prior.mean.device)
         counts, means = statistics.counts[class_ids], statistics.means[class_ids]
-        within = shrink(within_covariance(statistics, prior), WITHIN_SHRINKAGE)
-        identity = torch.eye(len(within), dtype=torch.float64, device=within.device)
+        within = shrink(within_covariance(statistics, prior).float(), WITHIN_SHRINKAGE)
+        identity = torch.eye(len(within), device=within.device)
         whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(within), identity, upper=False).T
-        psi, rotation = torch.linalg.eigh(whiten.T @ shrink(prior.between.double(), BETWEEN_SHRINKAGE) @ whiten)
-        basis, centre = (whiten @ rotation).float(), means.mean(0) if len(means) else prior.mean.double()
+        psi, rotation = torch.linalg.eigh(whiten.T @ shrink(prior.between, BETWEEN_SHRINKAGE) @ whiten)
+        basis, centre = whiten @ rotation, means.mean(0) if len(means) else prior.mean.double()
         projected = means.sub_(centre).float() @ basis
         leverage = (1 - WITHIN_SHRINKAGE) / _freedom(statistics)
-        return to_device(cls(centre.float(), basis, psi.float(), counts.float(), projected, leverage), home)
+        return to_device(cls(centre.float(), basis, psi, counts.float(), projected, leverage), home)
 
     def project(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.basis

@@ -7,7 +7,7 @@ import torch
 from streamalign.bundle import Prior
 from streamalign.config import LearningConfig
 from streamalign.memory.ledger import Ledger
-from streamalign.memory.neighbours import Neighbours
+from streamalign.memory.neighbours import MOST_VOTERS, Neighbours
 from streamalign.memory.solved import Memory, log_shares
 from streamalign.memory.statistics import Statistics
 
@@ -42,7 +42,9 @@ class Solver:
 
     def neighbours(self, ledger: Ledger, config: LearningConfig) -> Neighbours:
         memory, (anchored, late) = self._at_anchor(ledger, config), ledger.at_anchor()
-        self._neighbours = self._neighbours or Neighbours.of(anchored, memory.plda, memory.class_ids)
+        if not self._neighbours:
+            rows = anchored.latest(MOST_VOTERS)
+            self._neighbours = Neighbours.of(rows.features, rows.class_ids, memory.plda, memory.class_ids)
         if not late:
             return self._neighbours
         return self._neighbours.joined(

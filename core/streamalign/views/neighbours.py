@@ -5,7 +5,7 @@ from torch import Tensor
 
 from streamalign.adaptation.trial import Fold, Trial
 from streamalign.config import LearningConfig
-from streamalign.memory.neighbours import Neighbours, votes
+from streamalign.memory.neighbours import MOST_VOTERS, Neighbours, votes
 from streamalign.memory.solved import Memory
 from streamalign.model.solution import Solution, Tensors, tensors_of
 from streamalign.model.state import State
@@ -17,8 +17,12 @@ class NeighboursView(View):
     name = "neighbours"
 
     def left_out(self, state: State, trial: Trial) -> Tensor:
+        rows = state.ledger.latest(MOST_VOTERS)
+        features = rows.features.to(self.backbone.device)  # once for all folds
+
         def scores(fold: Fold) -> Tensor:
-            neighbours = Neighbours.of(state.ledger, fold.plda, trial.memory.class_ids, fold.serials)
+            rest = ~torch.isin(rows.serials, fold.serials)
+            neighbours = Neighbours.of(features[rest], rows.class_ids[rest], fold.plda, trial.memory.class_ids)
             return neighbours.scores(fold.points(trial.features))
 
         return trial.by_fold(scores)

@@ -13,9 +13,11 @@ from streamalign import LearningConfig
 from streamalign.adaptation.alignment import Geometry, Reference, Transport, contrastive_loss
 from streamalign.adaptation.carry import Carry
 from streamalign.bundle import Prior
+from streamalign.memory import plda
 from streamalign.memory.ledger import Ledger, Page
 from streamalign.memory.plda import Plda
 from streamalign.memory.statistics import Statistics
+from streamalign.tensors import shrink
 
 WIDTH = 6
 NO_CAP = 10**9
@@ -171,6 +173,22 @@ def test_the_memory_gives_the_log_densities_of_the_model():
     found = plda.scores(plda.project(torch.tensor(features[13:]).float())).numpy()
     expected = reference_scores(features[:13], ids[:13], prior, features[13:])
     assert np.allclose(found - found[0, 0], expected - expected[0, 0], rtol=1e-3, atol=1e-2)
+
+
+def test_float32_is_enough_for_the_memory_when_a_few_directions_hold_nearly_all_the_variance():
+    random, width, ids = torch.Generator().manual_seed(0), 768, torch.arange(200) % 10
+    turn = torch.linalg.qr(torch.randn(width, width, generator=random)).Q * torch.arange(1, width + 1)[:, None] ** -2.0
+    features = (torch.randn(200, width, generator=random) + 3 * torch.randn(10, width, generator=random)[ids]) @ turn
+    statistics = Statistics.empty(width).added(features, ids, 1000)
+    prior = Prior(features.mean(0), statistics.means.T.cov().float(), turn.T @ turn)
+    found = (solved := Plda.solve(statistics, torch.arange(10), prior)).scores(solved.project(features))[:, :-1]
+
+    within = shrink(plda.within_covariance(statistics, prior), plda.WITHIN_SHRINKAGE)
+    between, centre = shrink(prior.between.double(), plda.BETWEEN_SHRINKAGE), statistics.means.mean(0)
+    gain = torch.linalg.solve(between + within / 20, between)
+    offsets = (features - centre)[:, None] - (statistics.means - centre) @ gain
+    expected = -0.5 * (offsets @ (within + between - between @ gain).inverse() * offsets).sum(-1)
+    assert torch.allclose(found.log_softmax(1).double(), expected.log_softmax(1), rtol=1e-3, atol=1e-2)
 
 
 def test_left_out_scores_match_a_memory_that_never_saw_the_sample():

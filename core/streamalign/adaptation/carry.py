@@ -36,7 +36,7 @@ class Carry:
     def fit(cls, frozen: Tensor, adapted: Tensor, class_ids: Tensor, statistics: Statistics, prior: Prior) -> "Carry":
         """It is fitted on the prior's device."""
         home, device = class_ids.device, prior.mean.device
-        frozen, adapted, class_ids = frozen.to(device), adapted.to(device), class_ids.to(device)
+        frozen, adapted, class_ids = frozen.to(device).float(), adapted.to(device).float(), class_ids.to(device)
         within = within_covariance(to_device(statistics, device), prior).float()
         identity = torch.eye(len(within), device=device)
         centred, change = frozen - frozen.mean(0), adapted - frozen

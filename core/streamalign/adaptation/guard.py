@@ -30,21 +30,28 @@ def hold_out(
     Without `seen` it is a fifth by their serials, which no regular burst can keep step with.
     """
     after = Counter(sample.class_id for sample in samples)
-    held, released = list(held_out), []
+    held, released, totals = list(held_out), [], None if seen is None else seen.tolist()
+    sizes = Counter(each.class_id for each in held)
     for sample in samples:
         after[sample.class_id] -= 1
-        place = sample.serial * _GOLDEN * HOLD_EVERY if seen is None else seen[sample.class_id] - after[sample.class_id]
+        place = (
+            sample.serial * _GOLDEN * HOLD_EVERY if totals is None else totals[sample.class_id] - after[sample.class_id]
+        )
         if int(place) % HOLD_EVERY:
             released.append(sample)
             continue
         held.append(sample)
+        sizes[sample.class_id] += 1
         if len(held) > capacity:
-            sizes = Counter(each.class_id for each in held)
             # A class's own oldest sample goes, unless another class has more. Ties go to the oldest.
-            oldest = max(range(len(held)), key=lambda index: (sizes[held[index].class_id], -index))
-            if sizes[sample.class_id] == sizes[held[oldest].class_id] > 1:
-                oldest = next(index for index, each in enumerate(held) if each.class_id == sample.class_id)
-            released.append(held.pop(oldest))
+            most = max(sizes.values())
+            giving = (
+                {sample.class_id}
+                if sizes[sample.class_id] == most > 1
+                else {id_ for id_ in sizes if sizes[id_] == most}
+            )
+            released.append(held.pop(next(index for index, each in enumerate(held) if each.class_id in giving)))
+            sizes[released[-1].class_id] -= 1
     return tuple(held), released
 
 

@@ -69,10 +69,20 @@ class Likeness:
     class_ids: Tensor
     spread: float  # the trace of the prior's within-class covariance
 
-    def copies(self, class_means: Tensor | None = None) -> Tensor:
-        """Groups of frames of one object under one label. `class_means` stand for the classes that are not here."""
-        largest = torch.full_like(self.class_ids, _MOST_COPIES)
-        return joined(*self._links(self._copy_ratios(class_means), self.class_ids, _NEAR_ROWS), largest)
+    def copies(self) -> Tensor:
+        """Groups of frames of one object under one label."""
+        return self._copies(self._copy_ratios())
+
+    def copied(self, rows: Tensor, class_means: Tensor) -> Tensor:
+        """Those of `rows` that are not the first of their `copies`. Most batches have none, which is quick to see.
+
+        `class_means` stand for the classes that are not here.
+        """
+        every, ratios = torch.arange(len(self.class_ids)), self._copy_ratios(class_means)
+        may_link = (self.class_ids[rows, None] == self.class_ids) & (rows[:, None] != every)
+        if not (ratios(rows, every).isfinite() & may_link).any():
+            return rows[:0]
+        return rows[self._copies(ratios)[rows] != rows]
 
     def long_copies(self) -> Tensor:
         """The same for a split, where a group may be as large as half its class."""
@@ -97,6 +107,9 @@ class Likeness:
 
         largest = (counts // 2).minimum(_LARGEST_BURST * frames).clamp_min(_MOST_COPIES)
         return joined(*self._links(either, self.class_ids, _FAR_ROWS), largest)
+
+    def _copies(self, ratios: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        return joined(*self._links(ratios, self.class_ids, _NEAR_ROWS), torch.full_like(self.class_ids, _MOST_COPIES))
 
     def _beyond_a_burst(self, frames: Tensor) -> Tensor:
         """The distance to the nearest image of its class that no burst could reach; infinite in a small class."""

@@ -50,8 +50,8 @@ class AdaptedView(View):
         rows = ledger.latest(len(page) + _LOOKED_BACK, allowed)
         absent = (ledger.total.seen > 0).index_fill(0, page.class_ids, False)
         likeness = Likeness(rows.features, rows.colours, rows.class_ids, self.trainer.cpu_prior.spread)
-        firsts = likeness.copies(ledger.total.means[absent].float())
-        return set(rows.serials[firsts != torch.arange(len(firsts))].tolist())
+        fresh = (rows.serials >= page.serials[0]).nonzero()[:, 0]
+        return set(rows.serials[likeness.copied(fresh, ledger.total.means[absent].float())].tolist())
 
     def left_out(self, state: State, trial: Trial) -> Tensor | None:
         if (count := len(trial.held_out)) < _FEWEST_HELD:

@@ -34,6 +34,7 @@ VARIANTS = [
     {"method": "guarded"},
     {"good": ("0",), "region": (0.1, 0.1, 0.9, 0.9)},
 ]
+MIX = {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5, "colour": 0.1}
 TOLERANCES = {"fp32": 0.01, "auto": 0.1}  # relative errors
 PEERS = ["workers=6 servers=4 batch=32", "workers=10 servers=4 batch=16", "workers=10 servers=4 batch=32 fast-queue"]
 _SENDERS = 8
@@ -52,7 +53,7 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
     def scores(engine: Engine, runner: Runner) -> list[Scores]:
         state, found = engine.start(), []
         for rows in (slice(0, 48), slice(48, 56)):
-            with mock.patch.object(guard, "fit_mix", return_value={"memory": 0.05, "adapted": 1.0, "neighbours": 0.5}):
+            with mock.patch.object(guard, "fit_mix", return_value=MIX):
                 state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
             asks = [(engine.predictor(engine.solve(state)), slice(None), 3)]
             runner.start([pixels[56:]], asks)()

@@ -32,9 +32,11 @@ SPOT = {"x": 40, "y": 40, "width": 15, "height": 15, "rotation": 0, "rectanglela
 def part(kind: str, seed: int, has_spot: bool = False) -> bytes:
     image, shift = Image.new("RGB", (200, 200), "white"), random.Random(seed).uniform(-12, 12)
     draw = ImageDraw.Draw(image)
-    (draw.ellipse if kind == "round" else draw.rectangle)((30 + shift, 30, 170, 170 - shift), fill=(90, 90 + seed, 120))
+    (draw.ellipse if kind == "round" else draw.rectangle)(
+        (30 + shift, 30, 170, 170 - shift), fill=(90, 90 + seed % 8, 120)
+    )
     if has_spot:
-        draw.ellipse((80, 80, 110, 110), fill="red")
+        draw.ellipse((80, 80, 110, 110), fill=(20, 20, 26))
     image.save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
@@ -157,7 +159,8 @@ def inspect(bench: Bench) -> None:
         bench.expect(good=24, spot=1)
         require(bench.samples()[0]["marks"], "the box is no mark")
         box, *_ = bench.predicted(bench.upload(part("round", 31, has_spot=True)))
-        require(box["x"] < 47 < box["x"] + box["width"] and box["y"] < 47 < box["y"] + box["height"], f"{box} is off")
+        for start, length in ((box["x"], box["width"]), (box["y"], box["height"])):
+            require(25 < start < 47 < start + length < 70, f"{box} is not around the spot")
         held = bench.sdk.annotations.create(bench.review(part("round", 32, has_spot=True)), result=result)
         bench.expect(good=24, spot=2)
         require(bench.samples()[0]["marks"], "the box on a task from review is no mark")

@@ -183,7 +183,9 @@ def test_score_gives_the_same_figures_live_and_from_an_export(run, make_model, t
     sources = [
         value[:23] for _, each in page.tags for name, value in each.items() if name in ("src", "href", "onerror")
     ]
-    assert sources == ["data:image/jpeg;base64,"]
+    assert sources == ["data:image/png;base64,i", "data:image/jpeg;base64,"]
+    assert [live["precision_curve"][-1][name] for name in ("coverage", "precision")] == [100, live["accuracy"]]
+    assert live["basis"]["coverage"]["of"] == 13
     assert {MARKUP, f"{MARKUP}.png", "=1+1"} <= set(page.texts)
 
     client.snapshot("now", wait=True)

@@ -104,14 +104,14 @@ def confusions(result: dict[str, Any]) -> list[tuple[str, str, int]]:
 
 def _curve(outcomes: Sequence[Outcome]) -> list[dict[str, float]]:
     """The precision of the most confident answers, at each fiftieth of the images."""
-    ordered = sorted(outcomes, key=lambda each: -each.answer.confidence)
+    ordered = sorted(outcomes, key=lambda each: -round(each.answer.confidence, 4))  # batches round differently
     right = [*itertools.accumulate(each.is_right for each in ordered)]
     counts = sorted({math.ceil(len(ordered) * step / _CURVE_POINTS) for step in range(1, _CURVE_POINTS + 1)})
     return [
         {
             "coverage": 100 * count / len(ordered),
             "precision": 100 * right[count - 1] / count,
-            "confidence": 100 * ordered[count - 1].answer.confidence,
+            "confidence": round(100 * ordered[count - 1].answer.confidence, 1),
         }
         for count in counts
     ]

@@ -11,7 +11,9 @@ import torch
 
 from streamalign import Learner
 from streamalign.images import decode
-from streamalign.model.changes import Erase, Relabel, Retract
+from streamalign.marks import check_marks
+from streamalign.memory.sample_ids import key_of
+from streamalign.model.changes import Erase, Mark, Relabel, Retract
 from streamalign_client import ServerError
 from streamalign_server.store.entries import TakeSnapshot
 from tests.support import nodes, tiny
@@ -167,3 +169,20 @@ def test_a_deleted_models_pictures_leave_the_file_of_redis(make_node, redis_serv
     assert has_picture()
     node.registry.delete("line")
     until(lambda: node.work() and not has_picture(), 20)
+
+
+def test_a_late_correction_spares_another_old_sample_that_was_marked(make_node, monkeypatch):
+    def gallery():
+        state = node.model.writer._current.state
+        return {each.key: state.classes.label(each.class_id) for each in state.gallery}
+
+    monkeypatch.setattr("streamalign.inspection.gallery._MOST_DEFECTS", 2)
+    node = make_node({"good": ("good",), "retract_window": 4}, erase_seconds=0).start()
+    node.learn(["dent"] * 4, ["marked", "harmless", "secret", "other"], [1, 2, 3, 4])
+    node.learn(["dent"] * 4, seeds=range(10, 14))
+    assert key_of("marked") not in gallery()
+    node.send(Mark(("marked",), check_marks([[{"box": [0, 0, 0.5, 0.5]}]], 1)))
+    for change in (Relabel(("harmless",), ("good",)), Erase(("secret",))):
+        assert (node.send(change)["status"], gallery()[key_of("marked")]) == ("applied", "dent")
+    node.send(Erase(("marked",)))
+    assert (key_of("marked") in gallery(), node.model.writer._current.state.marks.by_key) == (False, {})

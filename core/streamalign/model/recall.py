@@ -18,6 +18,7 @@ from streamalign.model.report import Report
 from streamalign.model.state import State
 
 Read = Callable[[Sequence[KeptImage], Framing], list[Tensor | None]]  # None for an image that has gone
+_NO_SERIAL = -1  # a change finds kept images by their rows' serials, so no recalled row may have this one
 
 
 def apply_recalling(
@@ -32,7 +33,7 @@ def apply_recalling(
     for source, pixels in zip(old, read([each.image for each in old], engine.framing), strict=True):
         if pixels is not None:  # it had left the gallery, and its marks bring it back
             encoded = engine.encode([pixels])
-            specimen = Specimen.of(-1, source.class_id, source.key, encoded.features[0], encoded.grids[0])
+            specimen = Specimen.of(_NO_SERIAL, source.class_id, source.key, encoded.features[0], encoded.grids[0])
             new, has_read = replace(new, gallery=(specimen, *new.gallery)), True
     return new, report, has_read
 
@@ -48,7 +49,7 @@ def _applied(
         return *engine.apply(state, change, before), False
     rows = [(each.version, each.class_id, each.id, each.name, each.time) for each, _ in found]
     encoded, ledger = engine.encode([each for _, each in found]), state.ledger
-    page = page_of(rows, range(-len(rows), 0), encoded, engine.config)
+    page = page_of(rows, range(_NO_SERIAL - len(rows), _NO_SERIAL), encoded, engine.config)
     settled = ledger.settled.leaving_out(page.features, page.class_ids, page.colours)
     new, report = engine.apply(
         replace(state, ledger=replace(ledger, settled=settled, pages=(page, *ledger.pages))), change, before

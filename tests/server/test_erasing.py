@@ -59,6 +59,10 @@ def test_nothing_in_any_file_or_key_gives_an_erased_image(make_server, make_lear
     until(lambda: not found())
     client.restore("with", wait=True)
     assert (client.model().samples, found()) == (16, set())
+    assert [(each.kind, each.undone) for each in client.updates(limit=3)[1:]] == [
+        ("erase", None),
+        ("learn", "restored"),
+    ]
     shown = (server.http.get(path).text for path in ("/updates", "/predictions", "/events?after=0&follow=false"))
     assert name not in "".join(shown) + server.output
     with pytest.raises(ServerError, match=held):

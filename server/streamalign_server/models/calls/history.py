@@ -3,6 +3,7 @@
 from streamalign import storage
 from streamalign.errors import RefusedError
 from streamalign.export import Export
+from streamalign.model.changes import Erase
 from streamalign_server import schemas
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.change import Changing
@@ -13,7 +14,7 @@ from streamalign_server.store.entries import DropSnapshot, Learn, TakeSnapshot
 from streamalign_server.store.log import ITEMS_SHOWN, Record
 from streamalign_server.store.published import Published
 
-_LEFT_BY_A_RESTORE = (TakeSnapshot.kind, DropSnapshot.kind)
+_LEFT_BY_A_RESTORE = (TakeSnapshot.kind, DropSnapshot.kind, Erase.kind)
 
 
 class History(Changing):

@@ -4,11 +4,14 @@ Those about Redis, a lost log, a full disk and relearning are followed in the te
 """
 
 import base64
+import io
 import re
 import secrets
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 from starlette.datastructures import Headers
 
 from streamalign.errors import ConfigError, StreamAlignError
@@ -62,6 +65,12 @@ def form(count=1, **fields):
     }
 
 
+def pages(count):
+    page, file = Image.fromarray(tiny.pixels(0, 0)), io.BytesIO()
+    page.save(file, "TIFF", save_all=True, append_images=[page] * (count - 1))
+    return form() | {"files": [("images", file.getvalue())]}
+
+
 def body(**fields):
     return {"json": {"images": [base64.b64encode(nodes.png(100)).decode()], "labels": ["k0"]} | fields}
 
@@ -83,6 +92,7 @@ def body(**fields):
         ({"files": [("images", (None, "a.png")), ("labels", (None, "k0"))]}, "send it as a file", form()),
         (form() | {"files": [*form()["files"], ("crops", b"[null]")]}, "as a text field", form(crops="[null]")),
         (form() | {"files": [("images", nodes.png(100)[:200])]}, "send a complete image file", form()),
+        (pages(3), "save each as a file of its own", pages(1)),
         (form() | {"files": [("images", b"")]}, "send the file's content", form()),
         (form() | {"files": [("images", bytes(200_000))]}, "send less at a time, or raise max_body_bytes", form()),
     ],
@@ -91,6 +101,14 @@ def body(**fields):
 def test_a_request_is_mended(server, wrong, advice, right):
     refused(server.http.post("/learn?wait=true", **wrong), advice)
     done(server.http.post("/learn?wait=true", **right))
+
+
+def test_a_frame_of_an_undeclared_depth(server):
+    dark = form() | {"files": [("images", tiny.encoded(np.full((8, 8), 900, np.uint16)))]}
+    refused(server.http.post("/learn?wait=true", **dark), "white_level")
+    server.client.create_model("deep", {"method": "memory", "white_level": 4095})
+    done(server.http.post("/models/deep/learn?wait=true", **dark))
+    server.client.delete_model("deep")
 
 
 def test_ids_keys_and_pictures(server):

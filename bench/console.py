@@ -27,6 +27,7 @@ from tests.support.processes import Server
 SAMPLES, CLASSES, WRONG_SHARE, HELD, UPDATES, ROUNDS = 20_000, 1000, 0.02, 128, 30, 3
 VIEWS = {
     "teach": "teach?",
+    "line": "line?",
     "review": "review?",
     "samples": "samples?",
     "samples of a class": "samples?label=class-7&",

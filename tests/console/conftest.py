@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -27,7 +28,7 @@ def servers(browser, tmp_path_factory, bundle_dir):
     folder = tmp_path_factory.mktemp("console")
     with contextlib.closing(RedisServer(folder / "redis").start()) as redis, server_maker(folder, bundle_dir) as make:
         settings = {f"{scope}_keys": key for scope, key in KEYS.items()} | {"key": KEYS["admin"], "max_images": 64}
-        settings["image_store"] = str(folder / "images")
+        settings |= {"image_store": str(folder / "images"), "bundles": json.dumps({"tiny": str(bundle_dir)})}
         main, replica = (make(role=role, redis_url=redis.url, **settings).launch() for role in ("all", "api"))
         yield SimpleNamespace(main=main.wait(), replica=replica.wait())
 
@@ -59,3 +60,15 @@ def make_console(browser, servers, tmp_path, width):
 @pytest.fixture
 def console(make_console):
     return make_console()
+
+
+@pytest.fixture
+def line(make_console):
+    """An inspection model that gives verdicts, and in `spotted` a part that it rejects."""
+    console = make_console(good=["k0"], image_size=tiny.SIZE)
+    console.client.learn(*tiny.batch(1, [0], 60), wait=True)
+    spotted = tiny.pixels(0, 500)
+    spotted[2:10, 22:30] = 255 - spotted[2:10, 22:30]
+    console.spotted = console.folder / "spotted.png"
+    console.spotted.write_bytes(tiny.encoded(spotted.repeat(8, axis=0).repeat(8, axis=1)))
+    return console

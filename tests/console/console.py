@@ -2,6 +2,7 @@
 
 import re
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -9,7 +10,8 @@ from tests.support import tiny
 from tests.support.browser import WIDTHS
 
 KEYS = {scope: f"{scope}-0123456789abcdef" for scope in ("predict", "learn", "admin")}
-VIEWS = ("Overview", "Teach", "Predict", "Review", "Samples", "History", "Settings")
+VIEWS = ("Overview", "Teach", "Predict", "Line", "Review", "Samples", "History", "Settings")
+MARKUP = '<img src=x onerror="window.broken=1"><u>k</u>'
 both_widths = pytest.mark.parametrize("width", WIDTHS)
 
 
@@ -56,6 +58,10 @@ class Console:
     def files(self, kind, count, first=0):
         tiny.write_classes(self.folder, [kind], count, first)
         return [self.folder / f"k{kind}" / f"{seed}.png" for seed in range(first, first + count)]
+
+    def get(self, route, **query):
+        headers = {"Authorization": f"Bearer {KEYS['admin']}"}
+        return httpx.get(f"{self.url}/models/{self.name}/{route}", params=query, headers=headers).json()
 
     def classes(self):
         return {each.label: each.samples for each in self.client.classes()}

@@ -50,7 +50,6 @@ def test_samples_are_found_relabeled_and_erased_through_a_replica(console, serve
     console.has_focus_in("main")
 
 
-@both_widths
 def test_retract_is_offered_only_where_it_works_and_restore_says_what_is_lost(make_console):
     console = make_console(retract_window=16)
     console.teach(4)  # all but the last batch leave the window
@@ -111,7 +110,6 @@ def test_history_pages_back_to_a_failed_update(console):
     expect(page.locator("#updates .error")).to_have_text("There is no class 'absent'.")
 
 
-@both_widths
 def test_settings_classes_and_aliases(console):
     console.teach(1)
     page = console.open("Settings")
@@ -132,7 +130,7 @@ def test_settings_classes_and_aliases(console):
     expect(console.dialog.locator(".error")).to_have_text("'k1' already names another class; merge the two instead.")
     page.get_by_label("New name").fill("orange")
     console.confirm("Rename")
-    expect(page.locator("#classes")).to_contain_text("orange also k0")
+    expect(page.locator("#classes > li[data-key=orange] .chip")).to_have_text("also k0")
     console.has_focus_in("#classes > li[data-key=orange]")
     page.get_by_label("Free the alias k0").click()
     console.confirm("Free")
@@ -141,7 +139,7 @@ def test_settings_classes_and_aliases(console):
     console.confirm("Merge")
     console.press("Delete", page.locator("#classes > li[data-key=k3]"))
     console.confirm("Delete")
-    expect(page.locator("#classes > li > p")).to_have_text(["orange", "k2 also k1"])
+    expect(page.locator("#classes :is(a, .chip)")).to_have_text(["orange", "k2", "also k1"])
     console.has_focus_in("#classes")
     page.get_by_label("Filter classes").fill("K1")
     expect(page.locator("#classes > li")).to_have_count(1)

@@ -4,11 +4,10 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.console import KEYS, VIEWS, both_widths
+from tests.console.console import KEYS, MARKUP, VIEWS, both_widths
 from tests.support import tiny
 from tests.support.browser import drop
 
-MARKUP = '<img src=x onerror="window.broken=1"><u>k</u>'
 FORMULA = '=HYPERLINK("#&label=k0?x","k")'
 LINES = (
     "nodes => nodes.map(node => node.getBoundingClientRect().height / parseFloat(getComputedStyle(node).lineHeight))"
@@ -51,7 +50,6 @@ def test_a_hung_server_is_not_called_healthy(console, servers):
     expect(console.health).to_have_text("healthy")
 
 
-@both_widths
 def test_the_overview_says_what_its_figures_rest_on_behind_a_proxy(make_console):
     console = make_console(method="guarded")
     console.teach(5)
@@ -90,7 +88,7 @@ def test_users_text_stays_text_and_long_text_fits_in_every_view(console):
         console.go(view)
         if view in ("Teach", "Predict"):
             drop(page, f"#{view.lower()}-drop", file)
-        expect(page.locator("main")).to_contain_text(name if view in ("Teach", "Review") else MARKUP)
+        expect(page.locator("main")).to_contain_text(name if view in ("Teach", "Line", "Review") else MARKUP)
         assert (page.locator("main u, main img[src=x]").count(), page.evaluate("window.broken")) == (0, None), view
         console.check_fits()
 

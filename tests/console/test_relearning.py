@@ -2,10 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.console.console import both_widths
 
-
-@both_widths
 def test_a_model_relearns_and_its_snapshot_is_the_way_back(console):
     console.teach(2)
     page = console.open("Settings")

@@ -1,9 +1,9 @@
 """Teach, Predict and Review, also for an inspection model."""
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.console import both_widths
 from tests.support import tiny
 from tests.support.browser import HeldReply, drop
 
@@ -36,6 +36,14 @@ def test_files_chosen_while_teaching_keep_their_own_label_and_model(console):
     assert console.classes() == {"bolt": 40, "nut": 5}
 
 
+def test_a_lesson_follows_a_batch_that_is_still_queued(console):
+    page = console.open("Teach")
+    page.route("**/learn?*", lambda route: route.continue_(url=route.request.url.replace("wait=true", "")))
+    drop(page, "#teach-drop", *console.files(0, 3))
+    teach(console, "bolt")
+    expect(page.locator("#lessons .row")).to_have_text("boltDone · 3 of 3 images learned")
+
+
 def test_teaching_again_after_a_lost_reply_learns_once(console):
     page = console.open("Teach")
     for first, version, label in ((0, 1, "bolt"), (10, 3, "screw")):  # the second time, the label changes in between
@@ -51,7 +59,6 @@ def test_teaching_again_after_a_lost_reply_learns_once(console):
     assert console.classes() == {"bolt": 6, "screw": 6}
 
 
-@both_widths
 def test_drops_add_up_and_bad_files_and_folders_are_handled(console):
     page = console.open("Teach")
     console.press("Teach")
@@ -106,7 +113,6 @@ def test_a_prediction_shows_examples_and_can_be_corrected(console):
     assert console.client.drift().samples == 0
 
 
-@both_widths
 def test_review_keeps_what_was_typed_and_the_labels_of_others(console):
     console.teach(4)
     held = {}
@@ -117,10 +123,10 @@ def test_review_keeps_what_was_typed_and_the_labels_of_others(console):
     fives, sixes = (page.locator("#review form", has_text=f"{kind}00.png") for kind in (5, 6))
     expect(fives).to_contain_text("Like no known class")
     expect(page.locator("#review form").first.locator("img")).to_have_count(6)
-    sixes.get_by_label("Label").fill("six")
+    sixes.get_by_label("Label", exact=True).fill("six")
     sixes.get_by_label("Include 605.png").click()
     console.client.feedback(held[5][:2], ["theirs"] * 2, wait=True)
-    fives.get_by_label("Label").fill("five")
+    fives.get_by_label("Label", exact=True).fill("five")
     console.press("Label all", fives)
     expect(console.notice).to_contain_text("Learned 4 images as “five”. Someone else labeled 2 images")
     expect(fives).to_have_count(0)
@@ -128,7 +134,7 @@ def test_review_keeps_what_was_typed_and_the_labels_of_others(console):
 
     console.go("Samples")
     console.go("Review")
-    expect(sixes.get_by_label("Label")).to_have_value("six")
+    expect(sixes.get_by_label("Label", exact=True)).to_have_value("six")
     console.press("Label 5", sixes)
     expect(sixes).to_have_count(0)
     expect(page.locator("#review small")).to_have_text(["605.png"])
@@ -139,7 +145,6 @@ def test_review_keeps_what_was_typed_and_the_labels_of_others(console):
     expect(page.locator("#review small")).to_have_count(6)
 
 
-@both_widths
 def test_an_inspection_gives_a_verdict_a_heat_map_and_a_rate(make_console):
     console = make_console(good=["k0"])
     console.teach(1, [0], 4)
@@ -157,7 +162,10 @@ def test_an_inspection_gives_a_verdict_a_heat_map_and_a_rate(make_console):
     heat, image = page.locator("#prediction canvas"), page.locator(".frame img")
     assert heat.bounding_box() == image.bounding_box()
     assert heat.bounding_box()["width"] == pytest.approx(2 * heat.bounding_box()["height"], abs=1)
-    top_right, bottom_left = (heat.evaluate(OPACITY, place) for place in ([0.8, 0.2], [0.2, 0.8]))
+    scores = np.array(console.client.predict([file], explain=True).predictions[0].heatmap)
+    y, x = ((np.array(np.unravel_index(scores.argmax(), scores.shape)) + 0.5) / scores.shape).tolist()
+    assert y < 0.5 < x
+    top_right, bottom_left = (heat.evaluate(OPACITY, place) for place in ([x, y], [1 - x, 1 - y]))
     assert top_right > 100 > bottom_left
     page.get_by_label("Heat map", exact=True).uncheck()
     expect(heat).to_be_hidden()

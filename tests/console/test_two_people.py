@@ -29,7 +29,7 @@ def test_a_restore_undoes_only_what_it_listed(console):
     console.client.snapshot("friday", wait=True)
     page = console.open("History")
     console.press("Restore")
-    expect(console.dialog).to_contain_text("Nothing has changed since")
+    expect(console.dialog).to_contain_text("No update would be undone")
     console.client.learn(*tiny.batch(9, [5], 3), wait=True)
     console.press("Restore", console.dialog)
     expect(console.dialog.last).to_contain_text("Nothing was restored")

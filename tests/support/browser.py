@@ -37,6 +37,22 @@ def drop(page, zone, *paths):
     session.detach()
 
 
+def touch(page, *strokes, steps=5):
+    """Each finger goes from the first point of its stroke to the second, all at once."""
+    session = page.context.new_cdp_session(page)
+    for step in range(steps + 1):
+        share = step / steps
+        fingers = [
+            {"id": finger, "x": x + share * (last_x - x), "y": y + share * (last_y - y)}
+            for finger, ((x, y), (last_x, last_y)) in enumerate(strokes)
+        ]
+        session.send(
+            "Input.dispatchTouchEvent", {"type": "touchMove" if step else "touchStart", "touchPoints": fingers}
+        )
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    session.detach()
+
+
 class HeldReply:
     """The next reply from a URL, kept from the page after the server has acted."""
 

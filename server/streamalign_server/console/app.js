@@ -11,6 +11,7 @@ import { ask } from "./parts/dialog.js";
 import { icon } from "./parts/icons.js";
 import { notify } from "./parts/notices.js";
 import { history } from "./views/history.js";
+import { line } from "./views/line.js";
 import { overview } from "./views/overview.js";
 import { predict } from "./views/predict.js";
 import { review } from "./views/review.js";
@@ -18,6 +19,7 @@ import { samples } from "./views/samples.js";
 import { settings } from "./views/settings.js";
 import { signIn } from "./views/sign-in.js";
 import { teach } from "./views/teach.js";
+import { hasUnsavedMarks } from "./views/viewer.js";
 
 const POLL_MS = 2000;
 // `make(model)` gives `{node, enter(query), changed(), polled(), hasUnsent()}`, of which only `node` is required.
@@ -25,6 +27,7 @@ const VIEWS = {
   overview: { title: "Overview", scope: "predict", make: overview },
   teach: { title: "Teach", scope: "learn", make: teach },
   predict: { title: "Predict", scope: "predict", make: predict },
+  line: { title: "Line", scope: "learn", make: line },
   review: { title: "Review", scope: "learn", make: review },
   samples: { title: "Samples", scope: "learn", make: samples },
   history: { title: "History", scope: "learn", make: history },
@@ -94,11 +97,10 @@ function showView(model) {
   const state = `${model.info.version} ${model.info.accepted_version}`;
   shown = { model, view, hash, state };
   if (before?.model !== model || before.state !== state) {
-    fill(
-      $("#labels"),
-      model.classes.map(({ label }) => label),
-      (value) => element("option", { value }),
-    );
+    const labels = model.classes.map(({ label }) => label),
+      option = (value) => element("option", { value });
+    fill($("#labels"), labels, option);
+    fill($("#defects"), model.info.inspection ? labels.filter((label) => !model.isGood(label)) : [], option);
   }
   if (before?.view === view && before.hash === hash) {
     const work = before.state !== state && view.changed ? view.changed : (view.retry ?? view.polled);
@@ -158,7 +160,9 @@ function navigate() {
 }
 
 const hasUnsent = () =>
-  isChanging() || [...models.values()].some(({ views }) => Object.values(views).some((view) => view.hasUnsent?.()));
+  isChanging() ||
+  hasUnsavedMarks() ||
+  [...models.values()].some(({ views }) => Object.values(views).some((view) => view.hasUnsent?.()));
 
 /** The key goes only once it is certain that the page does. */
 function signOut() {

@@ -1,6 +1,7 @@
 const NUMBER = new Intl.NumberFormat("en"),
   AGO = new Intl.RelativeTimeFormat("en");
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const UNITS = [
   ["day", 86_400],
   ["hour", 3600],
@@ -12,9 +13,12 @@ export const percent = (share, digits = 1) => (share == null ? "–" : `${(100 *
 export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
 export const quoted = (text) => `“${text}”`;
 export const date = (seconds) => (seconds ? DATE.format(1000 * seconds) : "");
+/** To the second if it is today. */
+export const moment = (seconds) =>
+  new Date(1000 * seconds).toDateString() === new Date().toDateString() ? CLOCK.format(1000 * seconds) : date(seconds);
 
 export const bytes = (value) =>
-  value < 1e9 ? `${number(Math.ceil(value / 1e6))} MB` : `${number(Number((value / 1e9).toFixed(1)))} GB`;
+  value < 1e9 ? `${number(Math.ceil(value / 1e6))}\u00a0MB` : `${number(Number((value / 1e9).toFixed(1)))}\u00a0GB`;
 
 export function ago(seconds) {
   const passed = Date.now() / 1000 - seconds;

@@ -1,15 +1,13 @@
 // One model of the server: its routes, and what was last read of it.
-import { change, get, getBlob, getDataUrl, send } from "./api.js";
+import { change, get, getBlob, getDataUrl, pause, send } from "./api.js";
+import { sentence } from "./messages.js";
 
 export const HEALTH_MS = 5000; // a server that takes longer to describe itself counts as not answering
 const SCOPES = ["predict", "learn", "admin"];
 
 function formOf(pictures) {
   const body = new FormData();
-  for (const { file } of pictures) {
-    body.append("images", file);
-    body.append("names", file.name); // a part's own file name has its quotes escaped
-  }
+  for (const { file } of pictures) body.append("images", file);
   return body;
 }
 
@@ -25,10 +23,17 @@ export class Model {
   }
 
   may = (scope) => SCOPES.indexOf(this.info.scope) >= SCOPES.indexOf(scope);
+  isGood = (label) => Boolean(this.info.inspection?.good.includes(label));
   get = (path, query) => get(`${this.path}/${path}`, { query });
   post = (path, json) => send(`${this.path}/${path}`, { json });
   getBlob = (path, options) => getBlob(`${this.path}/${path}`, options);
   getDataUrl = (path, query) => getDataUrl(`${this.path}/${path}`, { query });
+
+  /** Without a verdict an inspection's classes mean nothing, and a reject is never likely to be good. */
+  likeliest({ top, verdict }) {
+    if (!this.info.inspection || verdict === "pass") return top;
+    return verdict ? top.filter(({ label }) => !this.isGood(label)) : [];
+  }
 
   async read(siblings) {
     const info = await get(`${this.path}/model`, { timeout: HEALTH_MS });
@@ -70,15 +75,39 @@ export class Model {
   /** The server knows a file by its bytes. Only `again` teaches one under a label that a correction took from it. */
   learn(pictures, label, again = null) {
     const body = formOf(pictures);
-    for (const _ of pictures) body.append("labels", label);
-    const content = [label, again, pictures.map(({ id }) => id)];
+    for (const { file } of pictures) {
+      body.append("labels", label);
+      body.append("names", file.name); // a part's own file name has its quotes escaped
+    }
+    const marks = pictures.map((picture) => picture.marks ?? null);
+    if (marks.some(Boolean)) body.append("marks", JSON.stringify(marks));
+    const content = [label, again, marks, pictures.map(({ id }) => id)];
     return this.change("learn", { body, content, query: { again }, isRepeatable: !again });
   }
 
+  /** The report of an update that may still be queued, however long it takes. */
+  async outcome(accepted) {
+    let update = accepted;
+    while (update.status === "queued") {
+      await pause(1000);
+      update = await this.get(`updates/${accepted.version}`);
+    }
+    if (update.status === "failed") throw new Error(sentence(update.error));
+    return { ...update, warnings: [...(accepted.warnings ?? []), ...(update.warnings ?? [])] };
+  }
+
+  async download(path, name, query) {
+    const href = URL.createObjectURL(await this.getBlob(path, { query, timeout: null }));
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    URL.revokeObjectURL(href);
+  }
+
+  /** Keep unlabeled pictures for review. */
+  hold = (pictures) => send(`${this.path}/predict`, { body: formOf(pictures), query: { keep: true, record: false } });
+
   /** Trying images here says nothing about the traffic, so it is kept out of drift and the metrics. */
   async predict(file) {
-    const body = new FormData();
-    body.append("images", file);
+    const body = formOf([{ file }]);
     const {
       version,
       predictions,

@@ -38,6 +38,9 @@ export function form(selector, work, ...children) {
   return node;
 }
 
+export const zoomButton = (name, work) =>
+  button("button.enlarge", icon("zoom"), work, { ariaLabel: `Enlarge ${name}`, title: "Enlarge" });
+
 export const labelInput = (properties) =>
   element("input", {
     list: "labels",
@@ -61,11 +64,14 @@ export const heading = (title, summary, ...actions) =>
   element(
     "header.heading",
     element("div", element("h1", title), summary && element("p", summary)),
-    actions.length > 0 && element("div.row", actions),
+    actions.some(Boolean) && element("div.row", actions),
   );
 
 export const card = (title, aside, ...children) =>
   element("section.card", element("header", element("h2", title), aside), children);
+
+export const figure = ([id, title, value, note]) =>
+  element("div.card.figure", element("span", title), element("b", { id }, value), element("small", note));
 
 export const empty = (picture, title, text, ...actions) =>
   element(

@@ -1,12 +1,14 @@
 import { element, put } from "../lib/dom.js";
 import { button, form } from "./controls.js";
 
-/** Escape closes it, unless it `isHeld()`. */
-export function modal(selector, title, isHeld, ...content) {
+/** Escape calls `leave`, which closes it or not. */
+export function modal(selector, title, leave, ...content) {
   const dialog = element(selector, { ariaLabel: title, onclose: () => dialog.remove() }, content);
   // A browser lets a page refuse `cancel` only once in a row, but the key itself every time.
   dialog.oncancel = dialog.onkeydown = (event) => {
-    if ((event.key ?? "Escape") === "Escape" && isHeld()) event.preventDefault();
+    if (event.type === "keydown" && event.key !== "Escape") return;
+    event.preventDefault();
+    leave();
   };
   document.body.append(dialog);
   dialog.showModal();
@@ -35,7 +37,7 @@ export function ask({ title, verb, refusal = "Cancel", isDangerous = false, work
   }
 
   const body = form("form", submit, element("h2", title), content, element("div.row.end", cancel, confirm));
-  const dialog = modal("dialog", title, () => cancel.disabled, body);
+  const dialog = modal("dialog", title, () => cancel.disabled || dialog.close(), body);
   const input = dialog.querySelector("input:not([type=checkbox]), textarea");
   (input ?? cancel).focus();
   input?.select();

@@ -64,12 +64,25 @@ function picture(source) {
   return frame;
 }
 
-const served = (model, path, query, name) =>
-  picture(async () => imageAt(await model.getDataUrl(path, query), name ?? ""));
+/** A held image or a sample at its own resolution, as a file. */
+export const heldFile = (model, { id, name }) => fullFile(model, `review/${id}/image`, {}, name);
+export const sampleFile = (model, { id, name }) => fullFile(model, "samples/image", { id }, name);
+
+async function fullFile(model, path, query, name) {
+  return new File([await model.getBlob(path, { query: { ...query, size: "full" } })], name ?? "picture");
+}
 
 export const filePicture = (file) => picture(() => imageOf(file));
-export const heldPicture = (model, { id, name }) => served(model, `review/${id}/image`, {}, name);
+/** `layers` lie exactly over the image. */
+export const heldPicture = (model, { id, name }, layers = []) =>
+  picture(async () => {
+    const image = await imageAt(await model.getDataUrl(`review/${id}/image`), name ?? ""),
+      frame = element("span.frame", image, layers);
+    frame.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
+    return frame;
+  });
+
 export const samplePicture = (model, { id, name }) =>
   model.info.images.keep !== "nothing" && model.may("learn")
-    ? served(model, "samples/image", { id }, name)
+    ? picture(async () => imageAt(await model.getDataUrl("samples/image", { id }), name ?? ""))
     : element("span.picture", { title: "No picture" }, icon("samples"));

@@ -17,12 +17,23 @@ function share(title, min, max) {
   };
 }
 
+function area(title) {
+  const box = element("input", { type: "number", min: 0, max: 100, step: "any", ariaLabel: title });
+  return {
+    nodes: [element("span.unit.wide", box, "% of the image")],
+    read: () => exactly(box.valueAsNumber / 100),
+    write: (value) => (box.value = exactly(100 * value)),
+    objection: (value) => !(value >= 0 && value <= 1) && "Give a percentage from 0 to 100.",
+  };
+}
+
 function choice(title, texts) {
   const menu = select(texts, "", { ariaLabel: title });
   return { nodes: [menu], read: () => menu.value, write: (value) => (menu.value = value) };
 }
 
 const PRIORS = { uniform: "All classes count alike", observed: "Common classes count more" };
+const KEPT = { asked: "Only when a program asks", rejects: "Rejects", unsure: "Unsure answers", all: "Everything" };
 const inPercent = (value) => `${exactly(100 * value)}%`;
 
 export const SETTINGS = {
@@ -32,10 +43,22 @@ export const SETTINGS = {
     editor: (title) => share(title, 0.5, 25),
     words: inPercent,
   },
+  min_defect_area: {
+    title: "Least defect area",
+    hint: "A smaller region does not make a reject.",
+    editor: area,
+    words: inPercent,
+  },
   unknown_rate: {
     title: "Unknown rate",
     hint: "The share of images of known classes that are flagged as unknown. A higher rate notices more strangers.",
     editor: (title) => share(title, 0.5, 25),
+    words: inPercent,
+  },
+  target_precision: {
+    title: "Target precision",
+    hint: "How often a sure answer must be right. A lower target leaves fewer images for a person.",
+    editor: (title) => share(title, 70, 99.5),
     words: inPercent,
   },
   class_prior: {
@@ -44,11 +67,20 @@ export const SETTINGS = {
     editor: (title) => choice(title, PRIORS),
     words: (value) => `“${PRIORS[value]}”`,
   },
+  keep: {
+    title: "Record",
+    hint: "The predictions that are kept, with their pictures. With any but the first choice, all traffic is counted.",
+    editor: (title, { inspection, learning }) => {
+      const { [inspection ? "unsure" : "rejects"]: _, ...fitting } = KEPT;
+      return choice(title, { ...fitting, [learning.keep]: KEPT[learning.keep] });
+    },
+    words: (value) => `“${KEPT[value]}”`,
+  },
 };
 
 export function settingControl(model, name, afterwards) {
   const { title, hint, words } = SETTINGS[name],
-    editor = SETTINGS[name].editor(title);
+    editor = SETTINGS[name].editor(title, model.info);
   const live = () => model.info.learning[name];
   const [text, undo] = [element("span"), button("button.small", "Undo", reset)];
   const draft = element("div.row.draft.warn", { hidden: true }, text, undo);

@@ -1,14 +1,19 @@
 // The classes and their aliases, in the Settings view.
 import { element, fill, put } from "../lib/dom.js";
-import { count, number, percent, quoted } from "../lib/format.js";
+import { count, number, percent, quoted, some } from "../lib/format.js";
 import { checkLabel } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
 import { button, card, field, labelInput, pager } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
 import { report } from "../parts/notices.js";
+import { addNames } from "./names.js";
 
 const PAGE = 20;
+
+export const confusions = ({ confused_with }) =>
+  confused_with.length > 0 &&
+  element("small.label.muted", `Taken for ${some(confused_with.map(({ label }) => quoted(label)))}`);
 
 export function classes(model) {
   const [list, pages, nothing] = [element("ul.list.classes", { id: "classes" }), element("div"), element("p.muted")];
@@ -18,6 +23,7 @@ export function classes(model) {
     ariaLabel: "Filter classes",
     oninput: () => turnTo(0),
   });
+  const onlyWanting = element("input", { type: "checkbox", onchange: () => turnTo(0) });
   let offset = 0;
   /** A dialog's change is of the classes as they were when it opened. */
   function changeAsSeen() {
@@ -92,7 +98,7 @@ export function classes(model) {
     const name = model.may("learn")
       ? element("a", { href: link(model, "samples", { label }) }, label)
       : element("b", label);
-    const isGood = model.info.inspection?.good.includes(label);
+    const isGood = model.isGood(label);
     const facts =
       count(samples, "sample") + (recall == null ? "" : ` · ${percent(recall, 0)} recall of ${number(recall_samples)}`);
     const actions = Object.entries({ Rename: rename, Merge: merge, Delete: remove }).map(([text, work]) =>
@@ -105,7 +111,9 @@ export function classes(model) {
         name,
         " ",
         isGood && element("span.pill.good", "good parts"),
+        each.needs_photos && element("span.pill.warn", "needs more images"),
         aliases.map((other) => [" ", alias(other, label)]),
+        confusions(each),
       ),
       element("small.muted", facts),
       model.may("admin") && element("div.row", actions),
@@ -114,9 +122,9 @@ export function classes(model) {
 
   function show() {
     const wanted = filter.value.trim().toLowerCase();
-    const matching = model.classes.filter(({ label, aliases }) =>
-      [label, ...aliases].some((text) => text.toLowerCase().includes(wanted)),
-    );
+    const matching = model.classes
+      .filter(({ needs_photos }) => needs_photos || !onlyWanting.checked)
+      .filter(({ label, aliases }) => [label, ...aliases].some((text) => text.toLowerCase().includes(wanted)));
     if (offset >= matching.length) offset = 0;
     fill(list, matching.slice(offset, offset + PAGE), row, ({ label }) => label);
     fill(pages, [[offset, matching.length]], () =>
@@ -124,9 +132,16 @@ export function classes(model) {
     );
     put(
       nothing,
-      !matching.length && (wanted ? "No class or alias matches." : "None yet. Teaching a new label makes one."),
+      !matching.length &&
+        (model.classes.length ? "No class or alias matches." : "None yet. Teaching a new label makes one."),
     );
   }
 
-  return { node: card("Classes", filter, list, nothing, pages), show };
+  const add = model.may("learn") && !model.info.inspection && button("button", "Add by name", () => addNames(model));
+  const filters = element(
+    "div.row.filters",
+    filter,
+    element("label.check", onlyWanting, "Only those that need more images"),
+  );
+  return { node: card("Classes", add, filters, list, nothing, pages), show };
 }

@@ -1,6 +1,6 @@
 // Teaching one image from the Predict view.
 import { element, put } from "../lib/dom.js";
-import { quoted } from "../lib/format.js";
+import { count, quoted } from "../lib/format.js";
 import { checkLabel } from "../lib/messages.js";
 import { form, labelInput } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
@@ -13,8 +13,10 @@ export function askAgain(label, what, work) {
 
 /** The server knows the file, so a second label replaces the first. */
 export function correction(model, trial) {
+  const { label, verdict } = trial.answer;
   const input = labelInput({
-    value: trial.draft ?? trial.answer.label,
+    value: trial.draft ?? (model.info.inspection && !verdict ? "" : label),
+    list: verdict === "reject" ? "defects" : "labels",
     ariaLabel: "Right label",
     oninput: () => (trial.draft = input.value),
   });
@@ -30,25 +32,22 @@ export function correction(model, trial) {
     );
   }
 
-  async function teach(label, again) {
+  async function teach(label, marks, again) {
     const { name } = trial.file;
+    if (model.isGood(label) || !(marks?.length || trial.marks)) marks = undefined;
     show(null); // until the reply comes, the server may have either label
-    const update = await model.learn([trial], label, again);
-    if (update.withheld?.length) return askAgain(label, name, () => teach(label, true));
-    report(
-      update,
-      update.skipped?.length
-        ? `The model has ${name} as ${quoted(label)} already.`
-        : `Learned ${name} as ${quoted(label)}.`,
-    );
-    if (update.status === "applied" && !update.isOvertaken) show(label);
+    const update = await model.learn([{ ...trial, marks }], label, again);
+    if (update.withheld?.length) return askAgain(label, name, () => teach(label, marks, true));
+    const learned = `Learned ${name} as ${quoted(label)}${marks ? `, with ${count(marks.length, "mark")}` : ""}.`;
+    report(update, update.skipped?.length && !marks ? `The model has ${name} as ${quoted(label)} already.` : learned);
+    if (update.status !== "applied" || update.isOvertaken) return;
+    [trial.marks, trial.draft, input.value] = [marks, label, label];
+    show(label);
   }
 
+  const submit = () => teach(checkLabel(input), trial.marks);
+
   show(trial.taught);
-  return form(
-    "form",
-    () => teach(checkLabel(input)),
-    element("div.row", input, element("button", "Teach this image")),
-    state,
-  );
+  const node = form("form", submit, element("div.row", input, element("button", "Teach this image")), state);
+  return { node, input, teach };
 }

@@ -1,6 +1,8 @@
 // Labels for images that the server holds.
 import { withoutRefused } from "../lib/api.js";
+import { element } from "../lib/dom.js";
 import { count, quoted } from "../lib/format.js";
+import { button } from "../parts/controls.js";
 import { notify, report } from "../parts/notices.js";
 import { askAgain } from "./correction.js";
 
@@ -9,11 +11,18 @@ const PASSED_OVER = {
   expired_id: (many) => `${count(many, "image is", "images are")} no longer held.`,
 };
 
-export async function labelHeld(model, images, label, { again, afterwards }) {
+/** It replaces no label, unless the person saw that one and so `isReplacing` it. */
+export async function labelHeld(model, images, label, options) {
+  const { marks, again, isReplacing, afterwards } = options;
   const refused = [];
   const feedback = (some) =>
     model.change("feedback", {
-      json: { ids: some.map(({ id }) => id), labels: some.map(() => label), only_new: true },
+      json: {
+        ids: some.map(({ id }) => id),
+        labels: some.map(() => label),
+        only_new: !isReplacing,
+        marks: marks?.length ? [marks] : undefined,
+      },
       query: { again },
     });
   // Of two labels that cross, the later fails whole. Sent again, it is told which images were taken.
@@ -35,6 +44,17 @@ export async function labelHeld(model, images, label, { again, afterwards }) {
   await afterwards();
   if (withheld.length)
     askAgain(label, count(withheld.length, "image"), () =>
-      labelHeld(model, withheld, label, { again: true, afterwards }),
+      labelHeld(model, withheld, label, { ...options, again: true }),
     );
 }
+
+/** A button for each of an answer's likeliest labels, but for the one that is `offered` already. */
+export const otherLabels = (model, answer, offered, teach) =>
+  element(
+    "div.row.other-labels",
+    model
+      .likeliest(answer)
+      .slice(0, 3)
+      .filter(({ label }) => label !== offered)
+      .map(({ label }) => button("button.small.label", label, () => teach(label), { ariaLabel: `Label as ${label}` })),
+  );

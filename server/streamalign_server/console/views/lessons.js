@@ -1,5 +1,5 @@
 // The queue of the Teach view. A lesson's images and label are fixed when it joins.
-import { withoutRefused } from "../lib/api.js";
+import { sendFirstBatch } from "../lib/batches.js";
 import { element, put } from "../lib/dom.js";
 import { count, number, quoted, some } from "../lib/format.js";
 import { explainItem, sentence } from "../lib/messages.js";
@@ -7,31 +7,8 @@ import { link } from "../lib/routes.js";
 import { button, card, meter } from "../parts/controls.js";
 import { notifyLate } from "../parts/notices.js";
 
-const BATCH_IMAGES = 32,
-  BATCH_BYTES = 32 << 20,
-  PART_OVERHEAD_BYTES = 2048;
-const isAboutTheFile = (code) => !/label|classes/.test(code);
-
-/** At least one picture. */
-function firstBatch(pictures, { max_images, max_body_bytes }) {
-  let room = Math.min(BATCH_BYTES, max_body_bytes);
-  const fits = ({ file }, index) => (room -= file.size + PART_OVERHEAD_BYTES) >= 0 || index === 0;
-  return pictures.slice(0, Math.min(BATCH_IMAGES, max_images)).filter(fits);
-}
-
-// A file that was moved after it was chosen would fail its whole batch, as if the server were down.
-const isReadable = ({ file }) =>
-  file
-    .slice(0, 1)
-    .arrayBuffer()
-    .then(
-      () => true,
-      () => false,
-    );
-
 class Lesson {
   learned = 0;
-  queued = 0;
   known = 0;
   withheld = [];
   #status = element("span.muted");
@@ -49,8 +26,7 @@ class Lesson {
 
   #show(state, tone) {
     const known = this.known > 0 && `, ${number(this.known)} known already`;
-    const queued = this.queued > 0 && `, ${number(this.queued)} queued`;
-    put(this.#status, `${state} · ${number(this.learned)} of ${count(this.total, "image")} learned`, known, queued);
+    put(this.#status, `${state} · ${number(this.learned)} of ${count(this.total, "image")} learned`, known);
     put(this.#bar, meter(1 - this.left.length / this.total, tone));
   }
 
@@ -65,24 +41,12 @@ class Lesson {
   };
 
   async #sendBatch() {
-    const { limits } = this.model.info,
-      batch = [];
-    for (const picture of firstBatch(this.left, limits)) {
-      if (picture.file.size + PART_OVERHEAD_BYTES > limits.max_body_bytes)
-        this.#leaveOut(picture, { code: "body_too_large" });
-      else if (await isReadable(picture)) batch.push(picture);
-      else this.#leaveOut(picture, { detail: "this file has been moved or changed since it was chosen" });
-    }
-    const { answer, sent } = await withoutRefused(
-      batch,
-      (pictures) => this.model.learn(pictures, this.label, this.again),
-      isAboutTheFile,
-      this.#leaveOut,
-    );
+    const send = async (pictures) => this.model.outcome(await this.model.learn(pictures, this.label, this.again));
+    const { answer, sent } = await sendFirstBatch(this.left, this.model.info.limits, send, this.#leaveOut);
     this.left = this.left.filter((picture) => !sent.includes(picture));
     if (!answer) return;
     const { skipped = [], withheld = [], corrected = [] } = answer;
-    this[answer.status === "applied" ? "learned" : "queued"] += sent.length - skipped.length;
+    this.learned += sent.length - skipped.length;
     this.known += skipped.length - withheld.length;
     this.withheld.push(...withheld.map((index) => sent[index]));
     for (const index of corrected)
@@ -111,7 +75,7 @@ class Lesson {
         this.#show("Teaching");
         await this.#sendBatch();
       }
-      this.#show("Done", this.learned + this.known + this.queued === this.total ? "good" : "warn");
+      this.#show("Done", this.learned + this.known === this.total ? "good" : "warn");
     } catch (error) {
       this.#show("Stopped", "bad");
       throw error;

@@ -3,17 +3,15 @@ import { ago, count, number, percent, quoted, some } from "../lib/format.js";
 import { sentence } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
 import { chart } from "../parts/chart.js";
-import { card, empty, heading, meter } from "../parts/controls.js";
+import { card, empty, figure, heading, meter } from "../parts/controls.js";
 import { samplePicture } from "../parts/pictures.js";
 import { settingControl } from "../parts/setting.js";
+import { confusions } from "./classes.js";
 import { relearningProgress } from "./relearn.js";
 
 const CHART_POINTS = 100,
   CLASSES_SHOWN = 6,
   SAMPLES_SHOWN = 12;
-
-const figure = ([id, title, value, note]) =>
-  element("div.card.figure", element("span", title), element("b", { id }, value), element("small", note));
 
 /** What an accuracy rests on. Among one class it would be 100% whatever the model did. */
 function basis(measured, classCount) {
@@ -40,6 +38,11 @@ function threshold({ inspection, defect_threshold }) {
   return ["threshold", "Defect threshold", defect_threshold.toFixed(2), `Set from ${images}`];
 }
 
+function sureShare({ coverage, learning }) {
+  const note = coverage == null ? "Not measured yet" : `Of images, at ${percent(learning.target_precision, 0)} right`;
+  return ["coverage", "Sure answers", percent(coverage, 0), note];
+}
+
 function figures(info) {
   const { class_count, samples, version, accepted_version, inspection } = info;
   const queued = accepted_version == null ? null : Math.max(accepted_version - version, 0);
@@ -57,7 +60,7 @@ function figures(info) {
       number(version),
       queued == null ? "The queue cannot be read" : queued ? `${count(queued, "update")} queued` : "Nothing is queued",
     ],
-    inspection ? threshold(info) : heldOut(info),
+    ...(inspection ? [threshold(info)] : [heldOut(info), sureShare(info)]),
   ];
 }
 
@@ -127,14 +130,15 @@ function accuracyCard(model) {
   return { node: card("Accuracy before learning", now, plot, note), show };
 }
 
-function recallRow(model, { label, recall, recall_samples }) {
+function recallRow(model, each) {
+  const { label, recall, recall_samples } = each;
   const name = model.may("learn")
     ? element("a.label", { href: link(model, "samples", { label }) }, label)
     : element("span.label", label);
   const tone = recall < 0.5 ? "bad" : recall < 0.8 ? "warn" : "accent";
   return element(
     "li",
-    name,
+    element("div", name, confusions(each)),
     meter(recall ?? 0, tone),
     element("span", percent(recall, 0), element("small", recall != null && ` of ${number(recall_samples)}`)),
   );

@@ -4,19 +4,33 @@ import { percent } from "../lib/format.js";
 import { sentence } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
 import { button, meter } from "../parts/controls.js";
-import { heatLayer } from "../parts/heat.js";
+import { frameFault, heatLayer, regionBox } from "../parts/heat.js";
 import { icon } from "../parts/icons.js";
 import { imageOf, samplePicture } from "../parts/pictures.js";
 import { correction } from "./correction.js";
+import { marking } from "./marking.js";
+import { showPicture } from "./viewer.js";
 
 const section = (title, ...children) => element("section", element("h3", title), children);
 
-function stage(model, { file, answer }, remove) {
+function enlarge(model, { file, answer, marks }, correcting) {
+  const panel = { answer, marks, label: correcting?.input.value.trim(), save: correcting?.teach };
+  showPicture(file.name, imageOf(file), answer && model.info.inspection ? marking(model, panel) : null);
+}
+
+function stage(model, trial, correcting, remove) {
+  const { file, answer } = trial;
   const heat = answer?.heatmap && heatLayer(answer.heatmap, model.info.defect_threshold);
-  const frame = element("div.frame", heat);
+  const regions = (answer?.regions ?? []).map((region) => regionBox(element("div"), region));
+  const open = () => enlarge(model, trial, correcting);
+  const frame = element("div.frame", heat, regions);
+  const zoom = button("button.small", model.info.inspection && correcting ? "Zoom and mark" : "Zoom", open, {
+    hidden: true,
+  });
   function fit(image) {
     frame.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
     frame.prepend(image);
+    [frame.onclick, zoom.hidden] = [() => zoom.click(), false];
   }
   imageOf(file).then(fit, () => frame.prepend(element("p.muted", "The browser cannot show this file.")));
   const toggle =
@@ -29,7 +43,13 @@ function stage(model, { file, answer }, remove) {
   return element(
     "figure.stage",
     element("div", frame),
-    element("figcaption.row", element("span.name", file.name), toggle, button("button.quiet.small", "Remove", remove)),
+    element(
+      "figcaption.row",
+      element("span.name", file.name),
+      toggle,
+      zoom,
+      button("button.quiet.small", "Remove", remove),
+    ),
   );
 }
 
@@ -50,10 +70,28 @@ function verdict(model, answer) {
   return element(`div.verdict.${passes ? "good" : "bad"}`, icon(passes ? "check" : "close"), words);
 }
 
+function sureness(model, { label, sure_label }) {
+  const often = `right ${percent(model.info.learning.target_precision, 0)} of the time`;
+  const [tone, title, text] =
+    sure_label == null
+      ? ["warn", "Not sure", `Answers like this are not yet ${often}. Ask a person.`]
+      : [
+          "good",
+          sure_label,
+          sure_label === label ? `Sure: answers like this are ${often}.` : `Sure of this much, and not of which kind.`,
+        ];
+  return element(
+    `div.verdict.${tone}`,
+    icon(sure_label == null ? "question" : "check"),
+    element("div", element("b", { id: "sure-label" }, title), element("p", text)),
+  );
+}
+
 function example(model, sample) {
   const parts = [
     samplePicture(model, sample),
     element("small.label", sample.label),
+    element("small.name.muted", { title: sample.name ?? "" }, sample.name),
     element("small.muted", `similarity ${sample.similarity.toFixed(2)}`),
   ];
   return model.may("learn")
@@ -61,15 +99,23 @@ function example(model, sample) {
     : element("div", parts);
 }
 
-function reasons(model, trial) {
-  const { answer } = trial;
+function oddityOf(model, { unknown, verdict, label, regions }) {
+  if (!model.info.inspection) return unknown && "Unlike every known class. The labels below are only the nearest.";
+  const frame = regions?.map(frameFault).find(Boolean);
+  if (frame) return `The whole frame is ${frame}.`;
+  const isTaught = model.classes.some((each) => each.label === label);
+  return verdict === "reject" && !isTaught && "This is no kind of defect that was taught.";
+}
+
+function reasons(model, { answer }, correcting) {
+  const [top, oddity] = [model.likeliest(answer), oddityOf(model, answer)];
   const bar = ({ label, confidence }) =>
     element("li", element("span.label", label), meter(confidence), element("span", percent(confidence)));
   return [
-    model.info.inspection && verdict(model, answer),
-    answer.unknown && element("p.callout.warn", "Unlike every known class. The labels below are only the nearest."),
+    (model.info.inspection ? verdict : sureness)(model, answer),
+    oddity && element("p.callout.warn", oddity),
     answer.warnings.map((text) => element("p.callout.warn", sentence(text.replace(/^image \d+/, "this image")))),
-    section("Likeliest classes", element("ul.bars.ranked", answer.top.map(bar))),
+    top.length > 0 && section("Likeliest classes", element("ul.bars.ranked", top.map(bar))),
     answer.examples?.length > 0 &&
       section(
         "Nearest learned examples",
@@ -78,17 +124,18 @@ function reasons(model, trial) {
           answer.examples.map((each) => example(model, each)),
         ),
       ),
-    model.may("learn") && section("Correct it", correction(model, trial)),
+    correcting && section("Correct it", correcting.node),
   ];
 }
 
 export function prediction(model, trial, remove) {
+  const correcting = trial.answer && model.may("learn") ? correction(model, trial) : null;
   const pending = trial.problem
     ? element("p.callout.bad", { role: "alert" }, trial.problem)
     : element("p.muted", "Predicting…");
   return element(
     "div.answer",
-    stage(model, trial, remove),
-    element("div.stack", trial.answer ? reasons(model, trial) : pending),
+    stage(model, trial, correcting, remove),
+    element("div.stack", trial.answer ? reasons(model, trial, correcting) : pending),
   );
 }

@@ -2,12 +2,15 @@ import { element, fill, inTurn, put } from "../lib/dom.js";
 import { count, date, number, percent, quoted, some } from "../lib/format.js";
 import { checkLabel } from "../lib/messages.js";
 import { link } from "../lib/routes.js";
-import { button, empty, form, heading, labelInput, pager } from "../parts/controls.js";
+import { button, empty, form, heading, labelInput, pager, zoomButton } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { report } from "../parts/notices.js";
-import { samplePicture } from "../parts/pictures.js";
+import { imageOf, sampleFile, samplePicture } from "../parts/pictures.js";
+import { marking } from "./marking.js";
+import { showPicture } from "./viewer.js";
 
 const PAGE = 60;
+const TABS = { All: null, Suspects: "suspect", "Near-copies": "duplicates" };
 
 export function samples(model) {
   let filter = {},
@@ -20,7 +23,7 @@ export function samples(model) {
 
   const [grid, pages, nothing] = [element("ul.tiles", { id: "sample-list" }), element("div.row.pager"), element("div")];
   const [total, picked] = [element("span.muted", { id: "sample-count" }), element("b")];
-  const tabs = [element("a", "All"), element("a", "Suspects")];
+  const tabs = Object.keys(TABS).map((text) => element("a", text));
   const byClass = labelInput({
     type: "search",
     ariaLabel: "Class",
@@ -105,6 +108,24 @@ export function samples(model) {
     [bar.hidden, accept.hidden] = [!list.length, !list.every(({ suggestion }) => suggestion)];
   }
 
+  function enlarge(sample) {
+    const { id, name, label, marks } = sample,
+      file = sampleFile(model, sample);
+    async function save(kind, marks) {
+      if (shown.find((each) => each.id === id)?.label !== kind) await relabel([sample], () => kind);
+      if (model.isGood(kind)) return;
+      report(
+        await correct("mark", [sample], { marks: [marks] }),
+        `Saved ${count(marks.length, "mark")} on ${name ?? id}.`,
+      );
+    }
+    const panel = (...frame) => {
+      const answer = file.then((file) => model.predict(file));
+      return marking(model, { answer, label, marks: marks ?? [], verb: "Save", save })(...frame);
+    };
+    showPicture(name ?? id, file.then(imageOf), model.info.inspection && panel);
+  }
+
   function tile(sample) {
     const { id, label, name, version, time, suggestion, confidence } = sample;
     const onchange = ({ target }) =>
@@ -130,18 +151,22 @@ export function samples(model) {
     return element(
       "li.card",
       element("label", samplePicture(model, sample), box),
+      model.info.images.keep !== "nothing" && zoomButton(name ?? id, () => enlarge(sample)),
       element(
         "div.row.spread",
         element("a.label", { href: link(model, "samples", { label }), title: label }, label),
         update,
       ),
       element("small.name.muted", { title: `${name ?? ""}\nId: ${id}`.trim() }, name ?? id),
+      filter.duplicates && element("small.muted", `Group ${sample.group}`),
+      sample.marks?.length > 0 && element("small.muted", count(sample.marks.length, "mark")),
       doubt ?? (filter.suspect && element("small.doubt", "Looks like a defect of no known kind")),
     );
   }
 
   function whyNone() {
     if (filter.suspect) return empty("check", "No suspects", "The model agrees with every stored label here.");
+    if (filter.duplicates) return empty("check", "No near-copies", "No two samples here are nearly the same picture.");
     if (filter.label || filter.version)
       return empty(
         "samples",
@@ -182,15 +207,19 @@ export function samples(model) {
   });
 
   function enter(query) {
-    const asked = Object.fromEntries(["label", "version", "suspect", "offset"].map((name) => [name, query.get(name)]));
+    const asked = Object.fromEntries(
+      ["label", "version", "suspect", "duplicates", "offset"].map((name) => [name, query.get(name)]),
+    );
     if (JSON.stringify(asked) === JSON.stringify(filter)) return load();
     [filter, shown] = [asked, []];
     put(grid);
     select([]);
     [byClass.value, byUpdate.value] = [filter.label ?? "", filter.version ?? ""];
-    tabs.forEach((tab, index) => {
-      tab.href = link(model, "samples", { ...filter, offset: null, suspect: index ? true : null });
-      tab.ariaCurrent = Boolean(index) === Boolean(filter.suspect) ? "true" : null;
+    const current = Object.values(TABS).find((flag) => filter[flag]) ?? null;
+    Object.values(TABS).forEach((flag, index) => {
+      const { label, version } = filter;
+      tabs[index].href = link(model, "samples", { label, version, ...(flag && { [flag]: true }) });
+      tabs[index].ariaCurrent = flag === current ? "true" : null;
     });
     return load();
   }

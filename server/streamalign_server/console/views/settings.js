@@ -4,6 +4,7 @@ import { button, card, heading } from "../parts/controls.js";
 import { settingControl } from "../parts/setting.js";
 import { SIGHT } from "../parts/sight.js";
 import { classes } from "./classes.js";
+import { comparison } from "./compare.js";
 import { models } from "./models.js";
 import { chooseSight, relearningProgress } from "./relearn.js";
 
@@ -56,11 +57,13 @@ function about(model) {
 }
 
 export function settings(model) {
-  const live = [model.info.inspection && "false_reject_rate", "unknown_rate", "class_prior"]
-    .filter(Boolean)
-    .map((name) => settingControl(model, name));
-  const cards = [sight(model), classes(model), models(model), about(model)];
-  const show = () => [...live, ...cards].forEach((part) => part.show());
+  const own = model.info.inspection ? ["false_reject_rate", "min_defect_area"] : ["target_precision"];
+  const live = [...own, "unknown_rate", "class_prior", "keep"].map((name) => settingControl(model, name));
+  const mayCompare = model.may("admin") && !model.info.inspection && model.info.images.keep === "files";
+  const cards = [sight(model), mayCompare && comparison(model), classes(model), models(model), about(model)].filter(
+    Boolean,
+  );
+  const show = () => Promise.all([...live, ...cards].map((part) => part.show()));
   const node = element(
     "div.stack",
     heading("Settings", "Every change appears in the history."),

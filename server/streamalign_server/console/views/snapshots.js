@@ -9,7 +9,8 @@ import { deed } from "./updates.js";
 
 const MOST_COUNTED = 1000,
   LOSSES_SHOWN = 5;
-const changesTheModel = ({ kind, status, undone }) => status !== "failed" && !undone && !kind.endsWith("snapshot");
+const LASTING = ["snapshot", "delete_snapshot", "erase"]; // a restore does not undo these
+const changesTheModel = ({ kind, status, undone }) => status !== "failed" && !undone && !LASTING.includes(kind);
 
 export function snapshots(model) {
   const [list, nothing] = [element("ul.list.snapshots", { id: "snapshots" }), element("p.muted")];
@@ -64,7 +65,7 @@ export function snapshots(model) {
       element(
         "p",
         `The model goes back to version ${version}, from ${count(now.samples, "sample")} to ${number(samples)}. `,
-        lost.length ? `This undoes ${atLeast}${count(lost.length, "update")}:` : "Nothing has changed since.",
+        lost.length ? `This undoes ${atLeast}${count(lost.length, "update")}:` : "No update would be undone.",
       ),
       lost.length > 0 &&
         element(
@@ -79,11 +80,7 @@ export function snapshots(model) {
     );
   }
 
-  async function download({ name }) {
-    const href = URL.createObjectURL(await model.getBlob(`snapshots/${name}/export`, { timeout: null }));
-    element("a", { href, download: `${name}.safetensors` }).click();
-    URL.revokeObjectURL(href);
-  }
+  const download = ({ name }) => model.download(`snapshots/${name}/export`, `${name}.safetensors`);
 
   function remove({ name }) {
     const work = async () => report(await drop(name), `Deleted the snapshot ${quoted(name)}.`);

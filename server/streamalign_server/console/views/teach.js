@@ -9,6 +9,7 @@ import { icon } from "../parts/icons.js";
 import { notify } from "../parts/notices.js";
 import { filePicture } from "../parts/pictures.js";
 import { lessons } from "./lessons.js";
+import { addNames } from "./names.js";
 
 const FIRST_SHOWN = 20;
 const SCHEMES = {
@@ -150,7 +151,13 @@ export function teach(model) {
     element("div.row.end", total, element("button.primary", "Teach")),
   );
   return {
-    node: element("div.stack", heading("Teach", summary), zone, chosen, queue.node),
+    node: element(
+      "div.stack",
+      heading("Teach", summary, !model.info.inspection && button("button", "Add by name", () => addNames(model))),
+      zone,
+      chosen,
+      queue.node,
+    ),
     hasUnsent: () => queue.isBusy() || sets().some((set) => set.pictures.length),
   };
 }

@@ -29,6 +29,8 @@ function relabeling({ count: many, labels, from }) {
 const DEEDS = {
   learn: ({ labels }, { samples }) => `Teach ${count(samples, "image")}${labels ? ` as ${labelsOf(labels)}` : ""}`,
   relabel: relabeling,
+  classes: (details) => `Add ${some(details.labels.map(quoted), details.count)} by name`,
+  mark: (details) => `Mark ${count(details.count, "sample")}`,
   erase: (details) => `Erase ${count(details.count, "sample")}`,
   retract: ({ version }) => `Retract v${version}`,
   rename: ({ label, to }) => `Rename ${quoted(label)} to ${quoted(to)}`,
@@ -88,8 +90,10 @@ export function updates(model) {
   }
 
   function retract(update) {
-    const { version, samples } = update;
-    const work = async () => report(await model.change(`updates/${version}/retract`), `Took back v${version}.`);
+    const { version, samples } = update,
+      seen = model.info.version;
+    const work = async () =>
+      report(await model.change(`updates/${version}/retract`, { seen }), `Took back v${version}.`);
     const text = `The model forgets this batch of ${count(samples, "image")}, and keeps what it learned before and after.`;
     ask(
       { title: `Retract v${version}?`, verb: "Retract", isDangerous: true, work },

@@ -19,6 +19,7 @@ from streamalign.memory.solved import Memory
 from streamalign.memory.suspects import Suspect
 from streamalign.tensors import NEVER, grown
 
+_NEAR_THE_PEAK = 0.7
 _MOST_BLAME = 3.0  # the highest score that one image adds to its batch
 _BLAMELESS = 4  # usual images that each batch is taken to have, so that a small one says little
 
@@ -74,15 +75,16 @@ class Inspection:
         """Of a part that is rejected as `label`, the worst first. What is wrong with all of it covers the frame."""
         assert self.view
         threshold, frame, (miscounted, *of_frame) = self.threshold or 0, config.region or WHOLE, faults
-        found = regions.of_patches(
-            heat, kinds, [*self.kinds, verdict.UNNAMED], threshold, config.min_defect_area, frame
-        )
+        labels, hottest = [*self.kinds, verdict.UNNAMED], float(np.max(heat))
+        found = regions.of_patches(heat, kinds, labels, threshold, config.min_defect_area, frame)
+        if not found and hottest > threshold / 2:  # only the counts are off, but one place stands out
+            found = regions.of_patches(heat, kinds, labels, _NEAR_THE_PEAK * hottest, config.min_defect_area, frame)[:1]
+            found = [replace(each, score=max(miscounted, each.score)) for each in found]
         if found and found[0].label not in (self.view.taught.labels if self.view.taught else ()):
             found[0] = replace(found[0], label=label)
         if whole := regions.of_the_frame(of_frame, threshold, frame):
-            return (replace(whole, score=max([whole.score, *(each.score for each in found)])),)
-        score = max(miscounted, float(np.max(heat)))
-        return tuple(found) or (DefectRegion(frame, regions.area_of(frame), score, label),)
+            return (replace(whole, score=max(whole.score, hottest, miscounted)),)
+        return tuple(found) or (DefectRegion(frame, regions.area_of(frame), max(miscounted, hottest), label),)
 
     def recalls(self) -> tuple[Tensor, Tensor] | None:
         """By column: the images that were judged, and those that got their label."""

@@ -17,7 +17,7 @@ from streamalign.tensors import shrink
 
 _ROUNDS = 2
 _PULL = 1.5  # of the direction against oddness, in choosing the patches that show a defect
-_RIVAL_SHARE, _RIVALS = 0.5, 0.05
+_RIVAL_SHARE, _RIVALS = 0.2, 0.05
 
 
 @dataclass(frozen=True)

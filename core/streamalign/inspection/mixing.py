@@ -14,8 +14,8 @@ from streamalign.inspection.oddness import peak
 
 _WHOLE_SHARES = torch.tensor([0, 0.2, 0.4, 0.6, 0.8, 1])  # of the whole image's match, against the patches'
 _USUAL_WHOLE_SHARE, _WHOLE_SHARE_DOUBT = 0.15, 0.25
-_TRUSTS = torch.tensor([0, 0.25, 0.5, 0.75, 1])  # of the most that so many parts can earn
-_MOST_TRUST, _PARTS_FOR_HALF = 0.85, 1.5  # oddness keeps the rest, for the kinds that nobody taught
+_TRUSTS = torch.tensor([0, 0.25, 0.5, 0.75, 1])  # of the most that so many defects can earn
+_MOST_TRUST, _DEFECTS_FOR_HALF = 0.85, 1.5  # oddness keeps the rest, for the kinds that nobody taught
 _SHARPNESS = 2 ** torch.arange(-3, 2.1, 0.5)
 _USUAL_SHARPNESS = 0.7
 _LEAST_TAIL, _SOFTNESS, _WRONG_LABELS = 0.02, 0.15, 0.03
@@ -44,10 +44,10 @@ class Mixing:
 
 
 def trusted(
-    images: Matches, good: Tensor, weights: Tensor, marks: Matches, mark_weights: Tensor, parts: int, count: int
+    images: Matches, good: Tensor, weights: Tensor, marks: Matches, mark_weights: Tensor, defects: float, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The whole image's share, the scale and the trust. Each defective image and each mark has a weight as evidence."""
-    trusts, losses = _TRUSTS * _MOST_TRUST * parts / (parts + _PARTS_FOR_HALF), []
+    trusts, losses = _TRUSTS * _MOST_TRUST * defects / (defects + _DEFECTS_FOR_HALF), []
     for share in _WHOLE_SHARES:
         known = images.known(share)
         usual, unit = _scale(known[good], count)

@@ -16,7 +16,7 @@ from streamalign.inspection import frames
 from streamalign.marks import connected
 
 _MOST = 100
-_MARGIN = 0.4  # for any region but the worst, since a defect makes all patches of its image a little odd
+_MARGIN = 0.3  # for any region but the worst, since a defect makes all patches of its image a little odd
 _MOST_FINER = 4  # than the patches, are the cells of a heat map of the whole image
 
 

@@ -103,7 +103,8 @@ def teach(
     in_marks = (in_findings[is_marked] - usual[:, 0]) / units[:, 0]
     marks = Matches(examples.heat[is_marked], in_marks, 0 * found[rows, :, 1])  # the whole image locates nothing
     mark_weights = weights[rows] * (_MARKS_AS_EVIDENCE / rows.bincount()[rows]).clamp_max(1)
-    share, scale, trust = mixing.trusted(matches, good, weights, marks, mark_weights, len(firsts), count)
+    shown = len(firsts) + float(mark_weights.sum() - weights[rows.unique()].sum())  # a part's further marks count too
+    share, scale, trust = mixing.trusted(matches, good, weights, marks, mark_weights, shown, count)
     stretched = (found * stretch)[:, : len(class_ids)]
     mix = Mixing(share, scale, trust, mixing.naming(stretched[~good], kinds, weights[~good]))
     among_patches, of_whole_images = finder.directions(examples.kinds >= 0)

@@ -141,6 +141,14 @@ def test_a_frame_that_has_gone_wrong_is_rejected_by_name_and_usual_light_is_not(
     assert [each.verdict for each in lights] == ["pass"] * len(lights)
 
 
+def test_a_small_spot_of_colour_is_a_region_and_no_fault_of_the_frame(learner):
+    image = np.stack([parts.part(30)] * 3, axis=-1)
+    image[30:54, 110:134] = (220, 20, 20)
+    left, top, right, bottom = (region := learner.predict([image])[0].regions[0]).box
+    assert (region.label, region.area < 0.3) == ("defect", True)
+    assert left < 122 / 168 < right and top < 42 / 168 < bottom
+
+
 def test_a_region_under_the_least_area_does_not_count(learner, seen):
     (answer,) = learner.predict(seen["spot"][:1])
     for share, verdict in ((0.99, "reject"), (1.01, "pass")):

@@ -39,10 +39,18 @@ def limits_of(good: Tensor) -> Tensor:
 def faults(measured: Tensor, limits: Tensor) -> Tensor:
     """A defect score [N, FAULTS] for each kind."""
     under, over = limits[0] - measured, measured - limits[1]
-    hues = torch.maximum(under, over)[:, 3:]
-    tint = torch.maximum(hues[:, :3].amax(1) / _WARMTH, hues[:, 3:].amax(1) / _GREENNESS)
+    tint = torch.maximum(
+        *(torch.maximum(under, over)[:, at] / allowed for at, allowed in ((4, _WARMTH), (7, _GREENNESS)))
+    )
     shares = [under[:, 0] / _LIGHT, over[:, 0] / _LIGHT, under[:, 1] / _CONTRAST, under[:, 2] / _SHARPNESS, tint]
     return _AT_THE_LIMIT + _SLOPE * (torch.stack(shares, dim=1) - 1)
+
+
+def stained(measured: Tensor, limits: Tensor) -> Tensor:
+    """A defect score [N] for a colour that no good part has. It may cover only some of the frame, so it is no fault."""
+    under, over = limits[0] - measured, measured - limits[1]
+    warmth, greenness = (torch.maximum(under[:, low], over[:, low + 2]) for low in (3, 6))
+    return _AT_THE_LIMIT + _SLOPE * (torch.maximum(warmth / _WARMTH, greenness / _GREENNESS) - 1)
 
 
 def is_faulty(scores: Tensor) -> Tensor:

@@ -70,21 +70,27 @@ class Inspection:
         return replace(found, kinds=kinds, threshold=threshold, judged=found._judged(view, memory, threshold))
 
     def regions(
-        self, label: str, heat: NDArray[Any], kinds: NDArray[Any], faults: list[float], config: LearningConfig
+        self,
+        label: str,
+        score: float,
+        heat: NDArray[Any],
+        kinds: NDArray[Any],
+        faults: list[float],
+        config: LearningConfig,
     ) -> tuple[DefectRegion, ...]:
         """Of a part that is rejected as `label`, the worst first. What is wrong with all of it covers the frame."""
         assert self.view
-        threshold, frame, (miscounted, *of_frame) = self.threshold or 0, config.region or WHOLE, faults
+        threshold, frame = self.threshold or 0, config.region or WHOLE
         labels, hottest = [*self.kinds, verdict.UNNAMED], float(np.max(heat))
         found = regions.of_patches(heat, kinds, labels, threshold, config.min_defect_area, frame)
-        if not found and hottest > threshold / 2:  # only the counts are off, but one place stands out
+        if not found and hottest > threshold / 2:  # it is the counts or a colour, and one place stands out
             found = regions.of_patches(heat, kinds, labels, _NEAR_THE_PEAK * hottest, config.min_defect_area, frame)[:1]
-            found = [replace(each, score=max(miscounted, each.score)) for each in found]
+            found = [replace(each, score=score) for each in found]
         if found and found[0].label not in (self.view.taught.labels if self.view.taught else ()):
             found[0] = replace(found[0], label=label)
-        if whole := regions.of_the_frame(of_frame, threshold, frame):
-            return (replace(whole, score=max(whole.score, hottest, miscounted)),)
-        return tuple(found) or (DefectRegion(frame, regions.area_of(frame), max(miscounted, hottest), label),)
+        if whole := regions.of_the_frame(faults[1:], threshold, frame):
+            return (replace(whole, score=score),)
+        return tuple(found) or (DefectRegion(frame, regions.area_of(frame), score, label),)
 
     def recalls(self) -> tuple[Tensor, Tensor] | None:
         """By column: the images that were judged, and those that got their label."""

@@ -18,7 +18,7 @@ _FAR = 1e6  # from any good image's counts
 
 class Inspected(NamedTuple):
     heat: Tensor  # [N, rows, columns] in defect scores
-    peaks: Tensor  # [N] of that
+    peaks: Tensor  # [N] of that, or the score of a stain
     faults: Tensor  # [N, 1 + FAULTS] the scores of the whole frame: for its counts, and for each fault
     kinds: Tensor  # [N, rows, columns] the kind that each patch shows, or −1
     logits: Tensor  # [N, D]
@@ -57,19 +57,23 @@ class Inspector(nn.Module):
         flat, layout = grids.flatten(1, 2), self.layout
         by_cell = None if self.places is None else oddness.misplaced(oddness.cells(grids, layout), self.places)
         heat = oddness.heat(oddness.distances(grids, self.centres), by_cell, self.scales, layout)
-        faults = self._faults(flat, appearance.flatten(1, 2))
+        faults, stains = self._of_the_whole(flat, appearance.flatten(1, 2))
         kinds, logits, unfit = torch.full_like(heat, -1, dtype=torch.int64), heat[:, :0], 0 * heat[:, 0]
         if self.is_taught:
             heat, kinds, logits, unfit = self._taught(heat, faults, flat, features)
-        shape = grids.shape[:3]
-        return Inspected(heat.reshape(shape), peak(heat, layout.peak), faults, kinds.reshape(shape), logits, unfit)
+        shape, peaks = grids.shape[:3], torch.maximum(peak(heat, layout.peak), stains)
+        return Inspected(heat.reshape(shape), peaks, faults, kinds.reshape(shape), logits, unfit)
 
-    def _faults(self, flat: Tensor, appearance: Tensor) -> Tensor:
+    def _of_the_whole(self, flat: Tensor, appearance: Tensor) -> tuple[Tensor, Tensor]:
         counts = oddness.shares(flat, self.clusters) @ self.whitening
         miscounted = standard(oddness.miscounted(counts, self.counts), self.count_scale)[:, None]
         if self.limits is None:
-            return nn.functional.pad(miscounted, (0, len(frames.FAULTS)), value=NEVER)
-        return torch.cat([miscounted, frames.faults(frames.measures(appearance), self.limits)], dim=1)
+            faults = nn.functional.pad(miscounted, (0, len(frames.FAULTS)), value=NEVER)
+            return faults, faults[:, -1]
+        measured = frames.measures(appearance)
+        return torch.cat([miscounted, frames.faults(measured, self.limits)], dim=1), frames.stained(
+            measured, self.limits
+        )
 
     def _taught(self, heat: Tensor, faults: Tensor, flat: Tensor, features: Tensor) -> tuple[Tensor, ...]:
         """A taught kind is looked for only among the oddest patches, as it was learned."""
@@ -82,5 +86,5 @@ class Inspector(nn.Module):
         logits = logits.masked_fill(frames.is_faulty(faults[:, 1:].amax(1))[:, None, None] & ~self.names_frames, NEVER)
         kinds = by_patch.where(self.names_regions, NEVER).argmax(2).where(verdict.unfit(heat, known) <= 0, -1)
         known = known.gather(1, rows)
-        unfit = verdict.unfit(torch.maximum(peak(odd, count), faults.amax(1)), peak(known, count))
+        unfit = verdict.unfit(torch.maximum(peak(odd, count), faults[:, 0]), peak(known, count))
         return heat.scatter(1, rows, mixed(odd, known, self.trust)), kinds, logits[:, 0], unfit

@@ -23,7 +23,7 @@ class LeftOut:
     is_good: Tensor
     features: Tensor  # [N, d]
     scores: Tensor  # defect scores
-    part_scores: Tensor  # the same without faults of the frame, whose allowances are fixed; these set the threshold
+    part_scores: Tensor  # the same without faults and stains, whose allowances are fixed; these set the threshold
     logits: Tensor  # [N, classes of defect]
     unfit: Tensor
 
@@ -41,17 +41,17 @@ class PatchView:
         readings, is_good = survey.read(images), torch.tensor([each.class_id in said.good for each in images])
         surveyed, good = len(survey.folds), int(is_good.sum())
         folds = torch.cat([survey.folds, torch.arange(good - surveyed) % runs.FOLDS])
-        limits, faults = framed(images, torch.cat([folds, torch.full((len(images) - good,), -1)]), good)
+        limits, (faults, stains) = framed(images, torch.cat([folds, torch.full((len(images) - good,), -1)]), good)
         miscounted = torch.stack([each.miscounted for each in readings])
         peaks = torch.stack([peak(each.heat, survey.layout.peak) for each in readings])
         taught, logits, unfit, rows = None, torch.zeros(len(images), 0), torch.zeros(len(images)), is_good
         if good < len(images):
             taught, judged = teach(survey, images, readings, folds, frames.is_faulty(faults), said, prior)
-            unfit = verdict.unfit(peaks.maximum(miscounted).maximum(faults), judged.known)
+            unfit = verdict.unfit(peaks.maximum(miscounted), judged.known)
             peaks, logits, rows = judged.peaks, judged.logits, judged.is_judged
         serials, class_ids = torch.tensor([(each.serial, each.class_id) for each in images]).T.contiguous()
         features, scores = torch.stack([each.features for each in images]), peaks.maximum(miscounted)
-        columns = (serials, class_ids, is_good, features, scores.maximum(faults), scores, logits, unfit)
+        columns = (serials, class_ids, is_good, features, scores.maximum(faults).maximum(stains), scores, logits, unfit)
         left_out = LeftOut(*(each[rows] for each in columns))
         references = survey.references(readings[surveyed:good], limits)
         return cls(references, taught, left_out, len(survey.parts.unique()) + good - surveyed)

@@ -194,16 +194,18 @@ class Survey:
 
 
 def framed(images: Sequence[Specimen], folds: Tensor, good: int) -> tuple[Tensor | None, Tensor]:
-    """The limits that the first `good` images set, and each image's worst fault by the limits of the other folds."""
+    """The limits that the first `good` images set, and by those of the other folds each one's worst fault and stain."""
     rows = torch.tensor([at for at, each in enumerate(images) if each.measures is not None], dtype=torch.int64)
-    scores, is_good = torch.full((len(images),), NEVER), rows < good
+    scores, is_good = torch.full((2, len(images)), NEVER), rows < good
     if is_good.sum() < FEWEST_GOOD:
         return None, scores
     measured = torch.stack([each.measures for each in images if each.measures is not None])
     for fold in folds[rows].unique():
         own = folds[rows] == fold
         if len(others := measured[is_good & ~own]):
-            scores[rows[own]] = frames.faults(measured[own], frames.limits_of(others)).amax(1)
+            limits = frames.limits_of(others)
+            scores[0, rows[own]] = frames.faults(measured[own], limits).amax(1)
+            scores[1, rows[own]] = frames.stained(measured[own], limits)
     return frames.limits_of(measured[is_good]), scores
 
 

@@ -133,7 +133,7 @@ class Predictor:
         if prediction.label in inspection.good:
             return replace(prediction, unknown=False, verdict="pass", defect_score=score, regions=())
         heat, kinds, faults = (best[name][row].cpu().numpy() for name in ("heat", "kinds", "faults"))
-        regions = inspection.regions(prediction.label, heat, kinds, faults.tolist(), self.config)
+        regions = inspection.regions(prediction.label, score, heat, kinds, faults.tolist(), self.config)
         unknown = prediction.unknown or prediction.label not in self.solution.labels
         return replace(prediction, unknown=unknown, verdict="reject", defect_score=score, regions=regions)
 

@@ -1,4 +1,6 @@
-"""anomalib's PatchCore and PaDiM beside StreamAlign, from good tiles alone. It needs `pip install anomalib`.
+"""anomalib's AnomalyDINO and PatchCore beside StreamAlign, from good parts alone. It needs `pip install anomalib`.
+
+python -m bench.inspection.peers DATA streamalign|anomalydino|patchcore...     DATA is as for `parts`.
 
 Each reads the same files in batches of 32 on one thread, and is timed in CPU seconds from file to score. The peers have
 their own defaults, pre-processing and fit. PatchCore's coreset takes time with the square of the training set.
@@ -15,13 +17,12 @@ import numpy as np
 import torch
 
 from bench.common import emit
-from bench.inspection.common import means
-from bench.inspection.folds import FOLDS, GOOD, tiles
 from streamalign import Learner, LearningConfig
 from streamalign.encoder.hardware import tune_process
 from streamalign.evaluation.inspection import auroc
 
-_BATCH = 32
+GOOD, _BATCH = "good", 32
+_PEERS = {"anomalydino": "AnomalyDINO", "patchcore": "Patchcore"}
 
 
 def batches(paths: Sequence[Path]) -> Iterator[Sequence[Path]]:
@@ -47,7 +48,9 @@ class Peer:
         from anomalib import models  # type: ignore[import-not-found]
 
         torch.manual_seed(0)
-        self.module = getattr(models, name.title())(**{"backbone": backbone} if backbone else {})
+        self.module = getattr(models, _PEERS[name])(
+            **{"backbone": backbone} if backbone and name == "patchcore" else {}
+        )
 
     def learn(self, paths: Sequence[Path]) -> None:
         self.module.train()
@@ -70,34 +73,23 @@ class Peer:
 @torch.no_grad()
 def main(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
-    found = tiles(arguments.data)
-    for name in arguments.models:
-        runs = []
-        for fold in FOLDS:
-            good = [each.path for each in found if each.fold != fold and each.label == GOOD]
-            train = [good[row] for row in np.unique(np.linspace(0, len(good) - 1, arguments.good).astype(int))]
-            test = [each for each in found if each.fold == fold][:: arguments.every]
+    for folder in sorted(each.parent for each in arguments.data.glob("*/train")):
+        train, good, defective = (
+            sorted(folder.glob(f"{each}/*")) for each in ("train/good", "test/good", "test/defect")
+        )
+        for name in arguments.models:
             model = Ours() if name == "streamalign" else Peer(name, arguments.backbone)
             start = time.process_time()
             model.learn(train)
             learned = time.process_time()
-            scores = np.array(model.score([each.path for each in test]), dtype=float)
-            rate, is_good = len(test) / (time.process_time() - learned), np.array([each.label == GOOD for each in test])
-            runs.append({"auroc": auroc(scores[is_good], scores[~is_good]), "learn_s": learned - start, "rate": rate})
-        emit(
-            model=name,
-            train=len(train),
-            test=len(test),
-            **means(runs),
-            by_fold=[round(run["auroc"] or 0, 1) for run in runs],
-        )
+            scores = np.array(model.score(good + defective), dtype=float)
+            rate, area = len(scores) / (time.process_time() - learned), auroc(scores[: len(good)], scores[len(good) :])
+            emit(set=folder.name, model=name, auroc=area, learn_s=learned - start, rate=rate)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("models", nargs="+", choices=("streamalign", "padim", "patchcore"))
-    parser.add_argument("--good", type=int, default=1000, help="training images at most, evenly spaced")
-    parser.add_argument("--every", type=int, default=1, help="score every so many images of a fold")
-    parser.add_argument("--backbone", help="for the peers, in place of their defaults")
+    parser.add_argument("models", nargs="+", choices=("streamalign", *_PEERS))
+    parser.add_argument("--backbone", help="for PatchCore, in place of its default")
     main(parser.parse_args())

@@ -61,7 +61,8 @@ class Mark(BaseModel):
             points = (points - frame[:2]) / np.subtract(frame[2:], frame[:2]) * mask.size
             inward = (points + 1e-3 * (points.mean(0) - points)).clip(-1e5, 1e5)  # an edge on a border stays inside
             ImageDraw.Draw(mask).polygon(inward.ravel().tolist(), 255, 255)
-        return np.asarray(mask.convert("F").resize((columns, rows), Image.Resampling.BOX, box)) / np.float32(255)
+        cells = mask.convert("F").resize((columns, rows), Image.Resampling.BOX, box)
+        return np.array(np.asarray(cells) / 255, np.float32)
 
 
 _MARKS = TypeAdapter[list[Mark]](Annotated[list[Mark], Field(max_length=_MOST_MARKS, fail_fast=True)])

@@ -29,7 +29,7 @@ def copies(tensors: Iterable[Tensor]) -> list[Tensor]:
 
 def pooled(grids: Tensor, rows: int, columns: int) -> Tensor:
     """Adaptive average pooling of [N, H, W, channels] as two products, which ONNX has for any pair of sizes."""
-    narrow = (_windows(grids, 1, rows) @ grids.flatten(2)).unflatten(2, (-1, grids.shape[3]))
+    narrow: Tensor = (_windows(grids, 1, rows) @ grids.flatten(2)).unflatten(2, (-1, grids.shape[3]))
     return _windows(grids, 2, columns) @ narrow
 
 

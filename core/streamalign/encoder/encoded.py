@@ -60,5 +60,5 @@ def chosen(images: Tensor | Sequence[Tensor] | Encoded, rows: list[int]) -> Tens
 def digests(pixels: Tensor | Sequence[Tensor]) -> Tensor:
     """64 bits for each image. Equal images have equal digests."""
     images = [*pixels.cpu().numpy()] if isinstance(pixels, Tensor) else [each.numpy() for each in pixels]
-    hashes = (hashlib.sha256(np.ascontiguousarray(image)).digest()[:8] for image in images)
+    hashes = (hashlib.sha256(np.ascontiguousarray(image).data).digest()[:8] for image in images)
     return torch.from_numpy(np.frombuffer(bytearray().join(hashes), np.int64))

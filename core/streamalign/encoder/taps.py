@@ -52,7 +52,7 @@ class Taps(nn.Module):
     def _grid(self, stage: Tensor, pixels: Tensor) -> Tensor:
         if stage.dim() == 4:
             return stage if self._channels_last else stage.permute(0, 2, 3, 1)
-        return stage[:, self._prefix :].unflatten(1, (pixels.shape[1] // self._step, pixels.shape[2] // self._step))
+        return torch.unflatten(stage[:, self._prefix :], 1, [side // self._step for side in pixels.shape[1:3]])
 
 
 def with_appearance(tokens: Tensor, pixels: Tensor) -> Tensor:

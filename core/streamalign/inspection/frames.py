@@ -39,9 +39,12 @@ def limits_of(good: Tensor) -> Tensor:
 def faults(measured: Tensor, limits: Tensor) -> Tensor:
     """A defect score [N, FAULTS] for each kind."""
     under, over = limits[0] - measured, measured - limits[1]
-    tint = torch.maximum(
-        *(torch.maximum(under, over)[:, at] / allowed for at, allowed in ((4, _WARMTH), (7, _GREENNESS)))
+    # A tint moves the mean. Where good parts have many colours, it shows in what is least warm or green.
+    beyond = torch.maximum(under, over)
+    warmth, greenness = (
+        beyond[:, low + 1].maximum(over[:, low]).maximum(under[:, low].minimum(under[:, low + 2])) for low in (3, 6)
     )
+    tint = torch.maximum(warmth / _WARMTH, greenness / _GREENNESS)
     shares = [under[:, 0] / _LIGHT, over[:, 0] / _LIGHT, under[:, 1] / _CONTRAST, under[:, 2] / _SHARPNESS, tint]
     return _AT_THE_LIMIT + _SLOPE * (torch.stack(shares, dim=1) - 1)
 

@@ -52,7 +52,7 @@ class Specimen:
         return torch.addcmul(low, torch.cat([codes >> 4, codes & _STEPS], dim=1).float(), step)
 
     def grid(self) -> Tensor:
-        return self.patches().unflatten(0, self.shape)
+        return torch.unflatten(self.patches(), 0, self.shape)
 
 
 def trimmed(gallery: Sequence[Specimen], good: frozenset[int], marked: Container[int]) -> tuple[Specimen, ...]:

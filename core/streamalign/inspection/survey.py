@@ -81,7 +81,8 @@ class Survey:
         self._places, by_cell, doubt = self._placed(cells)
         self._scales = torch.stack([self._scale(by_patch, self.layout.peak), self._scale(by_cell, 1, doubt)])
         counts, miscounted = self._counted(torch.stack(shares))
-        self._counts, self._readings = counts, dict[int, Reading]()
+        self._counts = counts
+        self._readings: dict[int, Reading] = {}
         for at, each in enumerate(good):
             heat = self._heat(each, by_patch[at], by_cell[at])
             self._readings[id(each.codes)] = Reading(

@@ -19,7 +19,7 @@ from bench.speed.timing import machine, medians, rate, seconds
 from streamalign import Bundle, LearningConfig
 from streamalign.adaptation import guard
 from streamalign.encoder import graphs
-from streamalign.encoder.hardware import pick_device, tune_process
+from streamalign.encoder.hardware import has_native_bf16, pick_device, tune_process
 from streamalign.images import decode
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
@@ -35,7 +35,7 @@ VARIANTS = [
     {"good": ("0",), "region": (0.1, 0.1, 0.9, 0.9)},
 ]
 MIX = {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5, "colour": 0.1}
-TOLERANCES = {"fp32": 0.01, "auto": 0.1}  # relative errors
+TOLERANCES = {"fp32": 0.01, "bf16": 0.1}  # relative errors
 PEERS = ["workers=6 servers=4 batch=32", "workers=10 servers=4 batch=16", "workers=10 servers=4 batch=32 fast-queue"]
 _SENDERS = 8
 
@@ -47,7 +47,8 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
     pixels[1::4] //= 2  # a class that even random weights tell apart
     pixels[3::4] = pixels[3::4] // 8 * 7  # and one that they are unsure of
     labels, cpu = [*"0102"] * 16, Engine(bundle, LearningConfig(precision="fp32"), torch.device("cpu")).backbone
-    gpus = {precision: Engine(bundle, LearningConfig(precision=precision), device).backbone for precision in TOLERANCES}
+    types = [*TOLERANCES] if device.type == "cpu" or has_native_bf16(device) else ["fp32"]
+    gpus = {precision: Engine(bundle, LearningConfig(precision=precision), device).backbone for precision in types}
     runners = {precision: runner_for(backbone) for precision, backbone in gpus.items()}
 
     def scores(engine: Engine, runner: Runner) -> list[Scores]:
@@ -65,7 +66,7 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
     for variant in VARIANTS:
         config = LearningConfig(step_size=8, audit_every=8, **variant)
         expected = scores(Engine(bundle, config, cpu), Runner(cpu))
-        for precision, tolerance in TOLERANCES.items():
+        for precision in types:
             pairs = list(
                 zip(scores(Engine(bundle, config, gpus[precision]), runners[precision]), expected, strict=True)
             )
@@ -80,7 +81,10 @@ def agreement(bundle: Bundle, device: torch.device) -> None:
                     float((ours[name] - theirs[name]).norm() / theirs[name].norm()) for ours, theirs in pairs
                 )
             emit(variant=variant, precision=precision, **errors)
-            require(all(error <= tolerance for error in errors.values()), f"{device} does not give the CPU's results")
+            require(
+                all(error <= TOLERANCES[precision] for error in errors.values()),
+                f"{device} does not give the CPU's results",
+            )
 
 
 def in_process(engine: Engine, rounds: int, batches: int) -> None:

@@ -52,7 +52,8 @@ def streamed(features, ids, cuts=(), cap=NO_CAP):
 
 def assert_same(left, right):
     for name, value in vars(left).items():
-        assert value is getattr(right, name) or torch.allclose(value, getattr(right, name), atol=1e-8), name
+        other = getattr(right, name)
+        assert value is other or torch.allclose(value.double(), other.double(), atol=1e-8), name
 
 
 @given(st.integers(0, 999), st.integers(1, WIDTH), st.sampled_from([0.1, 0.8]), st.booleans())

@@ -318,3 +318,20 @@ def test_watch_waits_for_whole_files_and_outlasts_restarts(server, tmp_path):
 def test_watch_refuses_an_archive(tmp_path):
     result = command("learn", pack(tmp_path / "a.zip", "cat/a.jpg"), "--watch")
     assert (result.returncode, "not archives" in result.stderr) == (1, True)
+
+
+def test_masks_become_marks_that_a_correction_outlasts_and_score_counts(make_pupil, tmp_path):
+    pupil, data = make_pupil(good=["k0"]), tiny.write_classes(tmp_path / "data", [0], 24)
+    tiny.write_classes(data, [5], 2)
+    assert pupil.learn(data) == {"learned": 26}
+    for seed in range(2):
+        (data / f"k5/{seed}_mask.png").write_bytes(tiny.encoded(np.tri(32, dtype=bool)))
+    assert pupil.learn(data) == {"known": 2 + 24, "remarked": 2}
+    first, second = pupil.client.samples(label="k5").samples
+    assert [list(mark) for mark in first.marks + second.marks] == [["mask"]] * 2
+    pupil.client.mark([first.id], [[]], wait=True)
+    assert pupil.learn(data) == {"known": 26}
+    assert pupil.client.samples(label="k5").samples[0].marks == []
+    scored = json.loads(pupil.run("score", data, "--keep-taught", "--json").stdout)
+    assert scored["basis"]["defects_found"]["of"] == 2
+    assert "false regions" in pupil.run("score", data, "--keep-taught").stdout

@@ -161,6 +161,11 @@ export function overview(model) {
     advice,
     model.may("learn") && element("a.button.primary", { href: link(model, "teach") }, "Teach images"),
   );
+  const byNames = element(
+    "p.callout.accent",
+    "The model goes by names alone. Labeled photos make it better, and let it say when it is sure.",
+    model.may("learn") && element("a.button", { href: link(model, "review") }, "Review photos"),
+  );
   const charts = element(
     "div.columns",
     accuracy.node,
@@ -182,7 +187,8 @@ export function overview(model) {
     );
     fill(warnings, info.warnings, (text) => element("p.callout.warn", sentence(text)));
     fill(numbers, figures(info), figure);
-    [start.hidden, charts.hidden] = [info.class_count > 0, info.class_count === 0];
+    [start.hidden, charts.hidden] = [info.class_count > 0, info.samples === 0];
+    byNames.hidden = !info.class_count || info.samples > 0;
     rate?.show();
     relearning.show();
     return drift.show();
@@ -220,6 +226,7 @@ export function overview(model) {
       relearning.node,
       numbers,
       start,
+      byNames,
       inspection,
       charts,
     ),

@@ -67,10 +67,11 @@ export async function offerRelearning(model, learning) {
   ask(
     { title: "Relearn?", verb: "Relearn", work },
     element("p.quote", sightInWords(learning)),
-    element(
-      "p",
-      `The model learns its ${count(samples - lost, "kept image")} again. It answers and learns as it is meanwhile, and then switches.`,
-    ),
+    samples > 0 &&
+      element(
+        "p",
+        `The model learns its ${count(samples - lost, "kept image")} again. It answers and learns as it is meanwhile, and then switches.`,
+      ),
     lost > 0 && [
       element("p.callout.warn", `${count(lost, "sample has", "samples have")} no kept image, and would be forgotten.`),
       gapsOf(lacking),

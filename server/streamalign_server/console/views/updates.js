@@ -29,7 +29,7 @@ function relabeling({ count: many, labels, from }) {
 const DEEDS = {
   learn: ({ labels }, { samples }) => `Teach ${count(samples, "image")}${labels ? ` as ${labelsOf(labels)}` : ""}`,
   relabel: relabeling,
-  classes: (details) => `Add ${some(details.labels.map(quoted), details.count)} by name`,
+  add_classes: (details) => `Add ${some(details.labels.map(quoted), details.count)} by name`,
   mark: (details) => `Mark ${count(details.count, "sample")}`,
   erase: (details) => `Erase ${count(details.count, "sample")}`,
   retract: ({ version }) => `Retract v${version}`,

@@ -58,8 +58,8 @@ def test_labels_that_look_alike_get_a_warning(make_learner, known, new, words):
 
 def test_an_image_under_two_labels_and_an_alias_get_warnings_and_an_alias_can_be_freed(make_learner):
     learner = make_learner(method="memory")
-    learner.learn([tiny.png(0), tiny.png(1)], ["pear", "apple"])
-    assert "'apple', 'plum'" in learner.learn([tiny.png(1)], ["plum"]).warnings[0]
+    learner.learn([tiny.png(0), tiny.png(1)], ["pear", "apple"], [1, 2])
+    assert "'apple', 'plum'" in learner.learn([tiny.png(1)], ["plum"], [3]).warnings[0]
     learner.rename("pear", "orange")
     assert "join the class 'orange'" in learner.learn([tiny.png(0, 1)], ["pear"]).warnings[0]
     learner.unalias("pear")

@@ -94,7 +94,8 @@ def test_drift_is_quiet_until_the_images_change_and_clears_once_they_are_learned
 
 
 def mixed(solved, columns, **scores):
-    return fit_mix(Evidence(scores, columns, torch.ones(len(columns)), solved.log_prior), dict.fromkeys(scores, 0.5))
+    usual = dict.fromkeys(scores, 0.5) | {"memory": 0.2}
+    return fit_mix(Evidence(scores, columns, torch.ones(len(columns)), solved.log_prior), usual)
 
 
 @pytest.mark.parametrize(("signal", "trusted"), [(0, False), (-2, False), (2, True)])

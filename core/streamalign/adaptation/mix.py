@@ -8,7 +8,6 @@ from torch import Tensor
 from streamalign.memory.calibration import (
     SCALE_DOUBT,
     SCALES,
-    USUAL_SCALE,
     contenders,
     robust_loss,
     surprise,
@@ -47,8 +46,8 @@ class Evidence:
 
 def fit_mix(evidence: Evidence, usual: dict[str, float]) -> dict[str, float]:
     """A view joins the memory if its gain is clear of its noise. Those with fewer rows are tried last, on these."""
-    alone = _Search(evidence.of(["memory"]), {"memory": USUAL_SCALE})
-    losses = alone.losses(SCALES[:, None])[0] @ alone.weights + surprise(SCALES, USUAL_SCALE, SCALE_DOUBT)
+    alone = _Search(evidence.of(["memory"]), {"memory": usual["memory"]})
+    losses = alone.losses(SCALES[:, None])[0] @ alone.weights + surprise(SCALES, usual["memory"], SCALE_DOUBT)
     mix = {"memory": float(SCALES[losses.argmin()])}
     centres, doubts = usual | {"memory": _MEMORY_SHARE * mix["memory"]}, dict.fromkeys(evidence.scores, _DOUBT)
     for name in sorted(evidence.scores.keys() - mix.keys(), key=lambda name: (-len(evidence.scores[name]), name)):

@@ -109,6 +109,8 @@ class Method:
             return replace(state, audit=None)
         scores = {name: each for name, view in self.views.items() if (each := view.left_out(state, trial)) is not None}
         usual = {name: view.usual_weight for name, view in self.views.items()}
+        if not by_scene:  # the memory's own scale then rests on more samples of the same kind
+            usual["memory"] = trial.memory.calibration.scale
         state = replace(state, audit=guard.audit(trial, scores, usual, state.ledger, state.serial))
         for view in self.views.values():
             state = view.audited(state, trial)

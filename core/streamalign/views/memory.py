@@ -7,6 +7,7 @@ from torch import Tensor
 
 from streamalign.adaptation.trial import Trial
 from streamalign.config import LearningConfig
+from streamalign.memory.calibration import USUAL_SCALE
 from streamalign.memory.novelty import rank, strangeness
 from streamalign.memory.plda import log_densities
 from streamalign.memory.solved import Memory
@@ -18,6 +19,7 @@ from streamalign.views.view import Inputs, Part, Room, Scores, View
 
 class MemoryView(View):
     name = "memory"
+    usual_weight = USUAL_SCALE
 
     def left_out(self, state: State, trial: Trial) -> Tensor:
         return trial.by_fold(lambda fold: fold.plda.scores(fold.points(trial.features))[:, :-1])

@@ -35,7 +35,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if query.get("review") and query["project"] == "7" and query.get("page", "1") == "1":
             tasks = dict(self.server.tasks)
             chosen = json.loads(query["query"])["selectedItems"]["included"] if "query" in query else tasks
-            pages["/api/tasks/"] = {"tasks": [tasks[number] for number in chosen if number in tasks]}
+            pages["/api/tasks/"] = {
+                "tasks": [tasks[number] for number in chosen if number in tasks],
+                "total": len(tasks),
+            }
         if self.headers["Authorization"] != "Bearer brief":
             self.reply(401, {})
         elif self.path.startswith("/data/upload/"):

@@ -54,21 +54,24 @@ class Project:
         found: dict[int, Task | None] = dict.fromkeys(numbers)
         for start in range(0, len(numbers), _PAGE):
             chosen = {"selectedItems": {"all": False, "included": numbers[start : start + _PAGE]}}
-            if (tasks := self._listed(query=json.dumps(chosen))) is None:
+            if (page := self._listed(query=json.dumps(chosen))) is None:
                 raise ClientError(f"{self.url} no longer has the project {self.number}")
-            found |= {task["id"]: task for task in tasks}
+            found |= {task["id"]: task for task in page["tasks"]}
         return found
 
     def pages(self) -> Iterator[list[Task]]:
-        for page in itertools.count(1):
-            if not (tasks := self._listed(page=page)):
+        count = 0
+        for number in itertools.count(1):
+            if not (page := self._listed(page=number)) or not page["tasks"]:
                 return
-            yield tasks
+            yield page["tasks"]
+            if (count := count + len(page["tasks"])) >= page["total"]:  # a page too far is an error in its log
+                return
 
-    def _listed(self, **query: object) -> list[Task] | None:
+    def _listed(self, **query: object) -> dict[str, Any] | None:
         """Asked in any other way than with `review`, Label Studio first asks this backend for predictions."""
         asked = urlencode({"project": self.number, "fields": "all", "review": 1, "page_size": _PAGE} | query)
-        return list(response.json()["tasks"]) if (response := self._get(f"api/tasks/?{asked}")) else None
+        return dict(response.json()) if (response := self._get(f"api/tasks/?{asked}")) else None
 
     def image(self, address: str) -> bytes:
         try:

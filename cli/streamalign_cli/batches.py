@@ -103,7 +103,7 @@ def in_flight(
 
 
 def _collecting(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """httpx leaves each request's body in a reference cycle, and the collector counts objects, not bytes."""
+    """A refused request's body stays in a cycle with its error, and the collector counts objects, not bytes."""
     waste = 0
     for batch in batches:
         if waste > _COLLECT_BYTES:

@@ -110,6 +110,8 @@ class Transport(ABC):
         except httpx.TransportError as error:
             message = f"no answer from {self.url} ({error}); is `streamalign serve` running there?"
             raise UnreachableError(message) from error
+        if response.is_closed:  # its stream points back at it, which would keep the images that were sent in memory
+            response.stream = httpx.ByteStream(response.content)
         if not response.is_success:
             raise _refusal(response)
         return response

@@ -1,8 +1,10 @@
 import asyncio
+import gc
 import http.server
 import inspect
 import threading
 import traceback
+import tracemalloc
 
 import pytest
 
@@ -55,6 +57,19 @@ def test_the_asynchronous_client_gets_the_answers_of_the_other(server, tmp_path)
     labels = [answer.predictions[0].label for answer in asyncio.run(work())]
     assert labels == [each.label for each in server.client.predict(images).predictions] == ["k0", "k1", "k2", "k3"]
     assert [(path.name, path.stat().st_mode & 0o077) for path in tmp_path.iterdir()] == [("kept", 0)]
+
+
+def test_images_that_were_sent_are_freed_without_the_collector(server):
+    image = tiny.png(0) + bytes(1 << 20)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for number in range(8):
+            server.client.predict([image + bytes(number + 1)])
+        assert tracemalloc.get_traced_memory()[0] < 3 * len(image)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_retry_leaves_the_event_loop_free_and_can_be_cancelled():

@@ -86,9 +86,7 @@ class Calls:
         """
         fields = {"labels": _texts(labels)} | ({} if sample_ids is None else {"sample_ids": _texts(sample_ids)})
         files = await self._transport.on_disk(lambda: _files(images, names))
-        if names is not None:  # a part's header cannot carry every name whole
-            fields["names"] = [*map(printable, _texts(names))]
-        fields |= _json_fields(crops=crops, marks=marks)
+        fields |= _names(names) | _json_fields(crops=crops, marks=marks)
         return await self._change("POST", "/learn", options, {"again": True} if again else {}, files=files, data=fields)
 
     async def predict(
@@ -110,9 +108,8 @@ class Calls:
         query |= {"examples": examples, "features": features}
         files = await self._transport.on_disk(lambda: _files(images, names))
         headers = {"Idempotency-Key": uuid.uuid4().hex}  # so that a retry is not kept twice
-        response = await self._send(
-            "POST", "/predict", headers=headers, params=query, files=files, data=_json_fields(crops=crops)
-        )
+        fields = _names(names) | _json_fields(crops=crops)
+        response = await self._send("POST", "/predict", headers=headers, params=query, files=files, data=fields)
         return Predictions.model_validate_json(response.content)
 
     async def predictions(self, *, offset: int = 0, limit: int = 100, **wanted: Unpack[Filter]) -> KeptPredictions:
@@ -412,6 +409,11 @@ def _write_privately(path: Path, content: bytes) -> None:
 
 def _given(values: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _names(names: Sequence[str] | None) -> dict[str, list[str]]:
+    """As a field, since a part's header cannot carry every name whole."""
+    return {} if names is None else {"names": [*map(printable, _texts(names))]}
 
 
 def _json_fields(**fields: Sequence[object]) -> dict[str, list[str]]:

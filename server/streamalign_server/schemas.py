@@ -56,12 +56,12 @@ class Body(BaseModel):
 class PredictBody(Body):
     images: Strings = Field(description="Base64 or data: URLs")
     crops: Crops | None = Field(None, description="For each image, null or the box to cut out, in shares of the whole")
+    names: Strings | None = Field(None, description="For people to know the images by; file names by default")
 
 
 class LearnBody(PredictBody):
     labels: Texts
     sample_ids: Texts | None = None
-    names: Strings | None = Field(None, description="For people to know the images by; file names by default")
     marks: Marks | None = Field(None, description=_MARKS)
 
 

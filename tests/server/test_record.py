@@ -1,6 +1,7 @@
 """Kept predictions and events."""
 
 import asyncio
+import base64
 import contextlib
 import csv
 import io
@@ -115,6 +116,14 @@ def test_names_stay_text_in_the_csv_and_the_events(model, server, tmp_path):
         f"'{each.name}" if at in (1, 2) else each.name for at, each in enumerate(kept)
     ]
     assert {row["label"] for row in rows} == {"'-k1"}
+
+
+def test_a_name_is_kept_as_it_was_given(model, server):
+    client, names = model(keep="all"), ['12" pipe.png', r"C:\line\1.png", "sent as JSON"]
+    client.predict([tiny.png(1)] * 2, names=names[:2])
+    body = {"images": [base64.b64encode(tiny.png(1)).decode()], "names": names[2:]}
+    server.http.post(f"{client.path}/predict", json=body).raise_for_status()
+    assert [each.name for each in client.predictions().predictions] == names[::-1]
 
 
 def test_the_csv_has_every_row_once(model, tmp_path):

@@ -102,6 +102,7 @@ def test_health_needs_no_key_and_all_else_does(server):
         (("BYTES", [1], [7]), {}, 422, "base64"),
         (("BYTES", [0], b""), {}, 422, "at least one"),
         (("BYTES", [65], b""), {}, 413, "max_images"),
+        (("UINT8", [1, 1, 1, 3], [[[[[[[[[0]]]]]]]]] * 250_000), {}, 413, "send binary tensors"),
         (("FP32", [1, 3, 2, 2], bytes(48)), {}, 422, "UINT8 [N, H, W, 3]"),
         (("UINT8", [1, 0, 2, 3], b""), {}, 422, "UINT8 [N, H, W, 3]"),
         (("UINT8", [1, 10**5, 10**5, 3], bytes(3)), {}, 422, "not the shape"),

@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
 from streamalign.errors import InputError
-from streamalign_server.api.uploads import Image, check_count
+from streamalign_server.api.uploads import Image, check_count, most_values
 from streamalign_server.messages import Json
 from streamalign_server.problems import ProblemError
 from streamalign_server.settings import ServerSettings
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
-_MOST_VALUES = 2_000_000  # in JSON, where each takes many times its bytes once parsed
+_MOST_VALUES = 2_000_000  # in JSON
 _LENGTH = struct.Struct("<I")  # before each element of BYTES
 _PACKED = {"FP32": "f", "BOOL": "?"}
 _FORMS = "BYTES [N] of image files, or UINT8 [N, H, W, 3] of RGB pixels"
@@ -54,7 +54,7 @@ class Inference(BaseModel):
 def read(body: bytes, header_length: int | None, settings: ServerSettings) -> tuple[Inference, list[Image]]:
     if (end := len(body) if header_length is None else header_length) > len(body):
         raise InputError(f"{HEADER_LENGTH} is {end:,}, but the body has {len(body):,} bytes", "invalid_tensor")
-    if body.count(b",", 0, end) > _MOST_VALUES:
+    if most_values(body, end) > _MOST_VALUES:
         raise ProblemError(413, "body_too_large", f"the JSON has over {_MOST_VALUES:,} values; send binary tensors")
     try:
         inference = Inference.model_validate_json(body[:end])

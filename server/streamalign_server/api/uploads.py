@@ -107,6 +107,11 @@ async def whole_body(request: Request) -> bytes:
     return b"".join([chunk async for chunk in request.stream()])
 
 
+def most_values(data: bytes, end: int) -> int:
+    """That the JSON up to `end` can hold. Once parsed, each takes many times its two bytes."""
+    return sum(data.count(sign, 0, end) for sign in b",[{")
+
+
 async def _form(request: Request, settings: ServerSettings) -> FormData:
     parser = MultiPartParser(
         request.headers,
@@ -160,19 +165,15 @@ def _json_field(form: FormData, name: str, kind: TypeAdapter[T]) -> T | None:
 
 
 def _from_json(data: bytes, schema: type[PredictBody], settings: ServerSettings) -> Upload:
-    # A parsed value takes many times its two bytes. Even texts full of commas give a legal body fewer than this.
-    if data.count(b",") > settings.max_images * (settings.max_label_length + 2 * MAX_SAMPLE_ID_LENGTH):
+    # Even texts full of commas give a legal body fewer than this.
+    if most_values(data, len(data)) > settings.max_images * (settings.max_label_length + 2 * MAX_SAMPLE_ID_LENGTH):
         raise _too_many(settings, "images")
     try:
         body = schema.model_validate_json(data)
     except ValidationError as error:
         raise ProblemError.of_validation(error.errors(include_input=False)) from error
-    images = [Image(text) for text in body.images]
-    return (
-        Upload(_with_crops(_with_names(images, body.names), body.crops), body.labels, body.sample_ids, body.marks)
-        if isinstance(body, LearnBody)
-        else Upload(_with_crops(images, body.crops))
-    )
+    images = _with_crops(_with_names([Image(text) for text in body.images], body.names), body.crops)
+    return Upload(images, body.labels, body.sample_ids, body.marks) if isinstance(body, LearnBody) else Upload(images)
 
 
 def _with_names(images: list[Image], names: Sequence[object] | None) -> list[Image]:

@@ -144,6 +144,7 @@ def test_annotations_are_taught_corrected_and_taken_back(make_server, studio, tm
         assert (server.client.review(), server.client.learn([original], ["k1"], wait=True).skipped) == ([], [0])
         after({6: task(6, "")[6] | {"data": data}}, k0=1, k2=1)
         after({6: task(6, "", "k1")[6] | {"data": data}}, k0=1, k1=1, k2=1)  # the erase took the held file too
+        after(task(8, "0/5", "k0"), k0=2, k1=1, k2=1)  # the image of the deleted task 5, imported again
 
 
 def test_images_come_only_from_the_address_that_was_given(studio):

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (task INTEGER PRIMARY KEY, summary TEXT);
 CREATE TABLE IF NOT EXISTS samples (task INTEGER, id TEXT, PRIMARY KEY (task, id));
+CREATE TABLE IF NOT EXISTS taken_back (id TEXT PRIMARY KEY);
 CREATE INDEX IF NOT EXISTS by_id ON samples (id);
 """
 
@@ -74,7 +75,7 @@ class Mirror:
             except ReadError as error:
                 logger.warning("Skipping task %d: %s", number, error)
                 continue
-            if before:
+            if before or any(map(self._was_taken_back, images)):
                 self._correct(number, images)
                 self._note(number, summary, images)
             else:
@@ -82,6 +83,10 @@ class Mirror:
             if sum(len(image.content) for _, images in first.values() for image in images) > batches.BATCH_BYTES:
                 self._teach_first(first)
         self._teach_first(first)
+
+    def _was_taken_back(self, image: Loaded) -> bool:
+        """Its own erase must not hold against a task that is imported again, as anyone else's does."""
+        return bool(self._db.execute("SELECT 1 FROM taken_back WHERE id = ?", (image.sample_id,)).fetchone())
 
     def _teach_first(self, first: dict[int, tuple[str, list[Loaded]]]) -> None:
         self._teach([image for _, images in first.values() for image in images])
@@ -97,6 +102,8 @@ class Mirror:
         gone = [*{each for (each,) in self._db.execute(query, (number,))} - {image.sample_id for image in images}]
         for sample_id, standing in zip(gone, self._client.standing(gone, ["any"] * len(gone)), strict=True):
             if standing.taught:
+                with self._db:
+                    self._db.execute("INSERT OR IGNORE INTO taken_back VALUES (?)", (sample_id,))
                 self._client.erase([sample_id], wait=True)
                 logger.info("Took back a sample of task %d", number)
         for image in images:
@@ -140,6 +147,7 @@ class Mirror:
             self._db.executemany(
                 "INSERT OR IGNORE INTO samples VALUES (?, ?)", ((number, each.sample_id) for each in images)
             )
+            self._db.executemany("DELETE FROM taken_back WHERE id = ?", ((each.sample_id,) for each in images))
 
 
 def _tell(update: Update) -> None:

@@ -47,10 +47,12 @@ def test_a_stored_format_opens(fixture, tmp_path):
             assert json.loads(json.dumps(write.since_format_2(server))) == more
             with Client(server.url, model=write.NAMED) as named:
                 found = named.predict(probes).predictions
-                assert_answers(found, expected["named"])
                 stored = expected["named"]["predictions"]
-                assert [each.verdict for each in found] == [each["verdict"] for each in stored]
+                assert [(each.label, each.verdict) for each in found] == [
+                    (each["label"], each["verdict"]) for each in stored
+                ]
                 if "regions" in stored[0]:  # format 2's scores were of another method
+                    assert_answers(found, expected["named"])
                     scores = [each["defect_score"] for each in stored]
                     assert [each.defect_score for each in found] == pytest.approx(scores, rel=0.02)
         repeat = client.learn(last_batch, labels, idempotency_key="last")

@@ -23,7 +23,7 @@ from tests.support import tiny
 from tests.support.processes import Server, until
 
 PROBES = tiny.batch(999, range(6), 12, noise=150)[0]
-NAMED = "line-2"
+NAMED, RELEARNED = "line-2", "moving"
 
 
 def write_bundle(folder):
@@ -68,6 +68,25 @@ def teach_named(server):
         client.mark(["marked"], [[{"polygon": [[0, 0], [1, 0], [0, 0.5]]}]])
         client.change_settings(false_reject_rate=0.1, wait=True)
         return client.predict(PROBES).model_dump()
+
+
+def teach_relearned(server):
+    """A model that has switched to another region once, with a crop, a withheld file and a snapshot from before."""
+    server.client.create_model(RELEARNED, {"method": "memory"})
+    with Client(server.url, model=RELEARNED) as client:
+        client.learn(*tiny.batch(30))
+        client.learn(*tiny.batch(31, size=2), crops=[(0, 0, 0.5, 0.5), None])
+        client.snapshot("before")
+        client.relearn({"region": [0, 0, 1, 0.75]}, wait=True)
+        until(lambda: not client.model().relearning)
+        client.relabel([client.samples(version=1, label="k0").samples[0].id], ["k1"], wait=True)
+        return relearned(client)
+
+
+def relearned(client):
+    model, first = client.model(), client.samples(version=2).samples[-1]
+    labels = [each.label for each in client.predict(PROBES).predictions]
+    return [model.learning["region"], model.images.count, labels, decode(client.sample_image(first.id), 1).tolist()]
 
 
 def since_format_2(server):
@@ -121,6 +140,7 @@ def main(target):
                 "mixed": write_mixed(folder),
                 "rehearsing": write_rehearsing(folder),
                 "named": teach_named(server),
+                "relearned": teach_relearned(server),
                 "since format 2": since_format_2(server),
                 "record": record(client),
             }

@@ -55,10 +55,15 @@ def test_a_stored_format_opens(fixture, tmp_path):
                     assert_answers(found, expected["named"])
                     scores = [each["defect_score"] for each in stored]
                     assert [each.defect_score for each in found] == pytest.approx(scores, rel=0.02)
+        if stored := expected.get("relearned"):
+            with Client(server.url, model=write.RELEARNED) as relearned:
+                assert write.relearned(relearned) == stored
+                relearned.restore("before", wait=True)
+                assert relearned.model().learning["region"] is None
         repeat = client.learn(last_batch, labels, idempotency_key="last")
         assert (repeat.duplicate, repeat.version) == (True, expected["served"]["version"])
         client.restore("kept", wait=True)
-        assert_answers(client.predict(probes).predictions, expected["exported"])
+        assert_answers(client.predict(probes).predictions, expected.get("restored", expected["exported"]))
 
 
 def test_a_damaged_archive_of_an_earlier_format_is_set_aside_and_costs_no_label(make_node, format_1):

@@ -1,8 +1,10 @@
 """Writes what a user of this release would have on disk to tests/formats/FORMAT.tar.xz."""
 
 import contextlib
+import io
 import itertools
 import json
+import shutil
 import tarfile
 import tempfile
 from dataclasses import asdict
@@ -11,6 +13,7 @@ from unittest import mock
 
 import timm
 import torch
+from PIL import Image
 
 from streamalign import Bundle, Learner, LearningConfig, storage
 from streamalign.adaptation import guard
@@ -24,6 +27,7 @@ from tests.support.processes import Server, until
 
 PROBES = tiny.batch(999, range(6), 12, noise=150)[0]
 NAMED, RELEARNED = "line-2", "moving"
+LATE_CHECKPOINTS = {"checkpoint_updates": 21, "checkpoint_seconds": 3600, "erase_seconds": 3600}
 
 
 def write_bundle(folder):
@@ -86,7 +90,12 @@ def teach_relearned(server):
 def relearned(client):
     model, first = client.model(), client.samples(version=2).samples[-1]
     labels = [each.label for each in client.predict(PROBES).predictions]
-    return [model.learning["region"], model.images.count, labels, decode(client.sample_image(first.id), 1).tolist()]
+    return [
+        model.learning["region"],
+        model.images.count,
+        labels,
+        list(Image.open(io.BytesIO(client.sample_image(first.id))).size),
+    ]
 
 
 def since_format_2(server):
@@ -105,13 +114,23 @@ def record(client):
     return [rows, len(client.prediction_image(rows[0]["id"])) > 0, event.id]
 
 
+def restored(folder):
+    """On a copy. The erase holds through a restore, so its answers are not the export's."""
+    shutil.copytree(folder / "data", folder / "copy/data")
+    with contextlib.closing(Server(folder / "copy")) as server:
+        server.start().client.restore("kept", wait=True)
+        return server.client.predict(PROBES).model_dump()
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_bundle(folder / "bundle")
-        server = Server(folder, tiny.LEARNING | {"held_out": 64}, bundle=folder / "bundle", checkpoint_updates=21)
+        server = Server(folder, tiny.LEARNING | {"held_out": 64}, bundle=folder / "bundle", **LATE_CHECKPOINTS)
         with contextlib.closing(server):
             client = server.start().client
+            others = {"mixed": write_mixed(folder), "rehearsing": write_rehearsing(folder)}
+            others |= {"relearned": teach_relearned(server), "named": teach_named(server)}
             for number in range(20):
                 client.learn(*tiny.batch(number, range(8), 16, noise=150), range(16 * number, 16 * number + 16))
             client.snapshot("kept", wait=True)
@@ -137,15 +156,11 @@ def main(target):
                 "exported": exported,
                 "served": client.predict(PROBES).model_dump(),
                 "classes": [each.model_dump(include={"label", "samples", "aliases"}) for each in client.classes()],
-                "mixed": write_mixed(folder),
-                "rehearsing": write_rehearsing(folder),
-                "named": teach_named(server),
-                "relearned": teach_relearned(server),
                 "since format 2": since_format_2(server),
                 "record": record(client),
             }
-        (folder / "expected.json").write_text(json.dumps(expected))
         until(lambda: not (server.data_dir / "redis/redis.sock").exists())
+        (folder / "expected.json").write_text(json.dumps(expected | others | {"restored": restored(folder)}))
         (folder / "probes").mkdir()
         for number, image in enumerate([*PROBES, *tiny.batch(21)[0]]):
             (folder / f"probes/{number:02}.png").write_bytes(image)

@@ -1,6 +1,7 @@
 """What an update asks of the host beside a GPU, counted with the stand-in."""
 
 import hashlib
+import threading
 from unittest import mock
 
 import timm
@@ -11,6 +12,8 @@ from streamalign.adaptation import guard
 from streamalign.bundle import Bundle, Prior
 from streamalign.encoder import encoded, graphs
 from streamalign.encoder.load import Encoder, EncoderSpec
+from streamalign.memory.neighbours import Neighbours
+from streamalign.model.changes import Delete
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from tests.support import cuda, tiny
@@ -56,3 +59,24 @@ def test_an_image_is_hashed_once_even_beside_samples_whose_files_are_not_known(m
     assert (hashes.sha256.call_count, report.skipped) == (3, (1,))
     expected = encoded.digests([pixels, pixels.flip(0), pixels.flip(1)])
     assert torch.equal(new.ledger.column(lambda page: page.digests), expected)
+
+
+def test_a_correction_beside_a_solve_leaves_no_voter_of_the_earlier_version(make_learner, monkeypatch):
+    monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.1, "neighbours": 0.5})
+    learner = make_learner(method="guarded")
+    learner.learn(*tiny.batch(0, size=48))
+    old, corrected, voters_of = learner._state, [], Neighbours.of
+    engine = Engine(learner._engine.bundle, learner._engine.config, learner._engine.backbone)
+    writer = threading.Thread(target=lambda: corrected.extend(engine.apply(old, Delete("k0"))))
+
+    def overtaken(*arguments):
+        if not writer.ident:
+            writer.start()
+            writer.join(1)  # it should wait for this solve
+        return voters_of(*arguments)
+
+    monkeypatch.setattr(Neighbours, "of", overtaken)
+    engine.solve(old)
+    writer.join()
+    found, expected = (each.solve(corrected[0]).views["neighbours"] for each in (engine, learner._engine))
+    assert torch.equal(found["columns"], expected["columns"])

@@ -85,14 +85,12 @@ class Method:
     def _audited(self, state: State) -> State:
         """No update reads an audit until the next is due, so where it runs changes no result."""
         if not state.audit:
-            with self.solving:
-                return self.revise(state)
+            return self.revise(state)
         begun = replace(state.audit, serial=state.serial, classes=guard.judgeable(state.ledger))
         state = replace(state, audit=begun, misses=resting.misses(state.misses, state.audit, self.config))
 
         def audit() -> Audit:
-            with self.solving:
-                return self.revise(state).audit or begun
+            return self.revise(state).audit or begun
 
         if thread := auditor.get():
             return replace(state, auditing=thread.submit(contextvars.copy_context().run, audit))
@@ -102,6 +100,10 @@ class Method:
         """Weigh the views again, as is due after samples or classes were taken away."""
         if self.name != "guarded":
             return state
+        with self.solving:  # an earlier version may be in its solve, on another thread
+            return self._revised(state)
+
+    def _revised(self, state: State) -> State:
         ledger, prior, by_scene = state.ledger, self.trainer.prior, self.config.near_copies
         if not (
             guard.judgeable(ledger) and (trial := Trial.of(state.held_out, ledger, self.memory(state), prior, by_scene))

@@ -159,6 +159,17 @@ def test_a_name_follows_its_class_through_corrections(reader):
     assert set(answers()) == {"k0", "one"}
 
 
+def test_training_goes_on_after_a_merge_into_a_class_that_has_had_no_step(reader):
+    reader.learn(*tiny.batch(0, range(3), 48))
+    reader.add_classes(["k3", "k4", "k5"])
+    reader.merge("k0", "k5")
+    steps = reader._state.adaptation.steps
+    reader.learn(*tiny.batch(1, [1, 2, 3], 48))
+    new = reader._state.adaptation
+    assert new.steps > steps
+    assert [len(each["head"]) for each in (new.weights, new.first_moments, new.second_moments)] == [6] * 3
+
+
 def test_names_that_cannot_be_added(make_learner, reader):
     with pytest.raises(RefusedError, match="cannot read text, and siglip can"):
         make_learner().add_classes(["k0"])

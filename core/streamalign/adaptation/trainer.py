@@ -73,10 +73,12 @@ class Trainer:
             counts = torch.tensor([(each.class_id, trained[each.class_id], number) for each in samples])
             for each in samples:
                 trained[each.class_id] += 1
-            if len(tensors[f"weights/{HEAD}"]) < len(trained):
+            if (rows := len(tensors[f"weights/{HEAD}"])) < len(trained):
                 # With spare rows, most new classes fit the graph that there is.
                 rows = max(64, 1 << len(trained).bit_length()) if hardware.has_graphs(device) else len(trained)
-                tensors |= {name: grown(value, rows) for name, value in tensors.items() if name.endswith(f"/{HEAD}")}
+            # A merge may have grown the weights alone, and the fused Adam would write past the end of their moments.
+            short = [name for name, value in tensors.items() if name.endswith(f"/{HEAD}") and len(value) < rows]
+            tensors |= {name: grown(tensors[name], rows) for name in short}
             frozen = hardware.upload(torch.stack([each.features for each in samples]), device)
             tensors = step(
                 hidden=self.hidden(samples), frozen=frozen, counts=hardware.upload(counts, device), **tensors

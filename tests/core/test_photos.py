@@ -123,6 +123,19 @@ def test_sure_labels_are_right_as_often_as_asked_and_fall_back_on_parents(make_l
     assert (solution.needs_photos()[:4], solution.confusions()[0][0][0]) == ([True, True, False, False], "Apple > Fuji")
 
 
+def test_a_class_with_one_picture_does_not_get_its_neighbours_label_as_a_sure_one(make_learner):
+    scenes = Scenes(learner := make_learner(step_size=10**6), 1.5)
+    scenes.means[5] = scenes.means[0] + 0.1 * scenes.noise(1)[0]
+    encoded, ids = scenes.draw(300)
+    rows = [row for row, id_ in enumerate(ids) if id_ != 5]
+    learner.learn(encoded[rows], [ids[row] for row in rows])
+    assert learner.coverage > 0.9
+    learner.learn(encoded[[5]], [5])
+    assert {each.sure_label for each in learner.predict(scenes.draw(60)[0])} == {None}
+    learner.configure(target_precision=0.8)
+    assert learner.coverage > 0.9
+
+
 @pytest.fixture
 def reader(bundle, monkeypatch):
     """A learner whose text tower reads "k3" as the direction of that kind's images."""

@@ -99,7 +99,10 @@ class Solution:
         if not self.precision or not self.labels:
             return Thresholds(torch.full(self.tree.levels.shape, math.inf), 0.0)
         shares = grown(self.memory.log_prior.exp(), len(self.labels)) * (1 - len(self.named) / len(self.labels))
-        return self.precision.thresholds(target_precision, self.tree, self.class_ids, shares)
+        # Images of a small class that no sample speaks for tend to get a neighbour's label, so they count as wrong.
+        is_large = grown(self.memory.plda.counts.round(), len(self.labels)) >= _FEWEST_PHOTOS
+        vouched = float(shares[is_large | torch.isin(self.class_ids, self.precision.tested)].sum())
+        return self.precision.thresholds(target_precision / max(vouched, 0.5), self.tree, self.class_ids, shares)
 
     def coverage(self, target_precision: float) -> float | None:
         """The share of left-out samples that got a sure label. None for an inspection model."""

@@ -8,9 +8,12 @@ import torch
 from torch.nn import functional
 
 from streamalign import Encoded, InputError, Learner, LearningConfig, RefusedError
+from streamalign.bundle import Prior
 from streamalign.encoder import text
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
+from streamalign.memory.plda import Plda
+from streamalign.memory.statistics import Statistics
 from tests.support import tiny
 
 
@@ -50,6 +53,23 @@ def test_four_frames_of_each_object_count_as_one(make_learner, method):
     assert found[1] == pytest.approx(found[0], abs=0.06)
     assert found[1][2] < 0.1
     assert method == "memory" or 0.5 < learner._state.audit.mix_accuracy < found[1][0] + 0.05
+
+
+def test_frames_that_differ_score_as_in_a_memory_that_lacks_them_all():
+    random, width, ids = torch.Generator().manual_seed(0), 256, torch.tensor([0] * 4 + [0, 1, 2] * 6)
+    features = 2 * torch.randn(3, width, generator=random)[ids] + torch.randn(22, width, generator=random)
+    groups, shares = torch.tensor([0] * 4 + [*range(4, 22)]), torch.tensor([0.25] * 4 + [1] * 18)
+    prior = Prior(torch.zeros(width), 4 * torch.eye(width), torch.eye(width))
+    total = Statistics.empty(width).added(features, ids, 1000)
+    ours, lacking = (
+        Plda.solve(total.leaving_out(features, ids, None, gone), torch.arange(3), prior)
+        for gone in (1 - shares, (groups == 0).float())
+    )
+    found, expected = (
+        ours.scores_left_out(ours.project(features), ids, groups),
+        lacking.scores(lacking.project(features)),
+    )
+    torch.testing.assert_close(*(each[:4, 0] - each[:4, -1] for each in (found, expected)), rtol=0.2, atol=0)
 
 
 def test_frames_with_one_wrong_label_do_not_vouch_for_each_other(make_learner):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from streamalign.memory.copies import sizes
 from streamalign.memory.ledger import Rows
 from streamalign.memory.novelty import rank, strangeness
 from streamalign.memory.plda import Plda
@@ -31,20 +32,22 @@ class Recent:
     shares: Tensor  # [K] of one sample's evidence: less than 1 for a near-copy
 
     @classmethod
-    def of(cls, rows: Rows, shares: Tensor, plda: Plda, class_ids: Tensor) -> "Recent":
-        """`plda` counts each of `rows` by its share, so a sample that leaves takes its near-copies along."""
+    def of(cls, rows: Rows, groups: Tensor, plda: Plda, class_ids: Tensor) -> "Recent":
+        """`plda` counts each of the `groups` of near-copies once, and a sample that leaves takes its group along."""
         wanted = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, _MOST_SCORES // max(len(class_ids), 1)))
         columns = torch.searchsorted(class_ids, rows.class_ids)
         newest_first = (plda.counts[columns] > 1.5).nonzero()[:, 0].flip(0)
-        chosen = newest_first[rows.ages[newest_first].argsort(stable=True)[:wanted]].sort().values
+        chosen = newest_first[rows.ages[newest_first].argsort(stable=True)[:wanted]]
+        chosen = torch.isin(groups, groups[chosen])
         points, columns, ages, shares = (
             plda.project(rows.features[chosen]),
-            *(each[chosen] for each in (columns, rows.ages, shares)),
+            *(each[chosen] for each in (columns, rows.ages, 1 / sizes(groups))),
         )
-        scores = plda.scores_left_out(points, columns)
+        together = groups[chosen] if (shares < 1).any() else None
+        scores = plda.scores_left_out(points, columns, together)
         if not len(points):
             return cls(points, columns, ages, scores, torch.zeros(0), shares)
-        pairs = plda.pairs_left_out(points, columns, scores[:, :-1].argmax(1))
+        pairs = plda.pairs_left_out(points, columns, scores[:, :-1].argmax(1), together)
         return cls(points, columns, ages, scores, strangeness(scores, *pairs), shares)
 
 

@@ -62,15 +62,18 @@ class Plda:
         """Log densities [N, C + 1], up to a constant. The last column is the class never seen."""
         return log_densities(points, *self.terms[1:])
 
-    def scores_left_out(self, points: Tensor, columns: Tensor) -> Tensor:
+    def scores_left_out(self, points: Tensor, columns: Tensor, groups: Tensor | None = None) -> Tensor:
         """The scores that learned samples would get from a memory that lacked each in turn.
 
         Without a sample, the within-class covariance is W = I − vᵀv. Its own class, with n others, scores it exactly:
         p(x | others) = N(x − x̄ₙ; W(n+1)/n) · N(x̄ₙ₊₁; B + W/(n+1)) / N(x̄ₙ; B + W/n).
+        Samples with the same number in `groups` are near-copies that count as one, and leave together.
         """
         count, mean = self.counts[columns, None], self.means[columns]
-        others, (change, removed) = (count - 1).clamp_min(1), self._leaving(points, columns)
+        others, (change, removed) = (count - 1).clamp_min(1), self._leaving(points, columns, groups)
         stretch, mean_of_others = count / others, mean + change
+        if groups is not None:
+            mean = mean_of_others + (points - mean_of_others) / count
         counts, rows, precision, weighted, _ = self.terms
         # For the other classes it is nearly exact: W also enters through the doubt about their means.
         reach = (1 + counts * (self.psi / (counts * self.psi + 1)) ** 2).sqrt()
@@ -88,20 +91,35 @@ class Plda:
         own -= log_density(mean_of_others, self.psi, 1 / others)
         return scores.scatter(1, columns[:, None], torch.where(count > 1.5, own[:, None], scores[:, -1:]))
 
-    def pairs_left_out(self, points: Tensor, columns: Tensor, partners: Tensor) -> tuple[Tensor, Tensor]:
+    def pairs_left_out(
+        self, points: Tensor, columns: Tensor, partners: Tensor, groups: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Learned samples and the means of the classes `partners`, centred and whitened without each sample."""
-        change, removed = self._leaving(points, columns)
+        change, removed = self._leaving(points, columns, groups)
         means = self.means[partners] + change * (partners == columns)[:, None]
         pairs = torch.stack([points, means]) - change / len(self.means)
         rest = _rest((removed**2).sum(1, keepdim=True)).sqrt()
         pairs += removed * (pairs * removed).sum(-1, keepdim=True) / (rest + rest**2)  # times (I − vᵀv)^−½
         return pairs[0], pairs[1]
 
-    def _leaving(self, points: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    def _leaving(self, points: Tensor, columns: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor]:
         """When a sample leaves: the change of its class's mean, and the v that leaves the within-class covariance."""
         count, residuals = self.counts[columns, None], points - self.means[columns]
         others = (count - 1).clamp_min(1)
-        return -residuals / others, residuals * (self.leverage * count / others).sqrt()
+        if groups is None:
+            return -residuals / others, residuals * (self.leverage * count / others).sqrt()
+        # A group's scatter G has a rank for each frame. Ge/√(eᵀGe) is its part along a frame's residual e. To take
+        # out e itself would take more than is there, and make the frame look stranger than any real image.
+        _, numbers, sizes = groups.unique(return_inverse=True, return_counts=True)
+        centres = residuals.new_zeros(len(sizes), residuals.shape[1]).index_add_(0, numbers, residuals) / sizes[:, None]
+        centres, pulled = centres[numbers], torch.empty_like(residuals)
+        for size in sizes.unique().tolist():
+            rows = (sizes[numbers] == size).nonzero()[:, 0]
+            rows = rows[numbers[rows].argsort(stable=True)].view(-1, size)
+            pulled[rows] = (frames := residuals[rows]) @ frames.mT @ frames / size
+        pulled += centres * (centres * residuals).sum(1, keepdim=True) / others
+        lengths = (pulled * residuals).sum(1, keepdim=True).clamp_min(1e-12)
+        return -centres / others, pulled * (self.leverage / lengths).sqrt()
 
     @cached_property
     def terms(self) -> _Terms:

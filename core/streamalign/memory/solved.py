@@ -45,7 +45,7 @@ class Memory:
             firsts = copies.Likeness(rows.features, rows.colours, rows.class_ids, spread).copies()
         shares, pairs = 1 / copies.sizes(firsts), torch.stack([rows.serials, rows.serials[firsts]], dim=1)
         plda = Plda.solve(ledger.total.leaving_out(rows.features, rows.class_ids, None, 1 - shares), class_ids, prior)
-        recent = Recent.of(rows, shares, plda, class_ids)
+        recent = Recent.of(rows, firsts, plda, class_ids)
         calibration = Calibration.fit(recent, log_prior, plda)
         logits = calibration.scale * recent.scores[:, :-1] + log_prior
         answers = logits.argmax(1) if len(logits) else recent.columns

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamalign import Bundle, ConfigError, InputError, Learner, LearningConfig, RefusedError, storage
+from streamalign.encoder.taps import APPEARANCE
 from streamalign.inspection import gallery, verdict
 from streamalign.inspection.regions import has_region
 from streamalign.marks import check_marks, connected, located, marks_in
@@ -164,6 +165,16 @@ def test_the_likeliest_class_is_good_exactly_under_the_threshold(seed, good, def
     columns, margins[0], logits[:, -1] = torch.arange(good + defects + 1), 0, NEVER
     shares = verdict.agreeing(logits, columns < good, columns == columns[-1], margins, logits[:, 0] / 10)
     assert torch.equal(shares.argmax(1) < good, margins >= 0)
+
+
+def test_a_stain_that_the_encoder_overlooks_counts_by_its_own_area(taught):
+    learner = taught()
+    stained = learner.encode(GOOD[:1])
+    (grid,) = (each.clone() for each in stained.grids)
+    grid[:2, :3, -APPEARANCE:] *= torch.tensor([0.8, 1.1, 0.8, 1, 1])  # a sixth of the frame turns green
+    for area, expected in ((0, "reject"), (0.15, "reject"), (0.2, "pass")):
+        learner.configure(min_defect_area=area)
+        assert learner.predict(replace(stained, patches=(grid,)))[0].verdict == expected
 
 
 def test_being_good_belongs_to_the_class(taught):

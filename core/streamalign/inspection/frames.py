@@ -25,9 +25,13 @@ def measures(appearance: Tensor) -> Tensor:
 
     light, edges = grey.mean(1) + _BLACK, high(coarse) + _FLAT
     ratios = [light, (high(grey) + high(-grey) + edges) / light, (high(fine) + _FLAT) / edges]
-    hues = [each / (grey + 2 * _BLACK) for each in (red - blue, green - (red + blue) / 2)]
-    colours = [each for hue in hues for each in (-high(-hue), hue.mean(1), high(hue))]
+    colours = [each for hue in _hues(appearance) for each in (-high(-hue), hue.mean(1), high(hue))]
     return torch.stack([*(each.log() for each in ratios), *colours], dim=1)
+
+
+def _hues(appearance: Tensor) -> list[Tensor]:
+    red, green, blue = appearance[..., :3].unbind(-1)
+    return [each / ((red + green + blue) / 3 + 2 * _BLACK) for each in (red - blue, green - (red + blue) / 2)]
 
 
 def limits_of(good: Tensor) -> Tensor:
@@ -51,8 +55,19 @@ def faults(measured: Tensor, limits: Tensor) -> Tensor:
 
 def stained(measured: Tensor, limits: Tensor) -> Tensor:
     """A defect score [N] for a colour that no good part has. It may cover only some of the frame, so it is no fault."""
-    under, over = limits[0] - measured, measured - limits[1]
-    warmth, greenness = (torch.maximum(under[:, low], over[:, low + 2]) for low in (3, 6))
+    return _stain([(measured[:, low], measured[:, low + 2]) for low in (3, 6)], limits)
+
+
+def stained_patches(appearance: Tensor, limits: Tensor) -> Tensor:
+    """The same for each patch, [N, P]."""
+    return _stain([(hue, hue) for hue in _hues(appearance)], limits)
+
+
+def _stain(ranges: list[tuple[Tensor, Tensor]], limits: Tensor) -> Tensor:
+    warmth, greenness = (
+        torch.maximum(limits[0, low] - least, most - limits[1, low + 2])
+        for (least, most), low in zip(ranges, (3, 6), strict=True)
+    )
     return _AT_THE_LIMIT + _SLOPE * (torch.maximum(warmth / _WARMTH, greenness / _GREENNESS) - 1)
 
 

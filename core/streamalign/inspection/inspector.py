@@ -18,7 +18,8 @@ _FAR = 1e6  # from any good image's counts
 
 class Inspected(NamedTuple):
     heat: Tensor  # [N, rows, columns] in defect scores
-    peaks: Tensor  # [N] of that, or the score of a stain
+    stains: Tensor  # [N, rows, columns] the same for colour, and nowhere above the image's own
+    peaks: Tensor  # [N] of the heat, or the score of a stain
     faults: Tensor  # [N, 1 + FAULTS] the scores of the whole frame: for its counts, and for each fault
     kinds: Tensor  # [N, rows, columns] the kind that each patch shows, or −1
     logits: Tensor  # [N, D]
@@ -57,23 +58,23 @@ class Inspector(nn.Module):
         flat, layout = grids.flatten(1, 2), self.layout
         by_cell = None if self.places is None else oddness.misplaced(oddness.cells(grids, layout), self.places)
         heat = oddness.heat(oddness.distances(grids, self.centres), by_cell, self.scales, layout)
-        faults, stains = self._of_the_whole(flat, appearance.flatten(1, 2))
+        faults, stain, stains = self._of_the_whole(flat, appearance.flatten(1, 2))
         kinds, logits, unfit = torch.full_like(heat, -1, dtype=torch.int64), heat[:, :0], 0 * heat[:, 0]
         if self.is_taught:
             heat, kinds, logits, unfit = self._taught(heat, faults, flat, features)
-        shape, peaks = grids.shape[:3], torch.maximum(peak(heat, layout.peak), stains)
-        return Inspected(heat.reshape(shape), peaks, faults, kinds.reshape(shape), logits, unfit)
+        shape, peaks = grids.shape[:3], torch.maximum(peak(heat, layout.peak), stain)
+        return Inspected(heat.reshape(shape), stains.reshape(shape), peaks, faults, kinds.reshape(shape), logits, unfit)
 
-    def _of_the_whole(self, flat: Tensor, appearance: Tensor) -> tuple[Tensor, Tensor]:
+    def _of_the_whole(self, flat: Tensor, appearance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         counts = oddness.shares(flat, self.clusters) @ self.whitening
         miscounted = standard(oddness.miscounted(counts, self.counts), self.count_scale)[:, None]
         if self.limits is None:
             faults = nn.functional.pad(miscounted, (0, len(frames.FAULTS)), value=NEVER)
-            return faults, faults[:, -1]
+            return faults, faults[:, -1], torch.full_like(flat[..., 0], NEVER)
         measured = frames.measures(appearance)
-        return torch.cat([miscounted, frames.faults(measured, self.limits)], dim=1), frames.stained(
-            measured, self.limits
-        )
+        stain = frames.stained(measured, self.limits)
+        stains = torch.minimum(frames.stained_patches(appearance, self.limits), stain[:, None])
+        return torch.cat([miscounted, frames.faults(measured, self.limits)], dim=1), stain, stains
 
     def _taught(self, heat: Tensor, faults: Tensor, flat: Tensor, features: Tensor) -> tuple[Tensor, ...]:
         """A taught kind is looked for only among the oddest patches, as it was learned."""

@@ -116,7 +116,9 @@ class _Verdict(Part):
         found = self.inspector(inputs.patches, inputs.features)
         peaks, heat = found.peaks, found.heat
         if self.decides and self.steps:
-            is_large = regions.has_region(heat > self.threshold, self.least_share, self.steps)
+            is_large = regions.has_region(
+                torch.maximum(heat, found.stains) > self.threshold, self.least_share, self.steps
+            )
             peaks = torch.where(is_large, peaks, torch.minimum(peaks, self.threshold - 1e-3))
         score = torch.maximum(peaks, found.faults.amax(1))
         scores = {"defect_score": score, "heatmap": regions.over_the_image(heat, self.frame) if self.frame else heat}

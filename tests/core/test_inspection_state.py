@@ -247,6 +247,16 @@ def test_marks_bring_a_sample_back_that_has_left_the_gallery(taught):
     assert (found.kinds, found.threshold) == (("spot",), expected.threshold)
 
 
+def test_marking_old_samples_keeps_the_gallery_within_its_room(taught, monkeypatch):
+    monkeypatch.setattr(gallery, "_MOST_DEFECTS", 3)
+    learner, kept = taught(), tuple(KeptImage.of(each.encode()) for each in IDS)
+    engine, pixels = learner._engine, learner._pixels(SPOTS)
+    state = engine.apply(learner._state, Learn(pixels, ["spot"] * 8, IDS, kept=kept))[0]
+    mark = Mark(tuple(IDS[:5]), check_marks([[{"box": [0, 0, 0.5, 0.5]}]] * 5, 5))
+    new = apply_recalling(engine, state, mark, lambda images, _: [pixels[kept.index(each)] for each in images])[0]
+    assert (len(new.gallery), len(new.gallery_keys & {*new.marks.by_key})) == (len(GOOD) + 3, 3)
+
+
 @pytest.mark.parametrize(
     "mark",
     [

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from streamalign.images import Framing
-from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.gallery import Specimen, trimmed
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.sources import KeptImage
 from streamalign.model.changes import Change
@@ -29,12 +29,13 @@ def apply_recalling(
     if not read or new.marks is state.marks:
         return new, report, has_read
     marked = new.marks.by_key.items() - state.marks.by_key.items()
-    old = new.sources.find(sorted({key for key, _ in marked} - new.gallery_keys)).values()
+    absent, good = {key for key, _ in marked} - new.gallery_keys, new.classes.good(engine.config.good)
+    old = [each for each in new.sources.find(sorted(absent)).values() if each.class_id not in good]
     for source, pixels in zip(old, read([each.image for each in old], engine.framing), strict=True):
         if pixels is not None:  # it had left the gallery, and its marks bring it back
             encoded = engine.encode([pixels])
             specimen = Specimen.of(_NO_SERIAL, source.class_id, source.key, encoded.features[0], encoded.grids[0])
-            new, has_read = replace(new, gallery=(specimen, *new.gallery)), True
+            new, has_read = replace(new, gallery=trimmed((specimen, *new.gallery), good, new.marks.by_key)), True
     return new, report, has_read
 
 

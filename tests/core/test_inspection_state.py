@@ -199,6 +199,14 @@ def test_a_false_reject_that_is_taught_as_good_passes_at_once(taught):
     assert learner._engine.method.views["patches"]._last.survey is survey
 
 
+def test_a_late_good_image_lends_its_oddest_patches(taught, monkeypatch):
+    monkeypatch.setattr("streamalign.inspection.survey._RARE", 2)
+    learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"), ([tiny.pixels(3, 0)], "good"))
+    last = learner._engine.method.views["patches"]._last
+    late = last.survey.read(last.images)[-1]
+    assert torch.equal(last.view.references.centres[1], late.specimen.patches(late.heat.topk(2).indices))
+
+
 def test_frames_of_several_shapes_share_a_batch(taught):
     learner, frames = taught(), [GOOD[0], GOOD[1][:80], SPOTS[0], GOOD[2][:, :80]]
     learner.learn(frames, ["good", "good", "spot", "good"])

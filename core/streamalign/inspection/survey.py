@@ -101,7 +101,8 @@ class Survey:
 
     def references(self, late: Sequence[Reading], limits: Tensor | None) -> References:
         """With what these later good images show, so that each passes from now on."""
-        centres = [each.specimen.patches((each.heat > _LATE_HEAT).nonzero()[:, 0][:_RARE]) for each in late]
+        odd = (each.heat.topk(min(int((each.heat > _LATE_HEAT).sum()), _RARE)).indices for each in late)
+        centres = [each.specimen.patches(rows) for each, rows in zip(late, odd, strict=True)]
         places = [oddness.cells(each.specimen.grid()[None], self.layout).transpose(0, 1).half() for each in late]
         return References(
             self.layout,

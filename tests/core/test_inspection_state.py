@@ -189,6 +189,12 @@ def test_being_good_belongs_to_the_class(taught):
     assert learner._predictor().solution.inspection.good == ("sound", "Good", "good")
 
 
+def test_a_kind_that_was_once_called_defect_does_not_name_every_reject(taught):
+    learner, black = taught((SPOTS, "defect")), [0 * GOOD[0]]
+    learner.rename("defect", "spot")
+    assert [(each.verdict, each.label) for each in learner.predict(black)] == [("reject", "defect")]
+
+
 def test_a_false_reject_that_is_taught_as_good_passes_at_once(taught):
     learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"))
     survey = learner._engine.method.views["patches"]._last.survey

@@ -56,7 +56,7 @@ class Inspection:
         ids, columns = classes.good(config.good), memory.class_ids.tolist()
         is_good = torch.tensor([each in ids for each in columns], dtype=torch.bool)
         good = (*map(classes.label, sorted(ids)), *(name for name in config.good if name not in classes.ids))
-        named = classes.ids.get(verdict.UNNAMED)
+        named = None if verdict.UNNAMED in classes.aliases else classes.ids.get(verdict.UNNAMED)
         unnamed = columns.index(named) if named in columns and named not in ids else len(columns)
         rate, scores = (
             config.false_reject_rate,

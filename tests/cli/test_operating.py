@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from streamalign_cli import pictures
 from streamalign_cli.main import app
 from streamalign_cli.scoring.figures import auroc
-from streamalign_client import Client, ClientError, ReadError, ServerError, UnreachableError, transport
+from streamalign_client import Client, ClientError, Prediction, ReadError, ServerError, UnreachableError, transport
 from tests.support import tiny
 from tests.support.processes import COMMAND, command, environment, write_config
 
@@ -268,15 +268,16 @@ def test_an_overlay_is_upright_and_hot_where_the_map_is(tmp_path):
     content, heatmap = tiny.encoded(Image.new("L", (80, 40), 128), "JPEG", exif=turned), [[0.0] * 4 for _ in range(4)]
     heatmap[3][0] = 9.0
     overlays = pictures.Overlays(tmp_path, 2.0, None)
-    first, second = (overlays.write(name, content, heatmap, name == "A.png") for name in ("a.jpg", "A.png"))
+    rejected, passed = (Prediction.model_construct(heatmap=heatmap, verdict=each) for each in ("reject", "pass"))
+    first, second = overlays.write("a.jpg", content, rejected), overlays.write("A.png", content, passed)
     assert (first.name, second.name) == ("a-heatmap.png", "A-heatmap-2.png")
     later_run = pictures.Overlays(tmp_path, 2.0, None)
-    assert later_run.write("a.jpg", content, heatmap, True) not in (first, second)
+    assert later_run.write("a.jpg", content, passed) not in (first, second)
     with Image.open(first) as picture:
         (red, green, _), cold = picture.getpixel((48, 672)), picture.getpixel((336, 96))
         assert (picture.size, red > 2 * green, cold) == ((384, 768), True, (128, 128, 128))
-    with Image.open(second) as passed:
-        assert passed.getpixel((48, 672))[1] > 128
+    with Image.open(second) as picture:
+        assert picture.getpixel((48, 672))[1] > 128
 
 
 def test_a_dry_run_cancels_no_relearning():

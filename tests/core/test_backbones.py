@@ -138,7 +138,9 @@ def test_an_eva_is_refined_and_learns(bundle_dir, tmp_path):
     save_in_timms_layout(tmp_path / "eva", EVAS[1], **NARROW)
     images = sorted((bundle_dir.parent / "images").rglob("*.png"))[::3]
     prepare(images, tmp_path / "bundle", PrepConfig(backbone=str(tmp_path / "eva"), meta_epochs=1, clusters=10))
-    learner = Learner(Bundle.load(tmp_path / "bundle"), LearningConfig(**tiny.LEARNING), device="cpu")
+    learner = Learner(
+        Bundle.load(tmp_path / "bundle"), LearningConfig(**tiny.LEARNING, near_copies=False), device="cpu"
+    )
     assert learner.learn(*tiny.batch(0, size=32)).loss > 0
     images, labels = tiny.batch(1)
     assert [prediction.label for prediction in learner.predict(images)] == labels
@@ -204,7 +206,7 @@ def test_damage_to_a_stored_file_is_found(bundle, make_learner, tmp_path):
         with pytest.raises(StorageError, match=words):
             Bundle.load(tmp_path / "bundle")
     make_learner().save(tmp_path / "model")
-    (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes().replace(b'"format":"2"', b'"format":"9"'))
+    (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes().replace(b'"format":"3"', b'"format":"9"'))
     with pytest.raises(StorageError, match="upgrade"):
         Learner.load(tmp_path / "model")
 

@@ -62,9 +62,9 @@ def test_every_query_returns_data_from_a_real_prometheus(program, make_server, t
     address = f"127.0.0.1:{free_port()}"
     options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
 
-    def values(query, model=""):
+    def values(query, model="default"):
         query = query.replace("$job", "streamalign").replace("$model", model).replace("$__rate_interval", "1m")
-        (line if model else server.client).predict([tiny.png(1)])
+        (server.client if model == "default" else line).predict([tiny.png(1)])
         with contextlib.suppress(httpx.TransportError, json.JSONDecodeError):  # while Prometheus starts
             found = httpx.get(f"http://{address}/api/v1/query", params={"query": query}).json()["data"]["result"]
             return [series for series in found if series["value"][1] != "NaN"]
@@ -76,17 +76,14 @@ def test_every_query_returns_data_from_a_real_prometheus(program, make_server, t
             for panel in board["panels"]:
                 if panel["type"] != "row":
                     assert panel["description"] and panel["targets"]
-                    model = "line.2" if panel["title"] in ("Reject rate", "Defect score") else ""
+                    model = "line.2" if panel["title"] in ("Reject rate", "Defect score") else "default"
                     for target in panel["targets"]:
                         until(lambda query=target["expr"], model=model: values(query, model), 40)
             samples = panels["Samples"]["targets"][0]["expr"]
-            assert [values(samples, model)[0]["value"][1] for model in ("", "line.2")] == ["160", "64"]
+            assert [values(samples, model)[0]["value"][1] for model in ("default", "line.2")] == ["160", "64"]
 
-            _, choice, model = (variable["query"] for variable in board["templating"]["list"])
-            offered = sorted(each["metric"]["model"] for each in values(choice.removeprefix("query_result")))
-            series = re.fullmatch(r"label_values\((.*), model\)", model)[1]
-            assert [len(values(series.replace("$choice", each))) for each in offered] == [0, 1]
-            assert offered == ["(default)", "line.2"]
+            series = re.fullmatch(r"label_values\((.*), model\)", board["templating"]["list"][-1]["query"])[1]
+            assert sorted(each["metric"]["model"] for each in values(series)) == ["default", "line.2"]
             assert awkward in [series["metric"]["label"] for series in values("streamalign_class_recall_ratio")]
         finally:
             process.kill()

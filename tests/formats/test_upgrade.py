@@ -11,6 +11,7 @@ from streamalign.images import decode
 from streamalign.model.changes import Erase
 from streamalign_server.errors import LogError
 from streamalign_server.store.entries import Restore
+from streamalign_server.store.images.places import Folder
 from tests.support import nodes, tiny
 from tests.support.faults import is_leading
 from tests.support.processes import until
@@ -55,7 +56,9 @@ def assert_same(server, before):
 
 def pictures(server):
     """In the image store, as the model sees them."""
-    return {decode(path.read_bytes(), 16).tobytes() for path in (server.data_dir / "images").glob("?" * 64)}
+    folder = Folder(server.data_dir / "images")
+    files = (folder.read(path.name) for path in (server.data_dir / "images").glob("?" * 64))
+    return {decode(each, 16).tobytes() for each in files if each}  # a sweep may be under way
 
 
 def pixels(number, size=16):

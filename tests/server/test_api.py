@@ -71,7 +71,7 @@ def test_json_multipart_and_raw_bodies_give_one_answer(server):
         )
     ]
     assert all(answer == answers[0] for answer in answers)
-    assert set(answers[0][0]) == {"label", "confidence", "unknown", "novelty", "top"}
+    assert set(answers[0][0]) == {"label", "confidence", "unknown", "novelty", "top", "sure_label"}
     assert (answers[0][0]["label"], len(answers[0][0]["top"])) == ("k1", 2)
 
 

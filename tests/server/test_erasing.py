@@ -21,8 +21,12 @@ from tests.support.processes import until
 
 
 @pytest.mark.parametrize("role", ["all", "learner"])
-def test_nothing_in_any_file_or_key_gives_an_erased_image(make_server, make_learner, redis_server, role):
-    server = make_server(role=role, redis_url=redis_server.url if role == "learner" else None, checkpoint_updates=2)
+def test_nothing_in_any_file_or_key_gives_an_erased_image(
+    make_server, make_learner, redis_server, tmp_path_factory, role
+):
+    short = tmp_path_factory.mktemp("d")  # under a long path, Redis's socket lies elsewhere
+    url = redis_server.url if role == "learner" else None
+    server = make_server(role=role, redis_url=url, checkpoint_updates=2, data_dir=short)
     client, secret, name = server.start(erase_seconds=0, max_classes=5).client, tiny.png(1, 4242), "Jane Roe.png"
     if role == "all":
         store, folders = redis.Redis(unix_socket_path=str(server.data_dir / "redis/redis.sock")), [server.data_dir]

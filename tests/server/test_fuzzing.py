@@ -6,12 +6,13 @@ from tests.support import tiny
 
 
 def test_schemathesis_finds_no_server_error(make_server, tmp_path):
-    server = make_server(wait_seconds=0.05).start()
+    server = make_server(wait_seconds=0.05, max_trunks=2).start()
     server.client.learn(*tiny.batch(0), wait=True)
     options = [
         "--checks=not_a_server_error",
         "--max-examples=25",
         "--seed=1",
+        "--request-timeout=300",  # a new model may load a real bundle
         "--exclude-path=/events",  # it never ends
         "--phases=coverage,fuzzing",
         "--generation-database=none",

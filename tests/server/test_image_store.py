@@ -165,7 +165,7 @@ def test_a_backup_and_a_copy_of_the_images_can_relearn(make_node, bundle, tmp_pa
     node = make_node({"method": "guarded"}).start()
     node.learn([*"abcd"] * 12, seeds=range(1, 49))
     state, config = node.model.writer._current.state, node.model.engine.config
-    light, backup = (Export.of(bundle, config, state, is_backup) for is_backup in (False, True))
+    light, backup = (Export.of(bundle, config, state, is_backup, "fp32") for is_backup in (False, True))
     trunk_output = state.held_out[0].hidden.numpy().tobytes()[:200]
     assert [trunk_output in storage.dumps(each) for each in (light, backup)] == [False, True]
     (tmp_path / "backup").write_bytes(storage.dumps(backup))

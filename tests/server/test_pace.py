@@ -125,9 +125,9 @@ def test_a_slow_checkpoint_holds_up_no_model(make_node):
 
 def test_a_lone_label_sends_a_replica_only_what_changed(make_node, redis_server, monkeypatch):
     monkeypatch.setattr(guard, "fit_mix", lambda *_: {"memory": 0.05, "adapted": 1.0, "neighbours": 0.5})
+    learning = {"method": "guarded", "step_size": 999, "colour": False}  # each label changes that view's 26 KB
     learner, replica = (
-        make_node({"method": "guarded", "step_size": 999}, role=role, redis_url=redis_server.url).start()
-        for role in ("learner", "api")
+        make_node(learning, role=role, redis_url=redis_server.url).start() for role in ("learner", "api")
     )
     for _ in range(3):
         learner.learn(LABELS * 86)

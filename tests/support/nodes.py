@@ -159,23 +159,24 @@ def open_to_others(*paths):
 
 
 def keys(client):
-    """All that a Redis holds, but for the leases, which are renewed."""
-    return {key: client.dump(key) for key in client.scan_iter() if not key.endswith((b":lease", b":fence"))}
-
-
-def contents(client):
-    """Every key, field and value of a Redis. A dump would be compressed."""
+    """All that a Redis holds, but for the leases, which are renewed. A dump would be compressed, and in any order."""
     readers = {
-        b"string": client.get,
         b"hash": client.hgetall,
         b"set": client.smembers,
         b"list": lambda key: client.lrange(key, 0, -1),
-        b"zset": lambda key: client.zrange(key, 0, -1),
+        b"zset": lambda key: client.zrange(key, 0, -1, withscores=True),
         b"stream": client.xrange,
     }
+    found = (key for key in client.scan_iter() if not key.endswith((b":lease", b":fence")))
+    return {key: readers.get(client.type(key), client.get)(key) for key in found}
+
+
+def contents(client):
+    """Every key, field and value of a Redis."""
 
     def flat(value):
-        parts = value.items() if isinstance(value, dict) else value or ()
-        return [value] if isinstance(value, bytes) else [each for part in parts for each in flat(part)]
+        if isinstance(value, dict | list | tuple | set):
+            return [each for part in (value.items() if isinstance(value, dict) else value) for each in flat(part)]
+        return [value] if isinstance(value, bytes) else []
 
-    return flat([(key, readers.get(client.type(key), client.get)(key)) for key in client.scan_iter()])
+    return flat(keys(client))

@@ -23,10 +23,10 @@ def harmed(batch, *arguments):
     return result
 
 
-def unfit_while_marked(self, images):
+def unfit_while_marked(*arguments):
     if Path("unfit").exists():
         raise RuntimeError(Path("unfit").read_text())
-    return encode(self, images)
+    return encode(*arguments)
 
 
 if __name__ == "__main__":

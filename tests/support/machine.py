@@ -195,6 +195,8 @@ class Machine:
         self._start()
 
     def lose_the_log(self):
+        if self.node.model.store.identity.seeded and not self._folder(None).saves.versions("checkpoints"):
+            return  # an erase took the rebuild's own checkpoint, so under separate roles Redis is the whole model
         self.node.kill()
         self.redis.client.flushall()
         for name, model in self.models.items():

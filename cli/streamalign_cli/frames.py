@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 _AT_ONCE = 16  # frames in a request, and so the most that a live source has waiting
 _TIMEOUT_SECONDS, _RECONNECT_SECONDS = 10, 1
+# FFmpeg would wait for 20 frames to guess their rate, which takes a slow camera longer than the timeout.
+_STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "fpsprobesize": "0"}
 _CELLS, _CHANGE = 64, 8  # a frame has changed if one of 64×64 cells differs by more than 8 of 255 levels
 
 
@@ -93,7 +95,7 @@ class Video:
             device = f"/dev/video{self._source}" if kind == "v4l2" and self._source.isdecimal() else self._source
             container = av.open(device, format=kind)
         elif "://" in self._source:
-            container = av.open(self._source, options={"rtsp_flags": "prefer_tcp"}, timeout=_TIMEOUT_SECONDS)
+            container = av.open(self._source, options=_STREAM_OPTIONS, timeout=_TIMEOUT_SECONDS)
         else:
             container = av.open(str(Path(self._source).absolute()))  # a name such as 10:30.mp4 is no protocol
         if not container.streams.video:

@@ -1,16 +1,18 @@
 import contextlib
 import io
+import itertools
 import json
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
 
-from streamalign_cli.frames import Frame, Picker
+from streamalign_cli.frames import Frame, Picker, Video
 from tests.support import tiny
 from tests.support.datasets import pixels_of, write
 from tests.support.processes import COMMAND, command, environment, free_port, until
@@ -109,3 +111,19 @@ def test_a_source_that_cannot_be_opened_gets_one_line(server, tmp_path):
     for source in (write(tmp_path, "a.mp4") / "a.mp4", f"rtsp://me:SECRET@127.0.0.1:{free_port()}/line?key=SECRET"):
         result = command("watch", source, "--url", server.url)
         assert (result.returncode, result.stderr.count("\n"), "SECRET" in result.stderr) == (1, 1, False)
+
+
+def test_a_slow_camera_is_read_from_its_first_frames():
+    with av.open(file := io.BytesIO(), "w", format="mpegts") as container:
+        stream = container.add_stream("libx264", rate=1, width=64, height=64, options={"tune": "zerolatency"})
+        for noise in np.random.default_rng(0).integers(256, size=(6, 64, 64, 3), dtype=np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(noise)))
+    with socket.create_server(("127.0.0.1", 0)) as camera, ThreadPoolExecutor() as pool:
+        opening = pool.submit(Video(f"tcp://127.0.0.1:{camera.getsockname()[1]}", Picker(1, False))._open)
+        with camera.accept()[0] as connection:
+            connection.sendall(file.getvalue())
+            with opening.result() as opened:
+                frames = opened.decode(video=0)
+                next(frames)
+                connection.sendall(file.getvalue())
+                assert len([*itertools.islice(frames, 7)]) == 7

@@ -16,6 +16,15 @@ Settings = dict[str, str | float]  # values of LIVE settings
 LARGEST_UNTILED = 518  # the largest image_size that the encoder takes in one piece
 # They bear on answers, and not on what is learned.
 LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "min_defect_area", "keep", "target_precision")
+_BEFORE_FORMAT_3 = {
+    "exact_first_block": False,
+    "prior_shrinkage": 0.1,
+    "add_prior_mean": True,
+    "first_audit": 128,
+    "rest_after": 0,
+    "colour": False,
+    "near_copies": False,
+}
 
 
 class LearningConfig(BaseModel):
@@ -29,6 +38,7 @@ class LearningConfig(BaseModel):
     class_prior: ClassPrior = "uniform"
     keep: Keep = "asked"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    exact_first_block: bool = True
     seed: int = Field(0, ge=0, lt=2**31)
 
     adapter: Literal["lora", "full", "dualprompt"] = "lora"
@@ -84,28 +94,12 @@ class LearningConfig(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _keep_the_scale_of_format_1(cls, stored: Any, info: ValidationInfo) -> Any:
-        return (
-            stored | {"white_level": "peak"} if info.context == {"format": 1} and isinstance(stored, dict) else stored
-        )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_the_square_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
-        is_older = info.context and isinstance(stored, dict) and "image_size" not in stored
-        return stored | {"image_size": "bundle"} if is_older and stored.get("good") else stored
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_the_alignment_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
-        older = {"prior_shrinkage": 0.1, "add_prior_mean": True, "rest_after": 0}
-        return older | stored if info.context and isinstance(stored, dict) else stored
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_the_views_of_formats_1_and_2(cls, stored: Any, info: ValidationInfo) -> Any:
-        earlier = {"colour": False, "near_copies": False, "first_audit": 128}
-        return earlier | stored if info.context and isinstance(stored, dict) else stored
+    def _as_it_learned(cls, stored: Any, info: ValidationInfo) -> Any:
+        """Settings that an earlier format lacks get the values that its models had."""
+        if not info.context or not isinstance(stored, dict):
+            return stored
+        square = {"image_size": "bundle"} if stored.get("good") else {}
+        return _BEFORE_FORMAT_3 | square | stored | ({"white_level": "peak"} if info.context["format"] == 1 else {})
 
     @model_validator(mode="after")
     def _is_seen_whole(self) -> Self:

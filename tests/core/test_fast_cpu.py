@@ -53,9 +53,8 @@ def test_int8_stays_close_to_fp32(encoder, fast, pixels):
     assert (fast.precision.startswith("int8"), exact.precision) == (True, "fp32")
     assert not torch.equal(fast.hidden(pixels[:1]), exact.hidden(pixels[:1]))
     flat = torch.stack([torch.full_like(pixels[0], level) for level in (0, 128, 255)])
-    for images, least in ((pixels[:3], 0.99), (flat, 0.9)):  # a flat frame's error is larger, and varies by processor
-        cosines = functional.cosine_similarity(*(each.features(each.hidden(images)) for each in (fast, exact)))
-        assert cosines.min() > least
+    images = torch.cat([pixels[:3], flat])
+    assert functional.cosine_similarity(*(each.features(each.hidden(images)) for each in (fast, exact))).min() > 0.99
 
 
 @on_x86

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from streamalign.encoder.halves import Trunk, sharing_copy
+from streamalign.encoder.int8 import rounded_layers
 
 _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
-# In the first block this input has outliers, and would add as much error as all the other layers.
-_EXACT = "0.block.mlp.fc2"
 
 
 class Int8Linear(nn.Module):
@@ -38,10 +37,9 @@ class Int8Linear(nn.Module):
         return torch.onnx.ops.symbolic("MatMulInteger", (levels, self.rounded), dtype=torch.int32, shape=shape).float()
 
 
-def quantized(trunk: Trunk) -> Trunk | None:
+def quantized(trunk: Trunk, exact_first_block: bool) -> Trunk | None:
     """A copy in 8 bits, or None if there is no linear layer to round."""
-    copy = sharing_copy(trunk)
-    layers = {name: layer for name, layer in copy.blocks.named_modules() if type(layer) is nn.Linear and name != _EXACT}
+    copy, layers = sharing_copy(trunk), rounded_layers(trunk, exact_first_block)
     for name, layer in layers.items():
         copy.blocks.set_submodule(name, Int8Linear(layer))
     return copy if layers else None

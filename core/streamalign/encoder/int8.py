@@ -35,17 +35,25 @@ def is_available() -> bool:
 def suits(trunk: Trunk) -> bool:
     parts = [part for block in trunk.blocks for part in block.modules()]
     return (
-        len(parts) > 0
+        len(trunk.blocks) > 1
         and all(isinstance(block, AttentionBlock) for block in trunk.blocks)
         and all(type(part) in _CONTAINERS | _LAYERS | _GELUS for part in parts)
         and all(part.in_features >= _NARROWEST for part in parts if isinstance(part, nn.Linear))
     )
 
 
+def rounded_layers(trunk: Trunk, exact_first_block: bool) -> dict[str, nn.Linear]:
+    """By their names in the blocks. In the first block, a plain surface's tokens differ by less than an 8-bit step."""
+    exact = "0." if exact_first_block else "0.block.mlp.fc2"
+    layers = trunk.blocks.named_modules()
+    return {name: layer for name, layer in layers if type(layer) is nn.Linear and not name.startswith(exact)}
+
+
 class Int8Trunk:
     """A graph for one number of tokens is fastest. Other numbers share a second one, which is made on first use."""
 
-    def __init__(self, trunk: Trunk, blank: Tensor, depths: Sequence[int] = ()) -> None:
+    def __init__(self, trunk: Trunk, blank: Tensor, depths: Sequence[int], exact_first_block: bool) -> None:
+        self._rounded = set(rounded_layers(trunk, exact_first_block).values())
         self._trunk, self._cores, self._streams = trunk, torch.get_num_threads(), sorted({1, cores.workers()})
         self._inner = [depth for depth in depths if depth < len(trunk.blocks)]
         self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(self._inner)}
@@ -77,7 +85,8 @@ class Int8Trunk:
         """To run on all cores, and side by side."""
         from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
 
-        graph = int8_graph.graph([each.block for each in self._trunk.blocks], (1, count, self._width), self._inner)
+        blocks = [each.block for each in self._trunk.blocks]
+        graph = int8_graph.graph(blocks, self._rounded, (1, count, self._width), self._inner)
         with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda streams: int8_graph.compiled(graph, self._cores, streams), self._streams))
 

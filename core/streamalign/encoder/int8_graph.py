@@ -1,7 +1,7 @@
 """ViT blocks as an OpenVINO graph with 8-bit matrix products. It takes one image: T tokens of d channels."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,20 @@ _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
 
 
-def graph(blocks: Sequence[Any], shape: Sequence[int], taps: Sequence[int] = ()) -> Any:
+def graph(blocks: Sequence[Any], rounded: Collection[nn.Module], shape: Sequence[int], taps: Sequence[int] = ()) -> Any:
     """timm's blocks on tokens of `shape`, [1, T, d]. After their output come the tokens after each count in `taps`."""
+
+    def times(tokens: Node, layer: nn.Linear) -> Node:
+        return (linear if layer in rounded else _exact)(tokens, layer)
+
     tokens = start = ops.parameter(list(shape), np.float32)
     stages = [start]
     for block in blocks:
         attention, mlp = block.attn, block.mlp
-        mixed = _norm(_attend(linear(_norm(tokens, block.norm1), attention.qkv), attention), attention.norm)
-        tokens = tokens + _scale(linear(mixed, attention.proj), block.ls1)
-        wide = _norm(ops.gelu(linear(_norm(tokens, block.norm2), mlp.fc1), "erf"), mlp.norm)
-        # In the first block this input has outliers, and would add as much error as all the other layers.
-        tokens = tokens + _scale((_exact if block is blocks[0] else linear)(wide, mlp.fc2), block.ls2)
+        mixed = _norm(_attend(times(_norm(tokens, block.norm1), attention.qkv), attention), attention.norm)
+        tokens = tokens + _scale(times(mixed, attention.proj), block.ls1)
+        wide = _norm(ops.gelu(times(_norm(tokens, block.norm2), mlp.fc1), "erf"), mlp.norm)
+        tokens = tokens + _scale(times(wide, mlp.fc2), block.ls2)
         stages.append(tokens)
     return openvino.Model([tokens, *(stages[count] for count in taps)], [start])
 

@@ -29,7 +29,7 @@ _INSPECTION_SIZE = 392
 
 def trunk_key(manifest: Manifest, config: LearningConfig) -> Hashable:
     """Models with equal keys can share a `Backbone`."""
-    return manifest.id, _size(manifest, config), config.adapt_blocks, config.precision
+    return manifest.id, _size(manifest, config), config.adapt_blocks, config.precision, config.exact_first_block
 
 
 def framing_of(backbone: Backbone, config: LearningConfig) -> Framing:
@@ -54,11 +54,10 @@ class Engine:
 
     def __init__(self, bundle: Bundle, config: LearningConfig, on: torch.device | Backbone) -> None:
         self.bundle, self.config = bundle, config
-        self.backbone = (
-            on
-            if isinstance(on, Backbone)
-            else Backbone(bundle.encoder, config.adapt_blocks, on, config.precision, _size(bundle.manifest, config))
-        )
+        if not isinstance(on, Backbone):
+            size = _size(bundle.manifest, config)
+            on = Backbone(bundle.encoder, config.adapt_blocks, on, config.precision, size, config.exact_first_block)
+        self.backbone = on
         self.framing = framing_of(self.backbone, config)
         self.trainer = Trainer(self.backbone, bundle.prior, config)
         self.method = Method(self.trainer, bundle.manifest.reads_text)

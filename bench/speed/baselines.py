@@ -14,18 +14,23 @@ from streamalign.encoder.halves import Tail
 from streamalign.encoder.load import Encoder
 
 
-def bare_pass(encoder: Encoder, device: torch.device, duration: float) -> Callable[[], float]:
+def bare_pass(
+    encoder: Encoder, device: torch.device, duration: float, shape: tuple[int, int] | None = None
+) -> Callable[[], float]:
     """timm's forward pass in the fastest floating-point type, at whichever batch size is fastest."""
-    kind, size = torch.bfloat16 if hardware.has_native_bf16(device) else torch.float32, encoder.spec.image_size
-    model = copy.deepcopy(encoder.build()).to(device, kind)
+    kind, model = torch.bfloat16 if hardware.has_native_bf16(device) else torch.float32, copy.deepcopy(encoder.build())
+    if shape:
+        model.set_input_size(img_size=shape)
+    model, sides = model.to(device, kind), shape or (encoder.spec.image_size,) * 2
 
     @torch.inference_mode()
     def measure(count: int, duration: float) -> float:
-        images = torch.randn(count, 3, size, size, device=device, dtype=kind)
+        images = torch.randn(count, 3, *sides, device=device, dtype=kind)
         model(images)
         return rate(lambda: model(images), count, duration)
 
-    best = max((64, 256) if device.type == "cuda" else (4, 8, 16), key=lambda count: measure(count, duration / 3))
+    counts = (64, 256) if device.type == "cuda" else (1, 2, 4) if shape else (4, 8, 16)
+    best = max(counts, key=lambda count: measure(count, duration / 3))
     return lambda: measure(best, duration)
 
 

@@ -38,7 +38,7 @@ class Classifier(litserve.LitAPI):
         if self.tuned:
             hardware.tune_process()
         if self.int8:
-            self.model = quantized(self.model.float(), self.size)
+            self.model = quantized(self.model.float(), torch.randn(8, 3, self.size, self.size))
         if self.compiled:
             self.model = torch.compile(self.model)
             for count in (1, 2, 3):  # one image, then any number
@@ -64,15 +64,15 @@ class Classifier(litserve.LitAPI):
         return {"confidence": output[0], "label": output[1]}
 
 
-def quantized(model: torch.nn.Module, size: int) -> Callable[[torch.Tensor], torch.Tensor]:
-    """NNCF's post-training int8 for transformers, run by OpenVINO."""
+def quantized(model: torch.nn.Module, samples: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+    """NNCF's post-training int8 for transformers, run by OpenVINO. Its ranges are those of `samples`."""
     os.environ["NNCF_CI"], sys.modules["openvino_telemetry"] = "1", None  # no usage reports
     import nncf
     import openvino
 
-    converted = openvino.convert_model(model, example_input=torch.zeros(2, 3, size, size), input=[-1, 3, size, size])
-    samples = nncf.Dataset(list(torch.randn(8, 1, 3, size, size).numpy()))
-    small = nncf.quantize(converted, samples, subset_size=8, model_type=nncf.ModelType.TRANSFORMER)
+    converted = openvino.convert_model(model, example_input=samples[:2], input=[-1, *samples.shape[1:]])
+    calibration = nncf.Dataset(list(samples[:, None].contiguous().numpy()))
+    small = nncf.quantize(converted, calibration, subset_size=len(samples), model_type=nncf.ModelType.TRANSFORMER)
     compiled = openvino.compile_model(small, "CPU", {"ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True})
     return lambda images: torch.from_numpy(compiled(images.float().contiguous().numpy())[0])
 

@@ -5,6 +5,7 @@ import functools
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from bench.speed.baselines import bare_pass, research_recipe
 from bench.speed.servers import BATCH, Load, fresh, learning_rate, litserve, ours, predict_for, teach
 from bench.speed.timing import machine, medians, seconds
 from streamalign import Bundle
+from tests.support.processes import Server
 
 app = typer.Typer(callback=lambda: emit(**machine()))
 CLIENTS = 16
@@ -49,6 +51,21 @@ def predict(
     for name, rate in rates.items():
         p99 = statistics.median(turn[name].milliseconds(99) for turn in turns)
         emit(server=name, a_second=rate, p99_ms=p99, ours_to_this=rates["ours"] / rate)
+
+
+@app.command()
+def inspect(rounds: int = 3, duration: float = 8) -> None:
+    """An inspection model of 128 good frames and 8 defects, beside the bare pass at the size that it sees."""
+    engine = engine_for(good=["good"])
+    photos = [workload.photo(seed) for seed in range(1000, 1136)]
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Server(Path(name), {"good": ["good"]})) as server:
+        server.start().client.wait(teach(server, [(photos, ["good"] * 128 + ["scratch"] * 8)]), 600)
+        contestants = {
+            "bare": bare_pass(engine.bundle.encoder, torch.device("cpu"), duration, engine.framing.shape(480, 640)),
+            "inspect": lambda: predict_for(server.port, 8, duration).rate,
+        }
+        rates = medians(contestants, rounds)
+    emit(**rates, to_bare=rates["inspect"] / rates["bare"])
 
 
 @app.command()

@@ -42,7 +42,7 @@ class LearningConfig(BaseModel):
     seed: int = Field(0, ge=0, lt=2**31)
 
     adapter: Literal["lora", "full", "dualprompt"] = "lora"
-    adapt_blocks: int = Field(2, ge=1)
+    adapt_blocks: int = Field(1, ge=1)
     lora_rank: int = Field(16, ge=1)
     adapter_rate: float | None = Field(None, gt=0)
     head: Literal["cosine", "linear"] = "cosine"
@@ -100,6 +100,12 @@ class LearningConfig(BaseModel):
             return stored
         square = {"image_size": "bundle"} if stored.get("good") else {}
         return _BEFORE_FORMAT_3 | square | stored | ({"white_level": "peak"} if info.context["format"] == 1 else {})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _end_the_trunk_sooner_for_inspection(cls, given: Any) -> Any:
+        """Its patches come from the trunk's end, and its scores were made for that depth."""
+        return {"adapt_blocks": 2} | given if isinstance(given, dict) and given.get("good") else given
 
     @model_validator(mode="after")
     def _is_seen_whole(self) -> Self:

@@ -54,12 +54,12 @@ class Registry:
         )
 
     def create(self, name: str, learning: dict[str, Any], made_by: str) -> Hosted:
-        """Unless told otherwise, it has the default model's present bundle and cut."""
+        """Unless told otherwise, it has the default model's bundle and precision, and its cut if of the same kind."""
         if name == self.default.name:
             raise RefusedError(f"a model named {name!r} exists: it is the default one; pick another name")
-        config = LearningConfig(
-            **self.default.engine.config.model_dump(include={"adapt_blocks", "precision"}) | learning
-        )
+        default = self.default.engine.config
+        followed = {"precision", "adapt_blocks"} if bool(default.good) == bool(learning.get("good")) else {"precision"}
+        config = LearningConfig(**default.model_dump(include=followed) | learning)
         own = self.default.engine.bundle.manifest.id
         setup = Setup.of(self.engines.bundles.id_of(config.bundle) if config.bundle else own, config)
         self.check_room(setup)

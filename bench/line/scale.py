@@ -17,7 +17,8 @@ from streamalign.memory.sources import KeptImage
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.connection import connect
 from streamalign_server.store.images import Images
-from streamalign_server.store.log import Keyspace, Log
+from streamalign_server.store.keyspace import Keyspace
+from streamalign_server.store.log import Log
 from streamalign_server.store.record import PredictionRecord, Recorded
 from tests.support.processes import Server, until
 

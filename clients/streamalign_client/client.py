@@ -1,4 +1,4 @@
-"""The two clients. What they do is in `calls.py`."""
+"""The two clients. What they do is in `calls/`."""
 
 import functools
 from collections.abc import Callable, Coroutine, Generator

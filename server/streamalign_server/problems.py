@@ -23,7 +23,7 @@ from streamalign_server.errors import (
     OverloadedError,
     UnavailableError,
 )
-from streamalign_server.schemas import ItemError, Problem
+from streamalign_server.schemas.problems import ItemError, Problem
 from streamalign_server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)

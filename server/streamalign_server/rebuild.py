@@ -27,7 +27,8 @@ from streamalign_server.store.embedded import embedded_redis
 from streamalign_server.store.identity import Identity, Setup
 from streamalign_server.store.images import Images
 from streamalign_server.store.images.places import Folder
-from streamalign_server.store.log import Keyspace, Log
+from streamalign_server.store.keyspace import Keyspace
+from streamalign_server.store.log import Log
 from streamalign_server.store.saves import RedisSaves, Saves, catch_up, unfenced
 from streamalign_server.writer import keeping, preconditions
 from streamalign_server.writer.apply import Applier

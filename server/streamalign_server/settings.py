@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from streamalign.errors import ConfigError
 from streamalign.images import MAX_PIXELS
 from streamalign.labels import MAX_LABEL_LENGTH
-from streamalign_server.schemas import Name
+from streamalign_server.schemas.fields import Name
 
 _MIB = 1 << 20
 _SHORTEST_KEY = 16

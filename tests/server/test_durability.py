@@ -18,7 +18,7 @@ from streamalign_server.models.service import Service
 from streamalign_server.problems import ProblemError
 from streamalign_server.store.embedded import binaries
 from streamalign_server.store.entries import Learn
-from streamalign_server.store.log import Ticket
+from streamalign_server.store.tickets import Ticket
 from streamalign_server.writer.relearn import Relearner
 from tests.support import faults, nodes, poisoned, tiny
 from tests.support.processes import COMMAND, is_gone, until

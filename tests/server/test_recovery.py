@@ -8,7 +8,7 @@ from streamalign.errors import StorageError
 from streamalign.model.changes import Rename
 from streamalign_server.errors import LogError
 from streamalign_server.store.entries import Restore, TakeSnapshot
-from streamalign_server.store.log import Ticket
+from streamalign_server.store.tickets import Ticket
 
 PREFIX = "streamalign:default:"
 

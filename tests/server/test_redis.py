@@ -24,7 +24,7 @@ from streamalign_server.store import events, requirements
 from streamalign_server.store.connection import Client, connect
 from streamalign_server.store.embedded import binaries
 from streamalign_server.store.entries import Restore, TakeSnapshot
-from streamalign_server.store.log import Ticket
+from streamalign_server.store.tickets import Ticket
 from tests.support import failovers, nodes, tiny
 from tests.support.processes import RedisServer, Sentinel, free_port, until
 

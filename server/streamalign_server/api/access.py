@@ -12,7 +12,7 @@ from streamalign_server.api.budgets import Budgets
 from streamalign_server.api.decoder import Decoder
 from streamalign_server.api.keys import Scope, require
 from streamalign_server.messages import ChangeOptions, Served
-from streamalign_server.schemas import Update
+from streamalign_server.schemas.updates import Update
 from streamalign_server.settings import ServerSettings
 
 if TYPE_CHECKING:

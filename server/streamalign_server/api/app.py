@@ -33,7 +33,7 @@ from streamalign_server.api.routes import (
     updates,
     v2,
 )
-from streamalign_server.schemas import Problem
+from streamalign_server.schemas.problems import Problem
 from streamalign_server.settings import ServerSettings
 
 GRACE_SECONDS = 5

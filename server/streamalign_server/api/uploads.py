@@ -18,7 +18,10 @@ from streamalign.images import Region
 from streamalign.labels import MAX_SAMPLE_ID_LENGTH, tidy_name
 from streamalign.marks import check_marks
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import Crops, ItemError, LearnBody, Marks, PredictBody
+from streamalign_server.schemas.fields import Crops, Marks
+from streamalign_server.schemas.predictions import PredictBody
+from streamalign_server.schemas.problems import ItemError
+from streamalign_server.schemas.updates import LearnBody
 from streamalign_server.settings import ServerSettings
 
 _INLINE_JSON_BYTES, _LARGEST_FIELD = 1 << 20, 16 << 20

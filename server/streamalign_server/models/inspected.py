@@ -8,7 +8,7 @@ from streamalign.encoder.encoded import Encoded
 from streamalign.model.engine import Engine
 from streamalign_server.messages import Json
 from streamalign_server.models.current import Serving
-from streamalign_server.schemas import HeldImage, ReviewGroup
+from streamalign_server.schemas.review import HeldImage, ReviewGroup
 from streamalign_server.store.record import Recorded
 from streamalign_server.writer.reading import ImageReader
 

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from streamalign_server.messages import Json
-from streamalign_server.schemas import Drift, Gap
+from streamalign_server.schemas.predictions import Gap
+from streamalign_server.schemas.status import Drift
 from streamalign_server.store import counts, events
 from streamalign_server.store.stored import Store
 

@@ -26,7 +26,7 @@ from streamalign_server.store.connection import connect
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.embedded import embedded_redis
 from streamalign_server.store.identity import Identity, Setup
-from streamalign_server.store.log import Keyspace
+from streamalign_server.store.keyspace import Keyspace
 from streamalign_server.store.stored import Store
 
 logger = logging.getLogger(__name__)

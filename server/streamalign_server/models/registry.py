@@ -18,7 +18,7 @@ from streamalign_server.store.bundles import PATIENCE
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity, Setup
 from streamalign_server.store.images.places import shared_place
-from streamalign_server.store.log import Keyspace
+from streamalign_server.store.keyspace import Keyspace
 from streamalign_server.store.names import Names
 from streamalign_server.store.stored import Store
 from streamalign_server.writer.attempts import is_out_of_memory

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from streamalign.model.predictor import Prediction
 from streamalign.model.solution import Solution
-from streamalign_server.schemas import Drift
+from streamalign_server.schemas.status import Drift
 
 THRESHOLD = 1.0
 CLASS_SHIFT_THRESHOLD = 0.25

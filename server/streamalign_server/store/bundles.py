@@ -14,7 +14,7 @@ from streamalign.errors import ConfigError
 from streamalign_server.errors import UnavailableError
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.datadir import DataDir
-from streamalign_server.store.log import Keyspace
+from streamalign_server.store.keyspace import Keyspace
 from streamalign_server.store.saves import PART_BYTES
 
 PATIENCE = 20  # seconds that a start or a request waits for another process's bundle

@@ -14,7 +14,8 @@ from streamalign.memory.sample_ids import file_key, given_id, key_of, no_keys
 from streamalign.model.state import State
 from streamalign_server.errors import LogError
 from streamalign_server.store.identity import Identity, Setup
-from streamalign_server.store.log import Log, Record
+from streamalign_server.store.log import Log
+from streamalign_server.store.reports import Record
 from streamalign_server.store.saves import Kind, Saves
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,9 @@ from streamalign_server.store import broadcast, events
 from streamalign_server.store.checkpoints import Checkpoint
 from streamalign_server.store.connection import Redis
 from streamalign_server.store.lease import Lease
-from streamalign_server.store.log import LOST, Entry, Log, Record
+from streamalign_server.store.log import LOST, Entry, Log
 from streamalign_server.store.published import Published
+from streamalign_server.store.reports import Record
 
 _REPORTS_LOST = "a failover of Redis lost the last reports, so it starts again from its checkpoint"
 

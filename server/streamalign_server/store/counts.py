@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from streamalign_server.schemas import Count
+from streamalign_server.schemas.predictions import Count
 from streamalign_server.store.log import Log
 
 MINUTE, _MINUTES_A_DAY = 60, 1440

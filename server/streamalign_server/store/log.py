@@ -1,25 +1,11 @@
-"""The log as its clients see it: append once, and read what became of an entry.
-
-Keys under `streamalign:{name}:`, and for a named model under `streamalign:{name}:model:{model_id}:`
-  log        stream of entries; entry v has the id `v-0`, and lists the images that it names with their bytes
-  meta       identity, head (last accepted version), done (last reported), queued_bytes and the learner's notes
-  reports    version → report
-  keys       idempotency key → version and content digest; `keys_by_version` lets them expire
-  failed     versions that failed; `failed_batches` keeps their entries
-  snapshot   what the writer last published; store/broadcast.py has its `parts`
-  news       the ids of models that have news; it only saves polling
-"""
+"""The log as its clients see it: append once, and read what became of an entry."""
 
 import contextlib
-import hashlib
 import json
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import redis
 
@@ -28,21 +14,17 @@ from streamalign.errors import StorageError
 from streamalign.model.changes import Change
 from streamalign_server.errors import (
     DeletedError,
-    KeyReusedError,
     LogError,
     LostLogError,
     OverloadedError,
     UnavailableError,
 )
 from streamalign_server.store.accepted import Accepted
-from streamalign_server.store.connection import Redis
-from streamalign_server.store.entries import Learn, Relearn
-from streamalign_server.store.identity import Identity
+from streamalign_server.store.entries import Learn
+from streamalign_server.store.keyspace import Keyspace, stamp
+from streamalign_server.store.reports import Record, details_of, queued
+from streamalign_server.store.tickets import Ticket, version_for
 
-Record = dict[str, Any]
-ITEMS_SHOWN = 5
-_SAVES = ("checkpoints", "spares", "snapshots", "images")
-_OF_THE_SERVER = ("model:", "models", "deleted", "news", "bundles")
 LOST = (
     "Redis lost acknowledged writes, as when its file is cut short. Restore it, or start once with --new-log to go on "
     "from what is left"
@@ -79,14 +61,6 @@ local named = {}
 for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '-', '+')) do named[#named + 1] = entry[2][6] end
 return table.concat(named, ' ')
 """
-# The keys after the third were left by an earlier log. Its entries are set aside.
-_CREATE = """
-local meta, log, lost = unpack(KEYS, 1, 3)
-if redis.call('EXISTS', meta) == 1 then return end
-if redis.call('EXISTS', log) == 1 then redis.call('RENAME', log, lost) end
-for at = 4, #KEYS do redis.call('UNLINK', KEYS[at]) end
-redis.call('HSET', meta, unpack(ARGV))
-"""
 
 
 @dataclass(frozen=True)
@@ -114,54 +88,6 @@ class Entry:
     def of(cls, fields: dict[bytes, bytes]) -> "Entry":
         data = fields[b"entry"]
         return cls(fields[b"kind"].decode(), data, int(fields.get(b"bytes", len(data))), b"bytes" not in fields)
-
-
-@dataclass(frozen=True)
-class Ticket:
-    """What makes a request the same when it comes again."""
-
-    key: str
-    digest: str
-
-    @classmethod
-    def of(cls, key: str, *content: object) -> "Ticket":
-        return cls(_hash(key), _hash(json.dumps(content)))
-
-
-class Keyspace:
-    """A server's own keys, which are the default model's too, or with `model_id` those of a named model."""
-
-    def __init__(self, client: Redis, name: str, model_id: str | None = None) -> None:
-        self.client, self.name, self.server = client, name, f"streamalign:{name}:"
-        self.news, self._prefix = f"{self.server}news", f"{self.server}model:{model_id}:" if model_id else self.server
-
-    def key(self, suffix: str) -> str:
-        return self._prefix + suffix
-
-    def confirmed(self, queue: Callable[[Redis], Redis]) -> list[Any]:
-        """The replies to what `queue` adds to a pipeline, once no failover can take them back."""
-        return list(self.client.confirm(queue(self.client.pipeline(transaction=False)), f"{self.server}confirmed"))
-
-    def identity(self) -> Identity | None:
-        stored = self.client.hget(self.key("meta"), "identity")
-        return storage.parse(Identity, stored, f"the log {self.name!r} in Redis") if stored else None
-
-    def needs_another_disk(self) -> bool:
-        """Whether a learner is at work here, or has trimmed the log behind checkpoints that Redis does not hold."""
-        head = int(self.client.hget(self.key("meta"), "head") or 0)
-        trimmed = self.client.xlen(self.key("log")) < head and not self.client.exists(self.key("checkpoints"))
-        return bool(trimmed or self.client.exists(self.key("lease")))
-
-    def create(self, identity: Identity, version: int = 0, keep_saves: bool = False) -> Identity:
-        """Start a log after `version`, unless one exists. Returns the identity of the one that does now."""
-        kept = tuple(map(self.key, ("log:lost", *_OF_THE_SERVER, *(_SAVES if keep_saves else ()))))
-        found = () if self.identity() else self.client.scan_iter(self.key("*"), count=1000)
-        keys = [
-            *map(self.key, ("meta", "log", "log:lost")),
-            *(key for key in found if not key.decode().startswith(kept)),
-        ]
-        self.client.eval(_CREATE, len(keys), *keys, *first_meta(identity, version))
-        return self.identity() or identity
 
 
 class Log:
@@ -246,7 +172,7 @@ class Log:
         The entry takes over the `claim` on its images.
         """
         data, images = storage.dumps(entry), entry.images if isinstance(entry, Learn) else ()
-        record = queued(entry) | {"accepted": time.time(), "details": _details(entry)}
+        record = queued(entry) | {"accepted": time.time(), "details": details_of(entry)}
         record |= {} if if_version is None else {"if_version": if_version}
         key, digest = (ticket.key, ticket.digest) if ticket else ("", "")
         keys = [
@@ -263,7 +189,7 @@ class Log:
             self.reached(int(rest[0]))
             return int(rest[0]), False
         if outcome == b"known":
-            return _version_for(rest[0], digest), True
+            return version_for(rest[0], digest), True
         if outcome == b"full":
             raise queue_full(max_queued_bytes)
         if outcome == b"unclaimed":
@@ -274,7 +200,7 @@ class Log:
     def find(self, ticket: Ticket) -> int | None:
         if known := self.client.hget(self.key("keys"), ticket.key):
             (known,) = self.confirmed(lambda batch: batch.hget(self.key("keys"), ticket.key))
-        return _version_for(known, ticket.digest) if known else None
+        return version_for(known, ticket.digest) if known else None
 
     def report(self, version: int) -> Record | None:
         stored = self.client.hget(self.key("reports"), version)
@@ -307,54 +233,7 @@ class Log:
         return set(self.client.eval(_NAMED_IMAGES, 1, self.key("log")).decode().split())
 
 
-def stamp(model_id: str, format_: int = storage.FORMAT) -> str:
-    """Every release checks this before each write, so one that is already running stops when the format changes."""
-    return f"{model_id} in format {format_}"
-
-
-def stamped(identity: Identity) -> dict[str, str]:
-    return {"identity": identity.model_dump_json(), "model_id": stamp(identity.model_id)}
-
-
-def first_meta(identity: Identity, version: int) -> list[str]:
-    """Fields and values, in turn."""
-    fields = stamped(identity) | {"queued_bytes": "0"} | dict.fromkeys(("head", "done", "expired"), str(version))
-    return [part for pair in fields.items() for part in pair]
-
-
-def _details(entry: Change) -> Record:
-    """What a change was about, in a few words. It has no image's name, which must go when the image does."""
-    if isinstance(entry, Learn):
-        return {"labels": Counter(entry.labels)}
-    if isinstance(entry, Relearn):
-        return {"learning": entry.setup.config.model_dump(mode="json")}
-    details: Record = {}
-    for name, value in getattr(entry, "settings", vars(entry)).items():
-        if name == "marks":  # they go with their sample
-            continue
-        if isinstance(value, tuple):
-            details |= {name: value[:ITEMS_SHOWN], "count": len(value)}
-        elif not name.startswith("max_") and name != "vectors":
-            details[name] = value
-    return details
-
-
-def queued(entry: Change) -> Record:
-    return {"kind": entry.kind, "status": "queued", "samples": len(entry.labels) if isinstance(entry, Learn) else 0}
-
-
 def queue_full(limit: int) -> OverloadedError:
     return OverloadedError(
         f"the batches waiting to be learned fill max_queued_bytes ({limit:,}); send this again later"
     )
-
-
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
-
-
-def _version_for(known: bytes, digest: str) -> int:
-    version, _, stored = known.decode().partition(":")
-    if stored != digest:
-        raise KeyReusedError(f"this Idempotency-Key was used for other content, at version {version}; use a new key")
-    return int(version)

@@ -5,7 +5,7 @@ from pathlib import Path
 from streamalign.errors import RefusedError
 from streamalign_server.errors import LogError
 from streamalign_server.store.identity import Identity
-from streamalign_server.store.log import Keyspace, first_meta
+from streamalign_server.store.keyspace import Keyspace, first_meta
 
 LIST_CHANGED = "models"
 

@@ -23,7 +23,7 @@ from pydantic_core import to_json
 
 from streamalign.memory.sources import KeptImage
 from streamalign_server.messages import Filter, Json
-from streamalign_server.schemas import Gap
+from streamalign_server.schemas.predictions import Gap
 from streamalign_server.settings import ServerSettings
 from streamalign_server.store.events import MOST_EVENTS
 from streamalign_server.store.images import Images

@@ -7,7 +7,8 @@ from streamalign_server.settings import ServerSettings
 from streamalign_server.store import checkpoints
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity
-from streamalign_server.store.log import Keyspace, Log
+from streamalign_server.store.keyspace import Keyspace
+from streamalign_server.store.log import Log
 from streamalign_server.store.saves import RedisSaves, Saves, unfenced
 
 logger = logging.getLogger(__name__)

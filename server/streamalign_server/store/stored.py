@@ -7,8 +7,9 @@ from streamalign_server.settings import ServerSettings
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity, Setup
 from streamalign_server.store.images import Images
+from streamalign_server.store.keyspace import Keyspace, stamped
 from streamalign_server.store.lease import Lease
-from streamalign_server.store.log import Keyspace, Log, stamped
+from streamalign_server.store.log import Log
 from streamalign_server.store.record import PredictionRecord
 from streamalign_server.store.saves import DiskSaves, RedisSaves, Saves
 

@@ -12,7 +12,7 @@ from streamalign.model.predictor import Predictor
 from streamalign.model.recall import apply_recalling
 from streamalign.model.report import Report
 from streamalign.model.state import State
-from streamalign_server.schemas import PERIODIC_PREFIX
+from streamalign_server.schemas.snapshots import PERIODIC_PREFIX
 from streamalign_server.store import entries
 from streamalign_server.store.checkpoints import (
     Checkpoint,

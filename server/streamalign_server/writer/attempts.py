@@ -19,8 +19,8 @@ from streamalign_server.errors import ConflictError, LeaseLostError, LogError, U
 from streamalign_server.store.checkpoints import Checkpoint, Relearning
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
 from streamalign_server.store.entries import Learn
-from streamalign_server.store.log import ITEMS_SHOWN, Record
 from streamalign_server.store.published import ACCURACY_SAMPLES, Published
+from streamalign_server.store.reports import ITEMS_SHOWN, Record
 from streamalign_server.store.stored import Store
 from streamalign_server.writer import keeping, preconditions
 from streamalign_server.writer.apply import Applier

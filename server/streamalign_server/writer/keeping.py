@@ -14,7 +14,7 @@ from streamalign.model.state import State
 from streamalign_server.messages import THUMBNAIL_SIDE
 from streamalign_server.store.checkpoints import Erasure
 from streamalign_server.store.entries import Learn
-from streamalign_server.store.log import ITEMS_SHOWN
+from streamalign_server.store.reports import ITEMS_SHOWN
 from streamalign_server.store.stored import Store
 
 _QUALITY = 75

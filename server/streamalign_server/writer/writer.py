@@ -14,9 +14,9 @@ from streamalign_server.store import checkpoints, entries, migration, saves
 from streamalign_server.store.checkpoints import Checkpoint, Relearning
 from streamalign_server.store.consumer import Consumer, Delivery, Outcome
 from streamalign_server.store.identity import Setup
-from streamalign_server.store.log import Ticket
 from streamalign_server.store.published import Published
 from streamalign_server.store.stored import Store
+from streamalign_server.store.tickets import Ticket
 from streamalign_server.writer import overlap
 from streamalign_server.writer.apply import Applier
 from streamalign_server.writer.attempts import LOW_MEMORY, Attempts

@@ -5,7 +5,9 @@ from fastapi import APIRouter
 from streamalign.labels import check_labels
 from streamalign_server.api import uploads
 from streamalign_server.api.access import CHANGE, Admin, Change, Settings, Teacher
-from streamalign_server.schemas import ClassesBody, CompareBody, Comparison, Update
+from streamalign_server.schemas.classes import ClassesBody
+from streamalign_server.schemas.models import CompareBody, Comparison
+from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["models"])
 

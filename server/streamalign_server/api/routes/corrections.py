@@ -8,7 +8,10 @@ from streamalign.labels import normalize
 from streamalign_server.api.access import CHANGE, Admin, Change, Settings
 from streamalign_server.api.routes.updates import Version
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import PERIODIC_PREFIX, ClassBody, ClassToBody, Name, SnapshotBody, Snapshots, Update
+from streamalign_server.schemas.classes import ClassBody, ClassToBody
+from streamalign_server.schemas.fields import Name
+from streamalign_server.schemas.snapshots import PERIODIC_PREFIX, SnapshotBody, Snapshots
+from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["corrections"])
 

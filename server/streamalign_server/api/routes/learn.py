@@ -11,7 +11,7 @@ from streamalign_server.api import uploads
 from streamalign_server.api.access import CHANGE, Change, Teacher, api_of
 from streamalign_server.api.budgets import Budget
 from streamalign_server.messages import Batch, Images
-from streamalign_server.schemas import Update
+from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["learn"])
 Again = Annotated[

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Path
 from streamalign.config import LIVE
 from streamalign.errors import InputError
 from streamalign_server.api.access import CHANGE, Admin, Change, IdempotencyKey, Reader
-from streamalign_server.schemas import ModelBody, ModelInfo, Models, RelearnBody, RelearnPlan, SettingsBody, Update
+from streamalign_server.schemas.models import ModelBody, ModelInfo, Models, RelearnBody, RelearnPlan, SettingsBody
+from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["models"])
 

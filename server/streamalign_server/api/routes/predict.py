@@ -10,7 +10,7 @@ from streamalign_server.api import uploads
 from streamalign_server.api.access import api_of, model_of
 from streamalign_server.api.budgets import Budget
 from streamalign_server.messages import Images, Json, PredictOptions, Sent, ToKeep
-from streamalign_server.schemas import Predictions
+from streamalign_server.schemas.predictions import Predictions
 
 router = APIRouter(tags=["predict"])
 

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from streamalign.labels import normalize
 from streamalign_server.api.access import Settings, Teacher
 from streamalign_server.messages import Filter, Json
-from streamalign_server.schemas import Counts, KeptPredictions
+from streamalign_server.schemas.predictions import Counts, KeptPredictions
 
 router = APIRouter(tags=["record"])
 Time = Annotated[float | None, Query(ge=0, lt=1e11, description="Unix seconds; `since` is included, `until` is not")]

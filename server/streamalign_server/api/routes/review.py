@@ -9,7 +9,8 @@ from streamalign_server.api import uploads
 from streamalign_server.api.access import CHANGE, Change, Settings, Teacher, api_of
 from streamalign_server.api.routes.learn import Again
 from streamalign_server.api.routes.samples import PICTURE, Size
-from streamalign_server.schemas import FeedbackBody, HeldBody, Review, Update
+from streamalign_server.schemas.review import FeedbackBody, HeldBody, Review
+from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["review"])
 _SMALL_SIDE = 336

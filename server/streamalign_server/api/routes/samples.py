@@ -9,7 +9,8 @@ from streamalign.labels import check_labels, check_sample_ids, normalize
 from streamalign_server.api import uploads
 from streamalign_server.api.access import CHANGE, Admin, Change, Settings, Teacher, api_of
 from streamalign_server.messages import THUMBNAIL_SIDE
-from streamalign_server.schemas import EraseBody, Known, LabelsBody, MarkBody, Samples, Update
+from streamalign_server.schemas.samples import EraseBody, Known, LabelsBody, MarkBody, Samples
+from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["samples"])
 Size = Annotated[Literal["small", "full"], Query(description="`full` is the whole picture at its own resolution")]

@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from streamalign_server import schemas
 from streamalign_server.api.access import Reader, api_of
+from streamalign_server.schemas.classes import Classes
+from streamalign_server.schemas.status import Drift, Model
 
 router = APIRouter(tags=["status"])
 
@@ -26,20 +27,20 @@ async def readyz(request: Request) -> dict[str, str]:
 
 
 @router.get("/model", name="model")
-async def describe(model: Reader, request: Request) -> schemas.Model:
+async def describe(model: Reader, request: Request) -> Model:
     return await model.describe(request.state.granted.name.lower())
 
 
 @router.get("/classes")
 async def classes(
     model: Reader, offset: Annotated[int, Query(ge=0)] = 0, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
-) -> schemas.Classes:
+) -> Classes:
     """In the order of their first sample."""
     return await model.classes(offset, limit)
 
 
 @router.get("/drift")
-async def drift(model: Reader) -> schemas.Drift:
+async def drift(model: Reader) -> Drift:
     """This process's latest predictions against what was learned."""
     return await model.drift()
 

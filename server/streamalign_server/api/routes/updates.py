@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from streamalign_server.api.access import CHANGE, Admin, Change, Teacher
-from streamalign_server.schemas import FailedBatch, PastUpdate, Status, Update, Updates
+from streamalign_server.schemas.updates import FailedBatch, PastUpdate, Status, Update, Updates
 
 router = APIRouter(tags=["updates"])
 Version = Annotated[int, Path(ge=1, lt=2**53)]

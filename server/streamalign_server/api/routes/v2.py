@@ -13,7 +13,7 @@ from streamalign_server.api.keys import Scope, require
 from streamalign_server.api.routes.predict import predicted
 from streamalign_server.messages import Json, PredictOptions
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import ModelInfo
+from streamalign_server.schemas.models import ModelInfo
 
 router = APIRouter(prefix="/v2", include_in_schema=False)  # the protocol has its own OpenAPI document
 _INLINE_BYTES = 1 << 20

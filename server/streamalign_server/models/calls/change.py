@@ -9,8 +9,10 @@ from streamalign.model.changes import KINDS, NO_MARKS, Change
 from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import ItemError, Update
-from streamalign_server.store.log import Record, Ticket, queued
+from streamalign_server.schemas.problems import ItemError
+from streamalign_server.schemas.updates import Update
+from streamalign_server.store.reports import Record, queued
+from streamalign_server.store.tickets import Ticket
 
 Answer = tuple[bool, Update]  # with whether this process serves it already
 

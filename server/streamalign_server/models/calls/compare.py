@@ -17,7 +17,7 @@ from streamalign.memory.sources import Source
 from streamalign.model.engine import Engine, trunk_key
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import Compared, Comparison
+from streamalign_server.schemas.models import Compared, Comparison
 from streamalign_server.store.bundles import PATIENCE
 from streamalign_server.writer.reading import ImageReader
 

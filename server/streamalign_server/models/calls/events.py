@@ -11,7 +11,7 @@ from streamalign_server.messages import Event, Json
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.record import Recording
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import Update
+from streamalign_server.schemas.updates import Update
 from streamalign_server.store import events
 
 _WAIT_SECONDS = 1

@@ -4,33 +4,34 @@ from streamalign import storage
 from streamalign.errors import RefusedError
 from streamalign.export import Export
 from streamalign.model.changes import Erase
-from streamalign_server import schemas
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.change import Changing
 from streamalign_server.problems import ProblemError
+from streamalign_server.schemas.snapshots import SnapshotInfo, Snapshots
+from streamalign_server.schemas.updates import PastUpdate, Updates
 from streamalign_server.store.bundles import PATIENCE
 from streamalign_server.store.checkpoints import find_snapshot, read_snapshot
 from streamalign_server.store.entries import DropSnapshot, Learn, TakeSnapshot
-from streamalign_server.store.log import ITEMS_SHOWN, Record
 from streamalign_server.store.published import Published
+from streamalign_server.store.reports import ITEMS_SHOWN, Record
 
 _LEFT_BY_A_RESTORE = (TakeSnapshot.kind, DropSnapshot.kind, Erase.kind)
 
 
 class History(Changing):
     @threaded
-    def updates(self, status: str | None, limit: int, before: int) -> schemas.Updates:
-        return schemas.Updates(updates=[*map(self._past, self.log.reports(status, limit, before))])
+    def updates(self, status: str | None, limit: int, before: int) -> Updates:
+        return Updates(updates=[*map(self._past, self.log.reports(status, limit, before))])
 
-    async def update(self, version: int) -> schemas.PastUpdate:
+    async def update(self, version: int) -> PastUpdate:
         record = await threaded(self._report)(version)
         if record["status"] != "queued":
             await self.model.current.wait_for(version, 1)  # so that a prediction after `applied` has the update
         return self._past(record)
 
-    async def snapshots(self) -> schemas.Snapshots:
+    async def snapshots(self) -> Snapshots:
         saved = self.serving.published.snapshots
-        return schemas.Snapshots(snapshots=[schemas.SnapshotInfo(**vars(each)) for each in saved])
+        return Snapshots(snapshots=[SnapshotInfo(**vars(each)) for each in saved])
 
     @threaded
     def export(self, name: str, backup: bool) -> bytes:
@@ -47,7 +48,7 @@ class History(Changing):
         ran_in = self.serving.engine.backbone.precision if is_served else ""
         return storage.dumps(Export.of(bundle, setup.config, state, backup, ran_in))
 
-    def _past(self, record: Record) -> schemas.PastUpdate:
+    def _past(self, record: Record) -> PastUpdate:
         published = serving.published if (serving := self.model.current.serving) else None
         version, applied = record["version"], record["status"] == "applied" and record["kind"] not in _LEFT_BY_A_RESTORE
         span = published.undoing(version) if published and applied else None
@@ -58,7 +59,7 @@ class History(Changing):
             "retractable": bool(published and version in published.retractable),
             "details": record.get("details", {}) | names,
         }
-        return schemas.PastUpdate.model_validate({"time": record.get("accepted")} | record | history)
+        return PastUpdate.model_validate({"time": record.get("accepted")} | record | history)
 
 
 def _names(published: Published, version: int) -> list[str]:

@@ -12,9 +12,10 @@ from streamalign_server.messages import Batch, ChangeOptions
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.change import Answer, Changing
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import FailedBatch
+from streamalign_server.schemas.updates import FailedBatch
 from streamalign_server.store.entries import Learn
-from streamalign_server.store.log import Ticket, queue_full
+from streamalign_server.store.log import queue_full
+from streamalign_server.store.tickets import Ticket
 
 
 class Learning(Changing):

@@ -15,7 +15,7 @@ from streamalign_server.errors import UnavailableError
 from streamalign_server.messages import Filter, Json, Sent, ToKeep
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import storage_trouble
-from streamalign_server.schemas import Counts
+from streamalign_server.schemas.predictions import Counts
 from streamalign_server.store import counts, events
 from streamalign_server.store.record import Recorded
 

@@ -11,7 +11,7 @@ from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls.base import threaded
 from streamalign_server.models.calls.change import Answer, Changing
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import Lacking, RelearnPlan
+from streamalign_server.schemas.models import Lacking, RelearnPlan
 from streamalign_server.store.bundles import PATIENCE
 from streamalign_server.store.entries import Relearn
 from streamalign_server.store.identity import Setup

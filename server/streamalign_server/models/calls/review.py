@@ -20,7 +20,7 @@ from streamalign_server.models.calls.change import Answer
 from streamalign_server.models.calls.learn import Learning
 from streamalign_server.models.current import Serving
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import HeldImage, Review, ReviewGroup
+from streamalign_server.schemas.review import HeldImage, Review, ReviewGroup
 from streamalign_server.store.record import Recorded
 from streamalign_server.writer.reading import ImageReader
 

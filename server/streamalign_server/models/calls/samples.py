@@ -9,7 +9,7 @@ from streamalign_server.errors import MissingImageError
 from streamalign_server.messages import Picture
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import Known, Sample, Samples
+from streamalign_server.schemas.samples import Known, Sample, Samples
 from streamalign_server.store.sweep import Swept
 
 

@@ -9,8 +9,8 @@ from streamalign_server.messages import Served
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.models.hosted import Hosted
 from streamalign_server.problems import ProblemError
-from streamalign_server.schemas import ModelInfo, Models
-from streamalign_server.store.log import Ticket
+from streamalign_server.schemas.models import ModelInfo, Models
+from streamalign_server.store.tickets import Ticket
 
 _START_SECONDS = 5
 

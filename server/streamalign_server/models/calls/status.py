@@ -10,18 +10,30 @@ import redis
 
 from streamalign.config import LIVE
 from streamalign.model.engine import inspection_size
-from streamalign_server import disk, schemas
+from streamalign_server import disk
 from streamalign_server.errors import LogError
 from streamalign_server.models.calls.base import Base, threaded
 from streamalign_server.models.current import Serving
 from streamalign_server.problems import storage_trouble
+from streamalign_server.schemas.classes import Classes, ClassInfo, Confusion
+from streamalign_server.schemas.status import (
+    Audit,
+    Drift,
+    Inspection,
+    KeptImages,
+    Limits,
+    Mix,
+    Model,
+    Recent,
+    Relearning,
+)
 from streamalign_server.store.published import Health
 from streamalign_server.store.sweep import Swept
 
 
 class Describing(Base):
     @threaded
-    def describe(self, scope: str) -> schemas.Model:
+    def describe(self, scope: str) -> Model:
         serving, model = self.serving, self.model
         accepted, notes, problems = None, dict[str, str](), [model.problem] if model.problem else []
         gaps: list[str] = []
@@ -38,7 +50,7 @@ class Describing(Base):
             problems = problems or [str(error)]
         engine, solution, health = serving.engine, serving.published.solution, serving.published.health
         manifest, inspection, images = engine.bundle.manifest, solution.inspection, self._images(serving, notes)
-        return schemas.Model(
+        return Model(
             name=model.name,
             model_id=self.store.identity.model_id,
             version=solution.version,
@@ -46,7 +58,7 @@ class Describing(Base):
             samples=int(solution.memory.seen.sum()),
             class_count=len(solution.labels),
             method=engine.config.method,
-            mix=schemas.Mix(**solution.weights),
+            mix=Mix(**solution.weights),
             device=str(engine.backbone.device),
             bundle={
                 "id": manifest.id,
@@ -60,11 +72,11 @@ class Describing(Base):
             role=self.settings.role,
             learning=self._learning(serving),
             relearning=self._relearning(serving, notes),
-            limits=schemas.Limits.model_validate(self.settings, from_attributes=True),
+            limits=Limits.model_validate(self.settings, from_attributes=True),
             audit=_audit(health),
             recent_accuracy=health.recent_accuracy,
             recent=_recent(health),
-            inspection=inspection and schemas.Inspection.model_validate(vars(inspection)),
+            inspection=inspection and Inspection.model_validate(vars(inspection)),
             defect_threshold=inspection.threshold if inspection else None,
             images=images,
             thumbnails=images.keep != "nothing",
@@ -78,7 +90,7 @@ class Describing(Base):
         )
 
     @threaded
-    def classes(self, offset: int, limit: int) -> schemas.Classes:
+    def classes(self, offset: int, limit: int) -> Classes:
         solution = self.serving.published.solution
         aliases: dict[int, list[str]] = {}
         for alias, id_ in solution.classes.aliases.items():
@@ -94,23 +106,23 @@ class Describing(Base):
             )
         )
         page = [
-            schemas.ClassInfo(
+            ClassInfo(
                 label=label,
                 samples=seen,
                 aliases=aliases.get(id_, []),
                 recall=right / tested if tested else None,
                 recall_samples=tested,
                 needs_photos=needs_photos,
-                confused_with=[schemas.Confusion(label=other, count=count) for other, count in confusions],
+                confused_with=[Confusion(label=other, count=count) for other, count in confusions],
             )
             for label, id_, seen, tested, right, needs_photos, confusions in rows[offset : offset + limit]
         ]
-        return schemas.Classes(
+        return Classes(
             classes=page, total=len(rows), next_offset=offset + limit if offset + limit < len(rows) else None
         )
 
     @threaded
-    def drift(self) -> schemas.Drift:
+    def drift(self) -> Drift:
         return self.model.traffic.drift(self.serving.published.solution)
 
     def _learning(self, serving: Serving) -> dict[str, Any]:
@@ -121,21 +133,21 @@ class Describing(Base):
         )
         return config.model_dump() | {"bundle": config.bundle or next(names, None), "image_size": engine.framing.size}
 
-    def _relearning(self, serving: Serving, notes: dict[str, str]) -> schemas.Relearning | None:
+    def _relearning(self, serving: Serving, notes: dict[str, str]) -> Relearning | None:
         """From when it is accepted until this process serves the switch."""
         published, asked = serving.published, int(notes.get("relearn_asked", 0))
         total = int(published.images.sum())
         if not published.relearning:
             report = self.log.report(asked) if asked > serving.version else None
-            return schemas.Relearning(learning=report["details"]["learning"], done=0, total=total) if report else None
+            return Relearning(learning=report["details"]["learning"], done=0, total=total) if report else None
         since, done = json.loads(notes.get("relearned", "[0, 0]"))
         done = min(done, total) if since == published.relearning_since else 0
-        return schemas.Relearning(learning=published.relearning.config.model_dump(), done=done, total=total)
+        return Relearning(learning=published.relearning.config.model_dump(), done=done, total=total)
 
-    def _images(self, serving: Serving, notes: dict[str, str]) -> schemas.KeptImages:
+    def _images(self, serving: Serving, notes: dict[str, str]) -> KeptImages:
         published, swept = serving.published, Swept.of(notes)
         count = max(int(published.images.sum()) - sum(swept.missing.values()), 0)
-        return schemas.KeptImages(
+        return KeptImages(
             keep=notes.get("keep", self.store.identity.keep),
             count=count,
             bytes=max(published.image_bytes - swept.missing_bytes, 0),
@@ -152,7 +164,7 @@ class Describing(Base):
             f"the record lacks {counts[why]:,} recent predictions, which {texts[why]}" for why in texts if counts[why]
         ]
 
-    def _warnings(self, serving: Serving, images: schemas.KeptImages, swept: Swept) -> list[str]:
+    def _warnings(self, serving: Serving, images: KeptImages, swept: Swept) -> list[str]:
         warnings, config = [*self.registry.warnings], serving.predictor.config
         for name, value in self.registry.asked.items() if self.model is self.registry.default else ():
             if (own := getattr(config, name)) != value:
@@ -181,13 +193,13 @@ class Describing(Base):
         return warnings
 
 
-def _audit(health: Health) -> schemas.Audit | None:
+def _audit(health: Health) -> Audit | None:
     basis = {"labels": health.audited_labels, "time": health.audit_time, "samples_since": health.since_audit}
     figures = {"samples": health.audited, "worst_classes": health.worst_classes, **health.held_out_accuracy}
-    return schemas.Audit.model_validate(basis | figures) if health.audited else None
+    return Audit.model_validate(basis | figures) if health.audited else None
 
 
-def _recent(health: Health) -> schemas.Recent | None:
+def _recent(health: Health) -> Recent | None:
     if health.recent_accuracy is None:
         return None
-    return schemas.Recent(samples=health.recent_samples, labels=list(health.recent_labels), time=health.recent_time)
+    return Recent(samples=health.recent_samples, labels=list(health.recent_labels), time=health.recent_time)

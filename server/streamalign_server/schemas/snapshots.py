@@ -1,0 +1,23 @@
+"""Saved states."""
+
+from pydantic import BaseModel
+
+from streamalign_server.schemas.fields import Body, Name
+
+PERIODIC_PREFIX = "auto-"  # of the snapshots that the server takes by itself
+
+
+class SnapshotBody(Body):
+    name: Name
+
+
+class SnapshotInfo(BaseModel):
+    name: str
+    version: int
+    samples: int
+    periodic: bool
+    time: float | None
+
+
+class Snapshots(BaseModel):
+    snapshots: list[SnapshotInfo]

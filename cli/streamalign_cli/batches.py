@@ -1,14 +1,17 @@
 """Images in batches that fit the server's limits, several at a time, going on past those that cannot be read."""
 
 import gc
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.pool import AsyncResult, ThreadPool
 from typing import TypeVar
 
+from streamalign_cli import terminal
 from streamalign_client import Item, ReadError, ServerError
 from streamalign_data import Loaded as Loaded
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 Skip = Callable[[Item, str], None]
@@ -20,6 +23,10 @@ _PART_OVERHEAD = 2048
 
 
 Batch = list[Loaded]
+
+
+def warn_skipped(item: Item, reason: str) -> None:
+    logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
 
 
 def answered(

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from streamalign_cli.options import state_folder
 from streamalign_cli.receivers import DeliveryError, Receiver
 from streamalign_client import Client, ClientError, ServerError, UnreachableError
 
@@ -26,9 +27,8 @@ _ID_WIDTH = 40  # every id is written at this width, so that one write replaces 
 def forward(client: Client, receiver: Receiver, wanted: set[str], state: Path | None, from_start: bool) -> None:
     """Until it is stopped, or the server refuses it."""
     facts = _patiently(client.model)
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "streamalign")
     job = hashlib.sha256(json.dumps([facts.model_id, receiver.address, sorted(wanted)]).encode()).hexdigest()
-    with _bookmark(state or folder / f"{job[:16]}.forwarded") as (last, save), contextlib.closing(receiver):
+    with _bookmark(state or state_folder() / f"{job[:16]}.forwarded") as (last, save), contextlib.closing(receiver):
         save(last := last or ("0" if from_start else _patiently(partial(client.predictions, limit=1)).last_event_id))
         logger.warning("Forwarding the events of %r after %s to %s", facts.name, last, receiver.host)
         if facts.learning["keep"] == "asked" and "prediction" in wanted:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from streamalign_cli.options import state_folder
 from streamalign_client import Client, Model, ReadError, ServerError
 from streamalign_data import Loaded
 
@@ -22,8 +23,7 @@ _BYTES = 16  # of a fingerprint
 
 class LearnedWithoutIds:
     def __init__(self, client: Client, model: Model) -> None:
-        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "streamalign")
-        path = folder / f"{hashlib.sha256(model.model_id.encode()).hexdigest()[:16]}.learned"
+        path = state_folder() / f"{hashlib.sha256(model.model_id.encode()).hexdigest()[:16]}.learned"
         journal = path.with_suffix(".sqlite")
         if journal.exists():
             _migrate(journal, path, client, model)

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import logging
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,3 +37,8 @@ def connect(url: str, key: str | None, retry_seconds: float = 10, *, model: str 
         on_wait=lambda reason: logger.warning("Waiting for the server at %s: %s", client.url, reason)
     )
     return client
+
+
+def state_folder() -> Path:
+    """Where commands note how far they have come."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "streamalign")

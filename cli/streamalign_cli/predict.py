@@ -71,7 +71,7 @@ def predict(
             )
 
         def skip(item: "Item", reason: str) -> None:
-            logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
+            batches.warn_skipped(item, reason)
             advance(1)
 
         for batch, answer in batches.answered(items, ask, facts.limits, skip):

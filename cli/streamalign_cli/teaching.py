@@ -182,7 +182,7 @@ class Teaching:
     def _skip(self, item: Item, reason: str) -> None:
         self._tally.unreadable += 1
         self._advance(1)
-        logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
+        batches.warn_skipped(item, reason)
 
 
 def good_classes(client: Client, model: Model) -> list[str]:

@@ -73,7 +73,7 @@ class Subject:
         advance, outcomes = bars.counter(f"Scoring {terminal.plain(self.title)}", len(items)), []
 
         def skip(item: Item, reason: str) -> None:
-            logger.warning("Skipping %s: %s", terminal.plain(item.location), reason)
+            batches.warn_skipped(item, reason)
             advance(1)
 
         for image, answer in self.ask(items, skip, False):

@@ -7,14 +7,13 @@ import functools
 import hashlib
 import json
 import logging
-import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from streamalign_cli import batches
+from streamalign_cli.options import state_folder
 from streamalign_cli.studio.api import Project, Task
 from streamalign_cli.studio.form import Form
 from streamalign_cli.studio.tasks import HELD_ID
@@ -40,7 +39,7 @@ class Mirror:
         form = Form.parse(project.label_config(), control)
         self._has_outlines, good = form.has_outlines, good_classes(client, self._model)
         self._reading = Reading(path_column=form.field, label_column=form.control, good=good)
-        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "streamalign")
+        folder = state_folder()
         folder.mkdir(0o700, parents=True, exist_ok=True)
         pair = hashlib.sha256(f"{self._model.model_id} {project.url} {project.number}".encode()).hexdigest()[:16]
         self._db = sqlite3.connect(folder / f"label-studio-{pair}.sqlite")

@@ -123,9 +123,8 @@ async def _form(request: Request, settings: ServerSettings) -> FormData:
         max_fields=5 * settings.max_images,
         max_part_size=_LARGEST_FIELD,
     )
-    parser.spool_max_size = (
-        settings.max_body_bytes
-    )  # the gate bounds the bytes, and a file for each part runs out of descriptors
+    # The gate bounds the bytes, and a file for each part runs out of descriptors.
+    parser.spool_max_size = settings.max_body_bytes
     try:
         return await parser.parse()
     except (MultiPartException, FormParserError) as error:

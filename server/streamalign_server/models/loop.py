@@ -100,10 +100,8 @@ class Loop:
             self.stopping.wait(_LONGEST_WAIT_MS / 1000)
             return
         items = heard[0][1] if heard else []
-        self._heard, changed = (
-            items[-1][0] if items else self._heard,
-            {fields[b"model"].decode() for _, fields in items},
-        )
+        self._heard = items[-1][0] if items else self._heard
+        changed = {fields[b"model"].decode() for _, fields in items}
         if LIST_CHANGED in changed:
             self._list_due = 0.0
         for model in self._registry.models.values():

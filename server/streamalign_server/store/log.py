@@ -209,10 +209,8 @@ class Log:
     def reports(self, status: str | None, limit: int, before: int) -> list[Record]:
         """The latest first."""
         position = self.position()
-        last, first = (
-            position.done if status == "applied" else position.head,
-            position.done if status == "queued" else 0,
-        )
+        last = position.done if status == "applied" else position.head
+        first = position.done if status == "queued" else 0
         versions = list(range(min(last, before - 1), first, -1)[:limit])
         if status == "failed":
             versions = [int(each) for each in self.client.zrevrangebyscore(self.key("failed"), before - 1, 0, 0, limit)]

@@ -4,7 +4,7 @@ import itertools
 import json
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -76,9 +76,9 @@ class Sweeper:
                 self._stored[name][digest] = size
         wanted = self._wanted(checkpoint, keep)
         pinned = self._pinned()
-        self._bring_home(home, wanted.keys() | pinned)
         elsewhere = {digest for name, sizes in self._stored.items() if name != home for digest in sizes}
-        self._bring_home(home, self._store.record.named(elsewhere - self._stored[home].keys()))
+        recorded = self._store.record.named(elsewhere - self._stored[home].keys())
+        self._bring_home(home, dict.fromkeys([*wanted, *pinned, *recorded]))
         for name, sizes in self._stored.items():
             surplus = self._surplus(wanted, name)
             self._remove(name, ((sizes.keys() - wanted.keys()) | surplus) - pinned)
@@ -117,12 +117,12 @@ class Sweeper:
             self._client.hdel(self._key("claims"), *ended)
         return claimed
 
-    def _bring_home(self, home: str, digests: set[str]) -> None:
-        """After a change of role, replicas or image_store. What Redis has no room for stays where it is."""
+    def _bring_home(self, home: str, digests: Collection[str]) -> None:
+        """After a change of role, replicas or image_store. Once Redis has no room, the rest stay where they are."""
         room = self._store.budget(home) / 2 - sum(self._stored[home].values()) if home == "redis" else float("inf")
         for name, sizes in self._stored.items():
             moved = set[str]()
-            for digest in digests & sizes.keys() if name != home else ():
+            for digest in filter(sizes.__contains__, digests) if name != home else ():
                 if sizes[digest] <= room and (data := self._images.places[name].read(digest)):
                     self._images.places[home].write({digest: data})
                     self._stored[home][digest], room = len(data), room - len(data)

@@ -12,6 +12,8 @@ from streamalign_server.models import current
 from streamalign_server.models.hosted import Hosted
 from streamalign_server.models.service import Service
 from streamalign_server.problems import ProblemError
+from streamalign_server.store.identity import Setup
+from streamalign_server.store.published import Published
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,9 +42,15 @@ class Base:
         )
         raise ProblemError(503, "not_ready", self.model.problem or waiting)
 
+    def _setup_of(self, published: Published) -> Setup:
+        return published.setup or self.store.identity.first
+
+    def _keeps_files(self) -> bool:
+        return (self.log.note("keep") or self.store.identity.keep) == "files"
+
     def _tag(self, serving: current.Serving) -> bytes:
         """It tells the features of this engine from those of an earlier one."""
-        return (serving.published.setup or self.store.identity.first).fingerprint.encode()
+        return self._setup_of(serving.published).fingerprint.encode()
 
     def _picture(self, image: KeptImage) -> Picture:
         config = self.model.engine.config

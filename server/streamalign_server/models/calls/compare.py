@@ -39,7 +39,7 @@ class Comparing(Base):
         published, engine = self.serving.published, self.serving.engine
         if engine.config.good:
             raise RefusedError("this compares classifiers; for an inspection model, use `streamalign eval --bundle`")
-        if (self.log.note("keep") or self.store.identity.keep) != "files":
+        if not self._keeps_files():
             raise ProblemError(409, "no_archive", "this model keeps no images to compare on; serve it with --archive")
         kept = (each for page in published.sources.pages for each in page.sources() if each.image.form != "thumbnail")
         sources, choices = compare.some_of(kept, count), self._choices(bundles, sizes)

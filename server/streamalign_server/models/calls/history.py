@@ -44,7 +44,7 @@ class History(Changing):
             raise ProblemError(503, "erasing", "an erased sample is being taken out of the snapshots; ask again soon")
         setup, state = snapshot.setup or self.store.identity.first, read_snapshot(self.store.saves, snapshot)
         bundle = self.registry.engines.bundles.load(setup.bundle_id, PATIENCE)
-        is_served = setup.fingerprint == (published.setup or self.store.identity.first).fingerprint
+        is_served = setup.fingerprint == self._setup_of(published).fingerprint
         ran_in = self.serving.engine.backbone.precision if is_served else ""
         return storage.dumps(Export.of(bundle, setup.config, state, backup, ran_in))
 

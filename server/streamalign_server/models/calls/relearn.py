@@ -24,7 +24,7 @@ class Relearning(Changing):
     @threaded
     def plan(self, asked: dict[str, Any]) -> RelearnPlan:
         rows = [Lacking(label=label, samples=counts[0], images=counts[1]) for label, counts in self._gaps().items()]
-        setup = self._setup(asked, published := self.serving.published)
+        setup = self._changed_setup(asked, published := self.serving.published)
         samples = int(published.solution.memory.seen.sum())
         return RelearnPlan(learning=setup.config.model_dump(), samples=samples, lacking=rows)
 
@@ -38,7 +38,7 @@ class Relearning(Changing):
 
     @threaded
     def _prepared(self, asked: dict[str, Any], allow_gaps: bool) -> tuple[Relearn, Engine]:
-        setup = self._setup(asked, published := self.serving.published)
+        setup = self._changed_setup(asked, published := self.serving.published)
         if published.relearning:
             raise RefusedError("the model is relearning already; wait for that, or cancel it")
         if (lacking := self._gaps()) and not allow_gaps:
@@ -47,11 +47,11 @@ class Relearning(Changing):
         engine = self.model.engine_for(setup, PATIENCE)  # it may refuse the settings
         return Relearn(setup, allow_gaps, published.solution.settings), engine
 
-    def _setup(self, asked: dict[str, Any], published: Published) -> Setup:
-        if (self.log.note("keep") or self.store.identity.keep) != "files":
+    def _changed_setup(self, asked: dict[str, Any], published: Published) -> Setup:
+        if not self._keeps_files():
             detail = "this model keeps no images to relearn from; serve it with --archive, and teach its files again"
             raise ProblemError(409, "no_archive", detail)
-        now, bundles = published.setup or self.store.identity.first, self.registry.engines.bundles
+        now, bundles = self._setup_of(published), self.registry.engines.bundles
         try:
             return now.changed(
                 published.solution.settings | asked, bundles.id_of(asked["bundle"]) if "bundle" in asked else None

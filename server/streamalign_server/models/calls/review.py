@@ -127,10 +127,8 @@ class Reviewing(Learning):
 
     def _labeled(self, images: list[Recorded]) -> list[bool]:
         """By any route. A label whose update failed or was taken back does not count."""
-        published, failed = (
-            self.serving.published,
-            {each["version"] for each in self.log.reports("failed", 1000, 2**53)},
-        )
+        published = self.serving.published
+        failed = {each["version"] for each in self.log.reports("failed", 1000, 2**53)}
         return [
             known is not None
             or bool(each.labeled and each.labeled not in failed and not published.undoing(each.labeled))

@@ -28,26 +28,25 @@ class Images:
     """An API replica has no `folder`."""
 
     def __init__(self, log: Log, folder: Path | None, settings: ServerSettings) -> None:
-        self._log, self._is_shared = log, False
-        self._may_get_replicas = settings.role == "all" and bool(settings.redis_url)
-        if not folder:
+        self._log, self._may_get_replicas = log, bool(settings.redis_url)
+        self._is_shared, self._is_alone = False, settings.role == "all"
+        self.places: dict[str, Place] = {}
+        if settings.image_store:
+            self.places["shared"] = shared_place(settings.image_store, log.model_id)
+        if folder:
+            self.places["folder"] = Folder(folder)
+        else:
             with contextlib.suppress(redis.RedisError):  # a full Redis must not keep a replica from predicting
                 log.client.setnx(log.key("has_replicas"), "")
-        self.places: dict[str, Place] = {"redis": InRedis(log)}  # by name, the preferred one first
-        if folder:
-            own: dict[str, Place] = {"folder": Folder(folder)}
-            self.places = own | self.places if settings.role == "all" else self.places | own
-        if settings.image_store:
-            self.places = {"shared": shared_place(settings.image_store, log.model_id)} | self.places
+        self.places["redis"] = InRedis(log)
 
     def home(self) -> str:
         """The place for new files, which every process must be able to read."""
-        if self._may_get_replicas and self._log.client.exists(self._log.key("has_replicas")):
-            self.places = dict(sorted(self.places.items(), key=lambda each: each[0] == "folder"))
-            self._may_get_replicas = False
+        if self._is_alone and self._may_get_replicas:
+            self._is_alone = not self._log.client.exists(self._log.key("has_replicas"))
         # The shared one counts only once it is known that the writer reads there.
         self._is_shared = self._is_shared or ("shared" in self.places and self.places["shared"].has(_MARKER))
-        return next(name for name in self.places if name != "shared" or self._is_shared)
+        return "shared" if self._is_shared else "folder" if self._is_alone else "redis"
 
     def lead(self, lease: Lease) -> None:
         """For a writer as it starts. It must see the files that others were told to put in a shared place."""

@@ -18,7 +18,7 @@ from streamalign_server import rebuild
 from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls import Calls
 from streamalign_server.models.service import Service
-from streamalign_server.store.entries import CancelRelearn, Learn, Restore, TakeSnapshot
+from streamalign_server.store.entries import CancelRelearn, DropSnapshot, Learn, Restore, TakeSnapshot
 from streamalign_server.writer import saving
 from tests.support import nodes, tiny
 from tests.support.processes import command, until
@@ -220,3 +220,34 @@ def test_a_replica_gets_the_features_of_another_bundle_of_the_same_size(make_nod
     api.work()
     node.send(node.relearn(bundle_id=read_manifest(other_bundle_dir).id))
     assert_equal_samples(api.work(), node)
+
+
+def test_a_bundle_leaves_the_disk_once_no_replay_or_snapshot_needs_it(make_node, bundle, other_bundle_dir):
+    def is_kept():
+        gc.collect()
+        return (node.work().data_dir / "bundles" / other).exists()
+
+    node, other = make_node(bundles={"other": other_bundle_dir}).start(), read_manifest(other_bundle_dir).id
+    node.learn(["a", "b"])
+    node.queue(node.relearn(bundle_id=other))
+    node.send(CancelRelearn())
+    assert is_kept()  # a restart would replay both entries
+    node.start(erase_seconds=0)
+    assert not is_kept()
+
+    node.send(node.relearn(bundle_id=other))
+    node.send(TakeSnapshot("other", 9))
+    node.send(node.relearn(bundle_id=bundle.manifest.id))
+    node.send(Delete("b"))
+    assert is_kept()
+    node.send(DropSnapshot("other"))
+    assert (is_kept(), node.start(bundles={}).counts()) == (False, {"a": 1})
+
+
+def test_the_snapshots_before_relearnings_make_way_for_each_other_and_take_no_named_ones_place(make_node):
+    node = make_node().start()
+    for name, most in [*((f"before-relearn-{number}", 2) for number in range(3)), ("mine", 1), ("before-relearn-9", 2)]:
+        assert node.send(TakeSnapshot(name, most))["status"] == "applied"
+    assert "max_snapshots (1)" in node.send(TakeSnapshot("second", 1))["error"]
+    names = [each.name for each in node.start().model.current.serving.published.snapshots]
+    assert names == ["before-relearn-2", "mine", "before-relearn-9"]

@@ -22,6 +22,7 @@ from streamalign_server.store.keyspace import Keyspace
 from streamalign_server.store.names import Names
 from streamalign_server.store.stored import Store
 from streamalign_server.writer.attempts import is_out_of_memory
+from streamalign_server.writer.saving import await_saves
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Registry:
         self._deleted: list[Hosted] = []
         self.unfit: str | None = None  # why this process can neither learn nor predict, and should be restarted
         self._has_doubts = False
+        self._looked_at: object = None
         for identity in folder.named() if folder else ():
             self._attach(identity)
         for error in self.follow().values():
@@ -102,13 +104,14 @@ class Registry:
         return errors
 
     def tidy(self) -> None:
-        """Close deleted models and remove their data. It is for the learner's thread, which may be using them."""
+        """Close deleted models and remove what none needs. It is for the learner's thread, which may be using them."""
         while self._deleted:
             self._deleted[0].close(save=False)
             self._remove(self._deleted[0].store.identity)
             self._deleted.pop(0)
             if writer := self.default.writer:
                 writer.saver.note_deleted_keys()
+        self._remove_unused_bundles()
 
     def doubt_the_device(self) -> None:
         """For any thread that met an error which it cannot explain."""
@@ -131,6 +134,21 @@ class Registry:
     def check_room(self, setup: Setup) -> None:
         in_use = (engine for model in self.models.values() for engine in (model.engine, model.next_engine) if engine)
         self.engines.check_room(setup, in_use, self.settings.max_trunks, PATIENCE)
+
+    def _remove_unused_bundles(self) -> None:
+        """Only the process that leads every model knows what they need. It looks again after each checkpoint."""
+        models, bundles = [*self.models.values()], self.engines.bundles
+        served = [each.current.serving for each in models if each.writer and each.current.serving]
+        if not (unused := bundles.idle()) or len(served) < len(models):
+            return
+        unused -= {each.store.identity.bundle_id for each in models}
+        unused -= {each.setup.bundle_id for one in served for each in one.published.snapshots if each.setup}
+        if not unused or self._names.ids().keys() - {each.name for each in models}:
+            return
+        if (now := (unused, [each.log.note("checkpoint_time") for each in models])) != self._looked_at:
+            await_saves()
+            bundles.remove(unused.difference(*(each.store.bundles_in_use() for each in models)))
+            self._looked_at = now
 
     def _host(self, name: str, identity: Identity, patience: float) -> Hosted:
         folder = self._folder.of(identity) if self._folder else None

@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from streamalign_server.schemas.fields import Body, Name
 
 PERIODIC_PREFIX = "auto-"  # of the snapshots that the server takes by itself
+WAY_BACK_PREFIX = "before-relearn-"  # of those that the command and the console take
 
 
 class SnapshotBody(Body):

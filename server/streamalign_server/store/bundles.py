@@ -78,6 +78,17 @@ class Bundles:
             if self._folder and self._keeps and bundle.manifest.id not in self._on_disk():
                 bundle.save(self._folder.new_bundle(bundle.manifest.id))
 
+    def idle(self) -> set[str]:
+        """Those in the data directory that no engine has."""
+        return self._on_disk().keys() - set(self._loaded)
+
+    def remove(self, ids: set[str]) -> None:
+        with self._lock:
+            for id_ in ids & self.idle():
+                assert self._folder
+                self._client.srem(self._key("bundles:kept"), id_)
+                self._folder.remove_bundle(self._on_disk()[id_])
+
     def exchange(self) -> None:
         """Tell other processes what this one has, and lend what they ask for."""
         self._hear_names()

@@ -115,6 +115,11 @@ class DataDir:
     def new_bundle(self, id_: str) -> Path:
         return self._root / "bundles" / id_ if self.bundles() else self._root / "bundle"
 
+    def remove_bundle(self, path: Path) -> None:
+        """It is hidden first, so that no part of one can pass for the whole."""
+        shutil.rmtree(hidden := path.with_name(".removed"), ignore_errors=True)
+        shutil.rmtree(path.replace(hidden))
+
     def keep(self, identity: Identity, has_log: bool) -> None:
         if not self.path.exists():
             self.path.mkdir(parents=True)

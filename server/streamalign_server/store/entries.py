@@ -54,7 +54,7 @@ class Learn(learn.Learn, kind="learn"):
 @dataclass(frozen=True)
 class TakeSnapshot(Change, kind="snapshot"):
     name: str
-    max_snapshots: int
+    max_snapshots: int  # named ones; or for one before a relearning, how many such stay
 
 
 @dataclass(frozen=True)

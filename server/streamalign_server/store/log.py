@@ -20,7 +20,8 @@ from streamalign_server.errors import (
     UnavailableError,
 )
 from streamalign_server.store.accepted import Accepted
-from streamalign_server.store.entries import Learn
+from streamalign_server.store.entries import Learn, Relearn
+from streamalign_server.store.identity import Setup
 from streamalign_server.store.keyspace import Keyspace, stamp
 from streamalign_server.store.reports import Record, details_of, queued
 from streamalign_server.store.tickets import Ticket, version_for
@@ -55,6 +56,13 @@ if key ~= '' then
 end
 redis.call('XADD', news, 'MAXLEN', 64, '*', 'model', model_id)
 return {'added', version}
+"""
+_RELEARNINGS = """
+local found = {}
+for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '-', '+')) do
+  if entry[2][2] == 'relearn' then found[#found + 1] = entry[2][4] end
+end
+return found
 """
 _NAMED_IMAGES = """
 local named = {}
@@ -225,6 +233,11 @@ class Log:
             with contextlib.suppress(StorageError):
                 found[int(version)] = storage.loads(Learn, stored, "a failed batch")
         return found
+
+    def relearnings(self) -> list[Setup]:
+        """What the entries that are not trimmed yet ask for."""
+        found = self.client.eval(_RELEARNINGS, 1, self.key("log"))
+        return [storage.loads(Relearn, each, "a log entry").setup for each in found]
 
     def named_images(self) -> set[str]:
         """The digests in all entries that are not trimmed yet."""

@@ -1,9 +1,11 @@
 """All that is kept of one model."""
 
+import math
 from pathlib import Path
 
 from streamalign_server import disk
 from streamalign_server.settings import ServerSettings
+from streamalign_server.store import checkpoints
 from streamalign_server.store.datadir import DataDir
 from streamalign_server.store.identity import Identity, Setup
 from streamalign_server.store.images import Images
@@ -56,6 +58,14 @@ class Store:
             self.folder.keep(identity, has_log=True)
         self.lease.note(**stamped(identity))
         self.identity = identity
+
+    def bundles_in_use(self) -> set[str]:
+        """Of its checkpoints, their snapshots and its log: all that a replay or a restore may ask for."""
+        setups: list[Setup | None] = [self.identity.first, self.identity.setup, *self.log.relearnings()]
+        for saves in (self.saves, self.other_saves):
+            for each in checkpoints.readable(saves, self.identity, math.inf):
+                setups += [part.setup for part in (each, each.relearning, *each.snapshots) if part]
+        return {each.bundle_id for each in setups if each}
 
     def require_room(self, size: int = 0) -> None:
         """For so many bytes of new images."""

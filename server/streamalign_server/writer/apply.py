@@ -12,7 +12,7 @@ from streamalign.model.predictor import Predictor
 from streamalign.model.recall import apply_recalling
 from streamalign.model.report import Report
 from streamalign.model.state import State
-from streamalign_server.schemas.snapshots import PERIODIC_PREFIX
+from streamalign_server.schemas.snapshots import PERIODIC_PREFIX, WAY_BACK_PREFIX
 from streamalign_server.store import entries
 from streamalign_server.store.checkpoints import (
     Checkpoint,
@@ -49,7 +49,10 @@ class Applier:
             case entries.TakeSnapshot(name, most):
                 if any(each.name == name for each in old.snapshots):
                     raise RefusedError(f"a snapshot named {name!r} exists; delete it or pick another name")
-                if sum(not each.periodic for each in old.snapshots) >= most:
+                ways_back = [each for each in old.snapshots if each.name.startswith(WAY_BACK_PREFIX)]
+                if name.startswith(WAY_BACK_PREFIX):
+                    new = _drop(new, ways_back[: max(len(ways_back) + 1 - most, 0)])
+                elif sum(not each.periodic for each in old.snapshots) - len(ways_back) >= most:
                     raise RefusedError(f"there are max_snapshots ({most}) named snapshots; delete one")
                 new = self._take(new, name)
             case entries.DropSnapshot(name):
@@ -75,10 +78,9 @@ class Applier:
         new = self.relearner.follow(old, new, change)
         if not (new.relearning or is_old):  # a relearning shares the model's class ids
             new = replace(new, state=compacted(old.state, new.state, self.engines(new.setup).method))
-        leaves_traces = isinstance(change, changes.Erase | changes.Delete) or len(new.dropped) > len(old.dropped)
-        return replace(
-            new, has_leftovers=old.has_leftovers or leaves_traces or has_read or bool(report.withheld)
-        ), report
+        removes = isinstance(change, changes.Erase | changes.Delete | entries.CancelRelearn)
+        leaves_traces = removes or len(new.dropped) > len(old.dropped) or has_read or bool(report.withheld)
+        return replace(new, has_leftovers=old.has_leftovers or leaves_traces), report
 
     def scrubbed(self, checkpoint: Checkpoint) -> Checkpoint:
         """Rewrite the snapshots without the erased samples. No replay may start before this checkpoint any more."""

@@ -10,7 +10,7 @@ from streamalign_server.api.routes.updates import Version
 from streamalign_server.problems import ProblemError
 from streamalign_server.schemas.classes import ClassBody, ClassToBody
 from streamalign_server.schemas.fields import Name
-from streamalign_server.schemas.snapshots import PERIODIC_PREFIX, SnapshotBody, Snapshots
+from streamalign_server.schemas.snapshots import PERIODIC_PREFIX, WAY_BACK_PREFIX, SnapshotBody, Snapshots
 from streamalign_server.schemas.updates import Update
 
 router = APIRouter(tags=["corrections"])
@@ -62,7 +62,8 @@ async def take_snapshot(_: Admin, change: Change, settings: Settings, body: Snap
         raise ProblemError(
             422, "reserved_name", f"names that start with {PERIODIC_PREFIX!r} are for periodic snapshots"
         )
-    return await change("snapshot", body.name, settings.max_snapshots)
+    most = settings.periodic_snapshots_kept if body.name.startswith(WAY_BACK_PREFIX) else settings.max_snapshots
+    return await change("snapshot", body.name, most)
 
 
 @router.get("/snapshots")

@@ -49,7 +49,9 @@ def serve(
     new_log: Annotated[
         bool, typer.Option("--new-log", help="Go on from the last checkpoint if the log is lost.")
     ] = False,
-    allow_no_keys: Annotated[bool, typer.Option("--allow-no-keys", help="Serve beyond loopback without keys.")] = False,
+    allow_no_keys: Annotated[
+        bool, typer.Option("--allow-no-keys", help="Without keys, serve other accounts and hosts too.")
+    ] = False,
     config: Config = None,
 ) -> None:
     """Run the service. Each flag is also a STREAMALIGN_* variable."""

@@ -2,7 +2,11 @@
 
 import base64
 import io
+import json
+import os
+import socket
 import struct
+import subprocess
 import threading
 import zlib
 
@@ -12,6 +16,7 @@ import pytest
 from PIL import Image
 
 from streamalign_client import ServerError
+from streamalign_server.api import accounts
 from tests.support import tiny
 
 
@@ -232,3 +237,21 @@ def test_keys_have_scopes(make_server):
         assert (typo["errors"][0]["index"], typo["code"]) == (1, "unknown_label")
         assert http.post("/learn", files=files([GOOD]), data={"labels": ["k0"]}).status_code == 202
     assert keys["admin"] not in server.output
+
+
+@pytest.mark.skipif(os.geteuid() or not accounts.can_tell(), reason="another account needs root, on Linux")
+def test_without_keys_another_account_only_predicts(server, program):
+    def asked(route, user):
+        command = [program("curl"), "--silent", "--noproxy", "*", f"{server.url}{route}"]
+        return json.loads(subprocess.check_output(command, user=user, cwd="/"))
+
+    assert [asked("/model", user)["scope"] for user in (None, "nobody")] == ["admin", "predict"]
+    assert "--allow-no-keys" in asked("/samples", "nobody")["detail"]
+
+
+@pytest.mark.skipif(not accounts.can_tell(), reason="needs Linux")
+def test_a_connection_that_its_client_has_closed_is_nobodys():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(listener.getsockname()) as own:
+            assert not accounts.is_anothers(*(ends := (own.getsockname(), own.getpeername())))
+        assert accounts.is_anothers(*ends)

@@ -83,7 +83,7 @@ def model_of(request: Request) -> Calls:
 
 def _needs(scope: Scope) -> Any:
     async def check(request: Request) -> Calls:
-        require(request.state.granted, scope)
+        require(request, scope)
         return model_of(request)
 
     return Depends(check)

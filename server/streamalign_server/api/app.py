@@ -1,6 +1,7 @@
 """Assembles the one app, and runs it in uvicorn."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Callable
 from importlib.metadata import version
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streamalign_server import problems
+from streamalign_server.api import accounts
 from streamalign_server.api.access import Api, Transport
 from streamalign_server.api.budgets import Budgets
 from streamalign_server.api.decoder import Decoder
@@ -36,6 +38,7 @@ from streamalign_server.api.routes import (
 from streamalign_server.schemas.problems import Problem
 from streamalign_server.settings import ServerSettings
 
+logger = logging.getLogger(__name__)
 GRACE_SECONDS = 5
 
 
@@ -78,7 +81,11 @@ def create_app(settings: ServerSettings, transport: Transport, budgets: Budgets,
     return CORSMiddleware(gate, settings.allowed_origins, ["*"], ["*"], expose_headers=["Retry-After"])
 
 
-def _impatient(seconds: float) -> type[asyncio.Protocol]:
+def _protocol(settings: ServerSettings) -> type[asyncio.Protocol]:
+    seconds, is_private = settings.stall_seconds, not (settings.has_keys or settings.allow_no_keys)
+    if is_private and not accounts.can_tell():
+        logger.warning("Every account of this machine can use this server and see its pictures, unless it has keys")
+
     class Protocol(HttpToolsProtocol):
         """It closes a connection whose next headers take too long. uvicorn times only silence after an answer."""
 
@@ -86,6 +93,8 @@ def _impatient(seconds: float) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
+            if is_private and (not (self.client and self.server) or accounts.is_anothers(self.client, self.server)):
+                self.app_state = self.app_state | {"is_guest": True}
             self._timer = self.loop.call_later(seconds, self._close_if_idle)
 
         def on_response_complete(self) -> None:
@@ -112,7 +121,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                http=_impatient(settings.stall_seconds),
+                http=_protocol(settings),
                 lifespan="off",
                 ws="none",
                 log_level="warning",

@@ -37,7 +37,7 @@ class Gate:
             await send(message)
 
         try:
-            scope["state"]["granted"] = granted(self._settings, scope["path"], headers)
+            scope["state"]["granted"] = granted(self._settings, scope["path"], headers, "is_guest" in scope["state"])
             await self._app(scope, body.receive, noted_send)
         except ProblemError as error:
             await error.response(scope["path"])(scope, receive, noted_send)

@@ -1,4 +1,4 @@
-"""Who may do what: bearer keys with scopes, and without keys, nothing from another web origin."""
+"""Who may do what: bearer keys with scopes, and without keys, only the server's own account and web origin."""
 
 import enum
 import hmac
@@ -6,11 +6,14 @@ import re
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 
 from streamalign_server.problems import ProblemError
 from streamalign_server.settings import ServerSettings, is_loopback
 
 OPEN_PATHS = re.compile(r"/|/console[./].*|/healthz|/readyz|/v2/health/(live|ready)|/docs(/.*)?|/openapi\.json")
+_NEEDS_A_KEY = "this route needs a key with the {} scope"
+_ONLY_PREDICTS = "a server without keys lets other accounts only predict; give it keys, or pass --allow-no-keys"
 
 
 class Scope(enum.IntEnum):
@@ -22,13 +25,13 @@ class Scope(enum.IntEnum):
     ADMIN = 3
 
 
-def granted(settings: ServerSettings, path: str, headers: Headers) -> Scope:
-    """Decided from the headers alone, before any of the body is read."""
+def granted(settings: ServerSettings, path: str, headers: Headers, is_guest: bool) -> Scope:
+    """Decided before any of the body is read. A guest is another account of this machine."""
     if OPEN_PATHS.fullmatch(path):
         return Scope.NONE
     if not settings.has_keys:
         _refuse_other_origins(settings, headers)
-        return Scope.ADMIN
+        return Scope.PREDICT if is_guest else Scope.ADMIN
     scheme, _, token = headers.get("authorization", "").partition(" ")
     keys = {Scope.ADMIN: settings.admin_keys, Scope.LEARN: settings.learn_keys, Scope.PREDICT: settings.predict_keys}
     for scope, secrets in keys.items() if scheme.lower() == "bearer" else ():
@@ -55,6 +58,7 @@ def _refuse_other_origins(settings: ServerSettings, headers: Headers) -> None:
         raise ProblemError(403, "cross_origin", detail)
 
 
-def require(granted: Scope, scope: Scope) -> None:
-    if granted < scope:
-        raise ProblemError(403, "forbidden", f"this route needs a key with the {scope.name.lower()} scope")
+def require(request: Request, scope: Scope) -> None:
+    if request.state.granted < scope:
+        detail = _ONLY_PREDICTS if hasattr(request.state, "is_guest") else _NEEDS_A_KEY.format(scope.name.lower())
+        raise ProblemError(403, "forbidden", detail)

@@ -31,7 +31,7 @@ _NULL = {"BYTES": "", "FP32": math.nan}
 
 async def _model(request: Request, name: str) -> ModelInfo:
     """A model has a new version with each update, so a version in the path means that one or a later one."""
-    require(request.state.granted, Scope.PREDICT)
+    require(request, Scope.PREDICT)
     request.state.model_name = name
     about, asked = await model_of(request).about(), request.path_params.get("version", "0")
     if not (asked.isdecimal() and len(asked) < 20 and int(asked) <= about.version):

@@ -13,7 +13,7 @@ tests:
           - exp_labels: {job: streamalign, severity: critical}
             exp_annotations:
               summary: A server does not answer scrapes
-              runbook: docs/runbook.md#streamaligndown
+              runbook: docs/deployment.md#streamaligndown
       - {alertname: StreamAlignDown, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_log_up{job="streamalign"}', values: 1x150}
@@ -27,7 +27,7 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: critical}
             exp_annotations:
               summary: Redis is down or has lost the log, so labels are refused
-              runbook: docs/runbook.md#streamalignlogunusable
+              runbook: docs/deployment.md#streamalignlogunusable
       - {alertname: StreamAlignLogUnusable, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_learner_leading{job="streamalign", instance="a"}', values: 1x150}
@@ -42,7 +42,7 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: critical}
             exp_annotations:
               summary: No process is learning
-              runbook: docs/runbook.md#streamalignnolearner
+              runbook: docs/deployment.md#streamalignnolearner
       - {alertname: StreamAlignNoLearner, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_problems{job="streamalign"}', values: 0x59 1x29 0x60}
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {job: streamalign, severity: critical}
             exp_annotations:
               summary: A fault, such as a full disk, has not passed
-              runbook: docs/runbook.md#streamalignlearnerpaused
+              runbook: docs/deployment.md#streamalignlearnerpaused
       - {alertname: StreamAlignLearnerPaused, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_queue_lag_seconds{job="streamalign"}', values: 30x59 0+60x29 0x60}
@@ -68,7 +68,7 @@ tests:
           - exp_labels: {job: streamalign, severity: warning}
             exp_annotations:
               summary: Batches wait more than ten minutes
-              runbook: docs/runbook.md#streamalignqueuelag
+              runbook: docs/deployment.md#streamalignqueuelag
       - {alertname: StreamAlignQueueLag, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_failed_updates_total{job="streamalign", model="line-2"}', values: 2x59 3x90}
@@ -81,7 +81,7 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: A batch failed and was set aside
-              runbook: docs/runbook.md#streamalignupdatefailed
+              runbook: docs/deployment.md#streamalignupdatefailed
       - {alertname: StreamAlignUpdateFailed, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_checkpoint_age_seconds{job="streamalign"}', values: 20x59 0+60x29 0x60}
@@ -94,7 +94,7 @@ tests:
           - exp_labels: {job: streamalign, severity: warning}
             exp_annotations:
               summary: Updates have gone fifteen minutes without a checkpoint
-              runbook: docs/runbook.md#streamaligncheckpointold
+              runbook: docs/deployment.md#streamaligncheckpointold
       - {alertname: StreamAlignCheckpointOld, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_replica_lag_versions{job="streamalign"}', values: 1x59 1+1x29 0x60}
@@ -108,7 +108,7 @@ tests:
           - exp_labels: {job: streamalign, severity: warning}
             exp_annotations:
               summary: A replica is stuck on an old version
-              runbook: docs/runbook.md#streamalignreplicastale
+              runbook: docs/deployment.md#streamalignreplicastale
       - {alertname: StreamAlignReplicaStale, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_drift_score{job="streamalign", model="line-2"}', values: 0.5x44 1.4x8 0.5x5 2x29 0.5x60}
@@ -121,7 +121,7 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: Predicted images no longer look like the learned ones
-              runbook: docs/runbook.md#streamaligndrift
+              runbook: docs/deployment.md#streamaligndrift
       - {alertname: StreamAlignDrift, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_held_out_accuracy_ratio{job="streamalign", view="mix"}', values: 0.5x150}
@@ -135,7 +135,7 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: Held-out accuracy is ten points below its daily mean
-              runbook: docs/runbook.md#streamalignforgetting
+              runbook: docs/deployment.md#streamalignforgetting
       - {alertname: StreamAlignForgetting, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_requests_total{job="streamalign", route="/learn", status="202"}', values: 0+6000x150}
@@ -150,7 +150,7 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: critical}
             exp_annotations:
               summary: More than 5% of requests get a server error
-              runbook: docs/runbook.md#streamalignerrors
+              runbook: docs/deployment.md#streamalignerrors
       - {alertname: StreamAlignErrors, eval_time: 140m}
   - input_series:
       - {series: 'streamalign_reject_ratio{job="streamalign", model="line-2"}', values: 0.12x40 0.4x8 0.12x9 0.3x29 0.06x60}
@@ -166,5 +166,5 @@ tests:
           - exp_labels: {job: streamalign, model: line-2, severity: warning}
             exp_annotations:
               summary: Far more parts are rejected than the false-reject rate explains
-              runbook: docs/runbook.md#streamalignrejectrate
+              runbook: docs/deployment.md#streamalignrejectrate
       - {alertname: StreamAlignRejectRate, eval_time: 140m}

@@ -27,7 +27,8 @@ def test_the_walk_through_runs(tmp_path):
             (tiny.write_classes(tmp_path / folder, [kind], count, first) / f"k{kind}").rename(tmp_path / folder / name)
     tiny.write_classes(tmp_path / "incoming", [0], 2, first=100)
     (tiny.write_classes(tmp_path / "mistake", [0], 3, first=200) / "k0").rename(tmp_path / "mistake/nut")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8"), re.DOTALL)
+    _, section = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8").split("## Walk-through\n")
+    blocks = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     port, path = free_port(), f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = environment(port=port, url=f"http://127.0.0.1:{port}") | {
         "PATH": path,

@@ -30,7 +30,7 @@ def test_each_alert_fires_clears_and_has_a_runbook_entry(program):
     assert result.returncode == 0, result.stdout + result.stderr
     for rule in RULES:
         assert cases.read_text().count(f"alertname: {rule['alert']}") == 3
-        assert f"## {rule['alert']}\n" in (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
+        assert f"## {rule['alert']}\n" in (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
 
 
 def test_every_query_returns_data_from_a_real_prometheus(program, make_server, tmp_path, request):

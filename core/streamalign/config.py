@@ -96,16 +96,19 @@ class LearningConfig(BaseModel):
     @classmethod
     def _as_it_learned(cls, stored: Any, info: ValidationInfo) -> Any:
         """Settings that an earlier format lacks get the values that its models had."""
-        if not info.context or not isinstance(stored, dict):
+        if not info.context or info.context["format"] > 2 or not isinstance(stored, dict):
             return stored
-        square = {"image_size": "bundle"} if stored.get("good") else {}
-        return _BEFORE_FORMAT_3 | square | stored | ({"white_level": "peak"} if info.context["format"] == 1 else {})
+        earlier = _BEFORE_FORMAT_3 | ({"image_size": "bundle"} if stored.get("good") else {})
+        if stored.get("adapter") == "lora" and not stored.get("adapter_rate"):
+            stored = stored | {"adapter_rate": 3e-4}
+        return earlier | stored | ({"white_level": "peak"} if info.context["format"] == 1 else {})
 
-    @model_validator(mode="before")
-    @classmethod
-    def _end_the_trunk_sooner_for_inspection(cls, given: Any) -> Any:
+    @model_validator(mode="after")
+    def _end_the_trunk_sooner_for_inspection(self) -> Self:
         """Its patches come from the trunk's end, and its scores were made for that depth."""
-        return {"adapt_blocks": 2} | given if isinstance(given, dict) and given.get("good") else given
+        if self.good and "adapt_blocks" not in self.model_fields_set:
+            vars(self)["adapt_blocks"] = 2  # a default, so it does not count as given
+        return self
 
     @model_validator(mode="after")
     def _is_seen_whole(self) -> Self:

@@ -83,7 +83,7 @@ class Full(Adapter):
 class Lora(Adapter):
     """Adds a low-rank term to every linear layer and dense convolution of the adapting blocks."""
 
-    default_rate = 3e-4
+    default_rate = 1e-3
 
     def initial(self, generator: torch.Generator) -> Weights:
         weights, rank = Weights(), self.config.lora_rank

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bench.studies.heads import HEADS
 from streamalign import Encoded, LearningConfig
-from streamalign.adaptation.adapters import ADAPTERS
+from streamalign.adaptation.adapters import ADAPTERS, rate_of
 from streamalign.bundle import Prior
 from streamalign.encoder.run import Backbone
 from streamalign.evaluation.dataset import Dataset
@@ -26,7 +26,7 @@ class BaseLearner:
         self.adapter = ADAPTERS[config.adapter](backbone.tail, backbone.width, config, backbone.typed_tail)
         initial = self.adapter.initial(torch.Generator().manual_seed(config.seed)) if adapts else {}
         self.weights = {name: value.to(backbone.device).requires_grad_() for name, value in initial.items()}
-        own = {"params": list(self.weights.values()), "lr": config.adapter_rate or self.adapter.default_rate}
+        own = {"params": list(self.weights.values()), "lr": rate_of(config)}
         self.optimizer = torch.optim.Adam([*self.head.groups(), own])
 
     def learn(self, encoded: Encoded, labels: list[str]) -> None:

@@ -83,7 +83,7 @@ class Full(Adapter):
 class Lora(Adapter):
     """Adds a low-rank term to every linear layer and dense convolution of the adapting blocks."""
 
-    default_rate = 1e-3
+    default_rate, one_blocks_rate = 3e-4, 1e-3
 
     def initial(self, generator: torch.Generator) -> Weights:
         weights, rank = Weights(), self.config.lora_rank
@@ -179,3 +179,8 @@ def _match(keys: Tensor, frozen: Tensor) -> Tensor:
 
 
 ADAPTERS: dict[str, type[Adapter]] = {"lora": Lora, "full": Full, "dualprompt": DualPrompt}
+
+
+def rate_of(config: LearningConfig) -> float:
+    is_lone_lora = (config.adapter, config.adapt_blocks) == ("lora", 1)
+    return config.adapter_rate or (Lora.one_blocks_rate if is_lone_lora else ADAPTERS[config.adapter].default_rate)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from streamalign.adaptation.adapters import Adapter, Weights
+from streamalign.adaptation.adapters import Adapter, Weights, rate_of
 from streamalign.adaptation.alignment import Geometry, Reference, Transport, contrastive_loss, running_share
 from streamalign.adaptation.heads import TrainedHead
 from streamalign.adaptation.records import Adaptation
@@ -64,7 +64,7 @@ class Step:
             gradients[name] = gradients[name] + gradient
         new = Adaptation({name: value.detach() for name, value in weights.items()}, first, second, geometry)
         self._adam(new, gradients, steps[0], [HEAD], config.head_rate)
-        self._adam(new, gradients, steps[0], list(own), config.adapter_rate or self._adapter.default_rate)
+        self._adam(new, gradients, steps[0], list(own), rate_of(config))
         shift = 1 - functional.cosine_similarity(features, frozen).mean()
         total = torch.stack([value.sum() for value in (*new.weights.values(), *second.values())]).sum()
         return packed(new) | {"figures": torch.stack([classification, contrastive, shift, total]).detach()}

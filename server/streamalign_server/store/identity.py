@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, model_validator
 
 from streamalign import storage
-from streamalign.adaptation.adapters import ADAPTERS
+from streamalign.adaptation.adapters import rate_of
 from streamalign.config import LIVE, LearningConfig
 from streamalign.errors import ConfigError
 from streamalign_server.settings import ServerSettings
@@ -23,8 +23,7 @@ class Setup(BaseModel, frozen=True, extra="forbid"):
 
     @classmethod
     def of(cls, bundle_id: str, config: LearningConfig) -> "Setup":
-        rate = config.adapter_rate or ADAPTERS[config.adapter].default_rate
-        return cls(bundle_id=bundle_id, config=config.model_copy(update={"adapter_rate": rate}))
+        return cls(bundle_id=bundle_id, config=config.model_copy(update={"adapter_rate": rate_of(config)}))
 
     def changed(self, asked: dict[str, Any], bundle_id: str | None) -> "Setup":
         """Another adapter takes its own rate."""

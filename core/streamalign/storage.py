@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
@@ -49,8 +50,7 @@ def dumps(record: object, elsewhere: Callable[[Tensor], str | None] = lambda _: 
     def place(tensor: Tensor, path: str) -> str:
         if name := elsewhere(tensor):
             return name
-        # safetensors refuses tensors that share memory, as records' tensors may.
-        tensors[path] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        tensors[path] = tensor.detach().cpu().contiguous()
         return path
 
     body = json.dumps(_flatten(record, "", place))
@@ -60,7 +60,8 @@ def dumps(record: object, elsewhere: Callable[[Tensor], str | None] = lambda _: 
         "record": body,
         "crc32": _checksum(body, tensors),
     }
-    return safetensors.torch.save(tensors, metadata)
+    # Its torch module refuses tensors that share memory, as records' tensors may, so each would need a copy.
+    return safetensors.numpy.save({path: each.numpy() for path, each in tensors.items()}, metadata)
 
 
 def loads(kind: type[T], data: bytes, name: str, elsewhere: Mapping[str, Tensor] = {}) -> T:
@@ -146,8 +147,8 @@ def to_device(record: T, device: torch.device) -> T:
 def _checksum(body: str, tensors: dict[str, Tensor]) -> str:
     crc = zlib.crc32(body.encode())
     for name in sorted(tensors):
-        if tensors[name].numel():
-            crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+        if count := tensors[name].numel():  # a contiguous tensor of one element may have any stride
+            crc = zlib.crc32(tensors[name].as_strided((count,), (1,)).view(torch.uint8).numpy().data, crc)
     return f"{crc:08x}"
 
 

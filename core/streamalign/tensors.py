@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +17,9 @@ def shrink(covariance: Tensor, ratio: float) -> Tensor:
 
 def grown(rows: Tensor, count: int, fill: float = 0) -> Tensor:
     """A copy with at least `count` rows."""
-    return torch.cat([rows, rows.new_full((max(count - len(rows), 0), *rows.shape[1:]), fill)])
+    if count <= len(rows):
+        return rows.clone(memory_format=torch.contiguous_format)
+    return torch.cat([rows, rows.new_full((count - len(rows), *rows.shape[1:]), fill)])
 
 
 def copies(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -48,6 +51,8 @@ def keep(module: nn.Module) -> None:
 
 def rank_in_class(class_ids: Tensor) -> Tensor:
     """For each position, how many earlier ones have the same class."""
-    ordered, order = class_ids.sort(stable=True)
-    ranks = torch.arange(len(ordered)) - torch.searchsorted(ordered, ordered)
-    return torch.empty_like(ranks).scatter(0, order, ranks)
+    ids = class_ids.numpy()
+    order = ids.astype(np.min_scalar_type(ids.max(initial=0))).argsort(stable=True)  # small types get a radix sort
+    counts, ranks = np.bincount(ids), np.empty_like(ids)
+    ranks[order] = np.arange(len(ids)) - (counts.cumsum() - counts).repeat(counts)
+    return torch.from_numpy(ranks)

@@ -27,7 +27,7 @@ def vit_b(manifest):
         shapes = timm.create_model(name, num_classes=0, **arguments).state_dict()
     noise = 0.02 * torch.randn(4 * 768 * 768, generator=torch.Generator().manual_seed(0))
     weights = {name: noise[: each.numel()].view(each.shape) for name, each in shapes.items()}
-    prior = Prior(torch.zeros(768), torch.eye(768), torch.eye(768))
+    prior = Prior(torch.zeros(768), torch.eye(768), 1e-12 * torch.eye(768))  # so that no two images are near-copies
     return Bundle(manifest.model_copy(update={"encoder": spec}), Encoder(spec, weights), prior)
 
 
@@ -40,12 +40,13 @@ def test_a_steady_update_of_64_images_is_three_graphs_few_operators_and_two_wait
             engine = Engine(vit_b(bundle.manifest), LearningConfig(precision="fp32", held_out=8), cuda.DEVICE)
             state, _ = engine.apply(engine.start(), first)
             judge = engine.predictor(engine.solve(state))
+            assert judge.quick.scorer  # it is built once for each publish
         log.clear()
         with cuda.Meter() as meter:
             new, report = engine.apply(state, second, judge)
     assert (new.adaptation.steps - state.adaptation.steps, report.accuracy_before is None) == (2, False)
     assert (log.total("capture"), log.total("replay"), graphs.failures) == (0, 3, [])
-    assert len(meter.on_device) <= 150
+    assert len(meter.on_device) + len(meter.on_host) <= 150
     assert meter.waits == ["cpu", "cpu"]  # for the features, and for the steps' losses
 
 

@@ -104,20 +104,21 @@ class Lora(Adapter):
             if isinstance(layer, nn.Conv2d):
                 layer.register_forward_hook(functools.partial(low_rank.add_to_convolution, down, up))
             else:
-                (merged,) = self._cast(self._merged(weights, [name])).values()
+                with torch.no_grad():
+                    (merged,) = self._cast(self._merged(weights, [name])).values()
                 bias = self._layers[name].bias
-                vars(layer)["forward"] = functools.partial(low_rank.linear, merged.detach(), bias, down, up)
+                vars(layer)["forward"] = functools.partial(low_rank.linear, merged, bias, down, up)
         return View(tail)
 
     def freeze(self, weights: Weights) -> View:
         return View(self._with(self._cast(self._merged(weights, self._layers))))
 
     def _merged(self, weights: Weights, names: Iterable[str]) -> Weights:
-        return {
-            f"{name}.weight": self._layers[name].weight
-            + torch.tensordot(weights[f"{name}.up"], weights[f"{name}.down"], dims=1)
-            for name in names
-        }
+        merged = Weights()
+        for name in names:
+            own, up, down = self._layers[name].weight, weights[f"{name}.up"], weights[f"{name}.down"]
+            merged[f"{name}.weight"] = torch.addmm(own.flatten(1), up, down.flatten(1)).view(own.shape)
+        return merged
 
     @functools.cached_property
     def _layers(self) -> dict[str, nn.Linear | nn.Conv2d]:

@@ -47,7 +47,7 @@ class Evidence:
 def fit_mix(evidence: Evidence, usual: dict[str, float]) -> dict[str, float]:
     """A view joins the memory if its gain is clear of its noise. Those with fewer rows are tried last, on these."""
     alone = _Search(evidence.of(["memory"]), {"memory": usual["memory"]})
-    losses = alone.losses(SCALES[:, None])[0] @ alone.weights + surprise(SCALES, usual["memory"], SCALE_DOUBT)
+    losses = alone.losses(SCALES[:, None]) @ alone.weights + surprise(SCALES, usual["memory"], SCALE_DOUBT)
     mix = {"memory": float(SCALES[losses.argmin()])}
     centres, doubts = usual | {"memory": _MEMORY_SHARE * mix["memory"]}, dict.fromkeys(evidence.scores, _DOUBT)
     for name in sorted(evidence.scores.keys() - mix.keys(), key=lambda name: (-len(evidence.scores[name]), name)):
@@ -61,7 +61,8 @@ def fit_mix(evidence: Evidence, usual: dict[str, float]) -> dict[str, float]:
         found = search.best(torch.tensor([doubts[each] for each in part.scores]))
         # The gain must be the view's own, and not that of the others' new weights.
         before, without = torch.tensor([*mix.values(), 0.0]), torch.cat([found[:-1], torch.zeros(1)])
-        losses, right = search.losses(torch.stack([before, without, found]))
+        mixes = torch.stack([before, without, found])
+        losses, right = search.losses(mixes), search.right(mixes)
         gains = all(map(search.is_clearly_positive, losses[:2] - losses[2]))
         if gains and not search.is_clearly_positive(right[0] - right[2]):
             mix = dict(zip(part.scores, found.tolist(), strict=True))
@@ -71,21 +72,27 @@ def fit_mix(evidence: Evidence, usual: dict[str, float]) -> dict[str, float]:
 class _Search:
     def __init__(self, evidence: Evidence, usual: dict[str, float]) -> None:
         field = contenders(evidence.logits(usual), evidence.columns)
-        self._scores = torch.stack([each.gather(1, field) for each in evidence.scores.values()])
-        self._log_prior, self._classes = evidence.log_prior[field], len(evidence.log_prior)
+        self._scores = torch.stack([each.gather(1, field).T for each in evidence.scores.values()])
+        self._log_prior, self._classes = evidence.log_prior[field].T.contiguous(), len(evidence.log_prior)
         self._usual, self.weights = torch.tensor([*usual.values()]), evidence.weights
 
-    def losses(self, mixes: Tensor) -> tuple[Tensor, Tensor]:
-        """For mixes [G, V]: each sample's log loss, and whether it is right."""
-        logits = torch.einsum("gv,vnk->gnk", mixes, self._scores) + self._log_prior
-        return robust_loss(logits, self.weights, self._classes), (logits.argmax(-1) == 0).float()
+    def losses(self, mixes: Tensor) -> Tensor:
+        """Each sample's log loss, for mixes [G, V]."""
+        return robust_loss(self._logits(mixes), self.weights, self._classes)
+
+    def right(self, mixes: Tensor) -> Tensor:
+        return (self._logits(mixes).argmax(1) == 0).float()
+
+    def _logits(self, mixes: Tensor) -> Tensor:
+        """The samples come last, since a softmax across a few dozen contenders is not vectorized."""
+        return torch.einsum("gv,vkn->gkn", mixes, self._scores).add_(self._log_prior)
 
     def best(self, doubts: Tensor) -> Tensor:
         """One weight at a time, and then all together."""
         mix, axes = self._usual, torch.cat([torch.eye(len(doubts)), torch.ones(1, len(doubts))])
         for axis in axes.repeat(_SWEEPS, 1):
             mixes = mix * _STEPS[:, None] ** axis
-            costs = self.losses(mixes)[0] @ self.weights + (0.5 * ((mixes / self._usual).log() / doubts) ** 2).sum(1)
+            costs = self.losses(mixes) @ self.weights + (0.5 * ((mixes / self._usual).log() / doubts) ** 2).sum(1)
             mix = mixes[costs.argmin()]
         return mix
 

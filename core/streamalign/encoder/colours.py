@@ -22,7 +22,7 @@ def colours(pixels: Tensor) -> Tensor:
     some = pixels[:, down // 2 :: down, across // 2 :: across]
     rows, columns = (torch.linspace(-1, 1, side, device=pixels.device) for side in some.shape[1:3])
     weights = (-(rows[:, None] ** 2 + columns**2) / (2 * _MIDDLE**2)).flatten().softmax(0)
-    red, green, blue = (some.flatten(1, 2).float() / 255).unbind(-1)
+    red, green, blue = (some.permute(3, 0, 1, 2).contiguous().flatten(2).float() / 255).unbind()
     span = 2 * (torch.maximum(torch.maximum(red, green), blue) + _DARK)
     first, second = (_binned(each / span + 0.5, _HUE_BINS) for each in (red - green, (red + green) / 2 - blue))
     hues = ((first * weights) @ second.mT).flatten(1)
@@ -33,5 +33,5 @@ def colours(pixels: Tensor) -> Tensor:
 
 def _binned(values: Tensor, bins: int) -> Tensor:
     """[N, P] from 0 to 1, to [N, bins, P]: each value is shared between its two nearest bins."""
-    centres = torch.arange(bins, device=values.device)[:, None]
-    return (1 - (values[:, None] * (bins - 1) - centres).abs()).clamp_min(0)
+    centres = torch.arange(bins, dtype=values.dtype, device=values.device)[:, None]
+    return (values[:, None] * (bins - 1) - centres).abs_().neg_().add_(1).relu_()

@@ -1,6 +1,5 @@
 """The two halves of an encoder: a frozen trunk, and a tail that can adapt."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar, cast
 
@@ -64,7 +63,7 @@ def sharing_copy(module: M, copies: dict[nn.Module, nn.Module] | None = None) ->
     if module not in copies:
         copies[module] = new = object.__new__(type(module))
         vars(new).update(
-            {name: copy.copy(each) if isinstance(each, dict | set) else each for name, each in vars(module).items()}
+            {name: each.copy() if isinstance(each, dict | set) else each for name, each in vars(module).items()}
         )
         new._modules = {
             name: None if child is None else sharing_copy(child, copies) for name, child in module._modules.items()

@@ -77,7 +77,8 @@ class Calibration:
             return cls.of(*known)
         scores = recent.scores[:, :-1]
         field = contenders(scores, recent.columns)
-        logits = SCALES[:, None, None] * scores.gather(1, field) + log_prior[field]
+        rivals, priors = (each.T.contiguous() for each in (scores.gather(1, field), log_prior[field]))
+        logits = torch.addcmul(priors, SCALES[:, None, None], rivals)
         loss = (robust_loss(logits, weights, len(log_prior)) * weights).sum(1)
         loss += surprise(SCALES, USUAL_SCALE, SCALE_DOUBT)
         return cls.of(*known, float(SCALES[loss.argmin()]))
@@ -119,8 +120,9 @@ def contenders(scores: Tensor, columns: Tensor) -> Tensor:
 
 
 def robust_loss(logits: Tensor, weights: Tensor, classes: int) -> Tensor:
-    """Log loss [G, K] of logits [G, K, contenders], allowing for the share of wrong labels that fits best."""
-    right = logits.softmax(-1)[..., 0]
+    """Log loss [G, K] of logits [G, contenders, K], allowing for the share of wrong labels that fits best."""
+    right = logits.softmax(1)[:, 0]
     rates = _WRONG_LABEL_RATES[:, None, None]
-    losses = -((1 - rates) * right + rates * (1 - right) / max(classes - 1, 1)).log()
-    return losses[(losses @ weights).argmin(0), torch.arange(len(right))]
+    by_slip = rates / max(classes - 1, 1)
+    logs = ((1 - rates - by_slip) * right).add_(by_slip).log_()
+    return -logs[(logs @ weights).argmax(0), torch.arange(len(right))]

@@ -7,7 +7,9 @@ N images.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,16 +73,20 @@ class Likeness:
 
     def copies(self) -> Tensor:
         """Groups of frames of one object under one label."""
-        return self._copies(self._copy_ratios())
+        return self._groups
 
     def copied(self, rows: Tensor, class_means: Tensor) -> Tensor:
         """Those of `rows` that are not the first of their `copies`. Most batches have none, which is quick to see.
 
         `class_means` stand for the classes that are not here.
         """
-        every, ratios = torch.arange(len(self.class_ids)), self._copy_ratios(class_means)
-        may_link = (self.class_ids[rows, None] == self.class_ids) & (rows[:, None] != every)
-        if not (ratios(rows, every).isfinite() & may_link).any():
+        ids, at = self.class_ids.numpy(), rows.numpy()
+        may_link = (ids[at, None] == ids) & (at[:, None] != np.arange(len(ids)))
+        may_link &= _squares(self.features[rows], self.features).numpy() <= _COPY_SPREAD * 2 * self.spread
+        if not may_link.any():
+            return rows[:0]
+        ratios = self._copy_ratios(class_means)
+        if not (ratios(rows, torch.arange(len(ids))).isfinite().numpy() & may_link).any():
             return rows[:0]
         return rows[self._copies(ratios)[rows] != rows]
 
@@ -119,11 +125,15 @@ class Likeness:
                 found[rows] = _squares(self.features[rows], self.features[rows]).kthvalue(rank + 1).values
         return found
 
-    @property
+    @cached_property
+    def _groups(self) -> Tensor:
+        return self._copies(self._copy_ratios())
+
+    @cached_property
     def _shades(self) -> Tensor:
         return self.colours[:, SHADES].float()
 
-    @property
+    @cached_property
     def _columns(self) -> Tensor:
         columns: Tensor = self.class_ids.unique(return_inverse=True)[1]
         return columns

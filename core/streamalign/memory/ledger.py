@@ -14,10 +14,11 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from streamalign.memory.sample_ids import SampleIds, given_id, given_key
+from streamalign.memory.sample_ids import among, given_id, given_key, no_keys
 from streamalign.memory.statistics import Statistics
 from streamalign.storage import Texts
 from streamalign.tensors import grown, rank_in_class
@@ -134,39 +135,43 @@ class Ledger:
         return Ledger(self.settled, self.anchor or self.total, early), late
 
     def column(self, pick: Callable[[Page], Tensor]) -> Tensor:
-        return torch.cat([torch.zeros(0, dtype=torch.int64), *map(pick, self.pages)])
+        return torch.cat([*map(pick, self.pages)]) if self.pages else no_keys()
 
     def find(self, keys: Sequence[int]) -> dict[int, int]:
         """Class ids by key."""
+        if not keys:
+            return {}
         known, class_ids = self.column(lambda page: page.keys), self.column(lambda page: page.class_ids)
-        return SampleIds(known, class_ids).find(keys)
+        rows = among(known, keys)
+        return dict(zip(known[rows].tolist(), class_ids[rows].tolist(), strict=True))
 
     def latest(self, count: int, allowed: Tensor | None = None) -> Rows:
         """Up to `count` of the allowed rows, the classes taking turns with their latest."""
-        class_ids = self.column(lambda page: page.class_ids)
-        newest_first = (torch.arange(len(class_ids)) if allowed is None else allowed.nonzero()[:, 0]).flip(0)
-        ages = rank_in_class(class_ids[newest_first])
-        chosen = ages.argsort(stable=True)[:count].sort(descending=True).values
-        rows, starts = newest_first[chosen], torch.tensor([0, *map(len, self.pages)]).cumsum(0)
-        parts = rows.tensor_split(torch.searchsorted(rows, starts[1:-1]))
-        places = [(page, part - start) for page, part, start in zip(self.pages, parts, starts, strict=False)]
-        features = torch.cat([self.total.means[:0].float(), *(page.features[at] for page, at in places)])
-        colours = [page.colours[at] for page, at in places] or [torch.zeros(0, 0, dtype=torch.float16)]
-        serials = self.column(lambda page: page.serials)[rows]
-        return Rows(features, class_ids[rows], ages[chosen], serials, torch.cat(colours))
+        class_ids = self.column(lambda page: page.class_ids).numpy()
+        newest_first = (np.arange(len(class_ids)) if allowed is None else np.flatnonzero(allowed.numpy()))[::-1]
+        ages = rank_in_class(torch.from_numpy(class_ids[newest_first])).numpy()
+        chosen = np.sort(ages.argsort(stable=True)[:count])[::-1]
+        rows, starts = newest_first[chosen], np.cumsum([0, *map(len, self.pages)])
+        features = torch.empty(len(rows), self.total.means.shape[1])
+        colours = torch.empty(len(rows), self.pages[0].colours.shape[1] if self.pages else 0, dtype=torch.float16)
+        spans = itertools.pairwise(rows.searchsorted(starts))
+        for page, start, (first, end) in zip(self.pages, starts, spans, strict=False):
+            if first < end:
+                features.numpy()[first:end] = page.features.numpy()[rows[first:end] - start]
+                colours.numpy()[first:end] = page.colours.numpy()[rows[first:end] - start]
+        serials = self.column(lambda page: page.serials).numpy()[rows]
+        ids, later, numbers = map(torch.from_numpy, (class_ids[rows], ages[chosen], serials))
+        return Rows(features, ids, later, numbers, colours)
 
     def backdated(self, versions: int) -> "Ledger":
         return replace(self, pages=tuple(replace(page, versions=page.versions - versions) for page in self.pages))
 
     def _advanced(self, batch: Page, cap: int) -> "Ledger":
         """With the batch in its statistics, and the same pages."""
-        total, before = (
-            self.total.added(batch.features, batch.class_ids, cap, batch.colours),
-            int(self.total.seen.sum()),
-        )
+        total = self.total.added(batch.features, batch.class_ids, cap, batch.colours)
         is_late = (
             len(batch) <= _SMALL_BATCH
-            and before >= _FIRST_ANCHOR
+            and (before := int(self.total.seen.sum())) >= _FIRST_ANCHOR
             and before % _ANCHOR_EVERY + len(batch) < _ANCHOR_EVERY
             and bool((grown(self.total.seen, len(total.seen))[batch.class_ids] > 1).all())
         )

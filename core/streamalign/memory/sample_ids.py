@@ -72,7 +72,9 @@ class SampleIds:
             vars(self).update(files=0 * self.keys, are_named=torch.ones(len(self.keys), dtype=torch.bool))
 
     def __getitem__(self, rows: Tensor | slice) -> "SampleIds":
-        return SampleIds(*(each[rows] for each in vars(self).values()))
+        """`rows` is a mask, or a slice."""
+        at = rows if isinstance(rows, slice) else np.flatnonzero(rows.numpy())
+        return SampleIds(*(torch.from_numpy(each.numpy()[at]) for each in vars(self).values()))
 
     def rows(self) -> list[Known]:
         return [*map(Known, *(each.tolist() for each in vars(self).values()))]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,20 +32,23 @@ class Statistics:
 
     def added(self, features: Tensor, class_ids: Tensor, cap: int, colours: Tensor | None = None) -> "Statistics":
         """Chan's pairwise update. A class that would pass `cap` first fades what it had."""
-        ids, rows, added = class_ids.unique(return_inverse=True, return_counts=True)
-        features = features.double()
-        batch_means = features.new_zeros(len(ids), features.shape[1]).index_add(0, rows, features) / added[:, None]
-        new = self.padded(int(ids[-1]) + 1)
-        kept = torch.minimum(new.counts[ids], (cap - added).clamp_min(0))
-        fade = 1 - (new.counts[ids] - kept).sum() / new.counts.sum().clamp_min(1)
-        total, shift = kept + added, batch_means - new.means[ids]
-        spread = torch.cat([features - batch_means[rows], shift * (kept * added / total).sqrt()[:, None]])
-        new.seen[ids] += added
-        new.counts[ids] = total
-        new.means[ids] += shift * (added / total)[:, None]
+        # In NumPy, since most of these arrays are so small that a call costs more than its arithmetic.
+        order = class_ids.numpy().argsort(stable=True)
+        ids, starts, added = np.unique(class_ids.numpy()[order], return_index=True, return_counts=True)
+        rows, new = features.numpy()[order].astype(np.float64), self.padded(int(ids[-1]) + 1)
+        seen, counts, means = (each.numpy() for each in (new.seen, new.counts, new.means))
+        batch_means = np.add.reduceat(rows, starts) / added[:, None]
+        kept = np.minimum(counts[ids], np.maximum(cap - added, 0))
+        fade = 1 - float((counts[ids] - kept).sum() / max(counts.sum(), 1))
+        total, shift = kept + added, batch_means - means[ids]
+        parts = rows - batch_means.repeat(added, 0), shift * np.sqrt(kept * added / total)[:, None]
+        spread = torch.cat([*map(torch.from_numpy, parts)])
+        seen[ids] += added
+        counts[ids] = total
+        means[ids] += shift * (added / total)[:, None]
         if colours is not None and (hues := colours[:, HUES]).numel():
             new = replace(new, colours=(self.colours or Statistics.empty(hues.shape[1])).added(hues, class_ids, cap))
-        return replace(new, scatter=fade * self.scatter + spread.T @ spread)
+        return replace(new, scatter=torch.addmm(self.scatter, spread.T, spread, beta=fade))
 
     def leaving_out(
         self, features: Tensor, class_ids: Tensor, colours: Tensor | None = None, shares: Tensor | None = None

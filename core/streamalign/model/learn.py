@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,7 +76,7 @@ class Learn(Change, kind="learn"):
 
         labels = [self.labels[row] for row in rows]
         encoded = method.encode(chosen(self.pixels, rows), lambda: self._digests[rows])
-        if not encoded.features.isfinite().all():
+        if not np.isfinite(encoded.features.numpy()).all():
             raise UpdateError("the encoder gave non-finite features")
         accuracy, loss, disputed = judge(before, encoded, labels, rows) if before else (None, None, ())
         new, warnings = _without(new, [*replaced.values()], method)
@@ -220,7 +221,7 @@ def _under_two_labels(state: State, rows: list[int]) -> list[str]:
         state.ledger.column(lambda page: page.class_ids),
     )
     fresh, classes_of = digests[-len(rows) :], dict[int, set[int]]()
-    twins = torch.isin(digests, fresh[fresh != 0])
+    twins = among(digests, fresh.tolist())
     for digest, id_ in zip(digests[twins].tolist(), class_ids[twins].tolist(), strict=True):
         classes_of.setdefault(digest, set()).add(id_)
     return [

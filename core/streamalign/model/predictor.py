@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
@@ -94,6 +95,12 @@ class Predictor:
             parts = [scorer.named_call(batches[0], *(each.to(scorer.basis.device) for each in batches[1:]))]
         scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return scores | {"probabilities": scores["probabilities"][:, : len(self.labels)]}
+
+    def probabilities(self, encoded: Encoded) -> Tensor:
+        """On the host, for images of any shapes."""
+        if self._on_host and not self.scorer.decides:
+            return self.scorer.probabilities(encoded.hidden, encoded.features, encoded.colours)[:, : len(self.labels)]
+        return torch.cat([self.scores(each)["probabilities"].cpu() for each in encoded.runs()])
 
     def predict(
         self, encoded: Encoded, top_k: int, explain: bool = False, examples: int = 0, features: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 
 from streamalign.encoder.encoded import Encoded
 from streamalign.model.predictor import Predictor
@@ -45,21 +45,19 @@ def judge(
     known = [row for row, label in enumerate(labels) if ids.get(label) in column_of]
     if not known:
         return None, None, ()
-    columns = torch.tensor([column_of[ids[labels[row]]] for row in known])
+    columns = np.array([column_of[ids[labels[row]]] for row in known])
     judging = predictor.quick if solution.weights["memory"] else predictor
-    runs = (encoded if len(known) == len(labels) else encoded[known]).runs()
-    probabilities = torch.cat([judging.scores(each)["probabilities"].cpu() for each in runs])
-    given, best = probabilities.gather(1, columns[:, None])[:, 0], probabilities.max(1)
+    probabilities = judging.probabilities(encoded if len(known) == len(labels) else encoded[known]).numpy()
+    given, best = probabilities[np.arange(len(known)), columns], probabilities.argmax(1)
     # A label is disputed when a slip of the hand explains it better than the image does.
     limit = min(_DISPUTE_CEILING, _DISPUTE_ODDS / max(len(solution.labels) - 1, 1))
-    doubted = (given < limit) & (solution.seen[columns] >= _FEWEST_TO_DISPUTE)
-    right = best.indices == columns
+    doubted = (given < limit) & (solution.seen.numpy()[columns] >= _FEWEST_TO_DISPUTE)
     if (inspection := solution.inspection) and inspection.threshold is not None:
         # A defect that passes is what people most need to teach, and no sign of a wrong label.
-        is_good = torch.cat([inspection.is_good, torch.tensor([False])])
-        doubted &= ~is_good[best.indices] & (is_good[columns] | (best.indices != inspection.unnamed))
+        is_good = np.append(inspection.is_good.numpy(), False)
+        doubted &= ~is_good[best] & (is_good[columns] | (best != inspection.unnamed))
     disputes = tuple(
-        Dispute(indexes[known[at]], labels[known[at]], predictor.labels[best.indices[at]], float(best.values[at]))
-        for at in doubted.nonzero()[:, 0].tolist()
+        Dispute(indexes[known[at]], labels[known[at]], predictor.labels[best[at]], float(probabilities[at].max()))
+        for at in np.flatnonzero(doubted).tolist()
     )
-    return int(right.sum()) / len(known), float(-given.clamp_min(1e-12).log().mean()), disputes
+    return float((best == columns).mean()), float(-np.log(given.clip(1e-12)).mean()), disputes

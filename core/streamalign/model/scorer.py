@@ -4,6 +4,7 @@ logits = log class prior + Σ weight · a view's scores. N images, C classes, d 
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from streamalign.encoder.run import Backbone
 from streamalign.model.solution import Solution
 from streamalign.model.sure import Sure
 from streamalign.tensors import NEVER, grown, keep
-from streamalign.views.view import Inputs, View
+from streamalign.views.view import Inputs, Part, View
 
 # "probabilities" [N, C], "novelty" [N] and the frozen "features" [N, d]. A classifier adds "sure_label" [N], a place
 # among its tree's names or −1. An inspection model that has a good image adds "defect_score" [N] and "heatmap"
@@ -60,6 +61,16 @@ class Scorer(nn.Module):
     def room(self, count: int) -> int:
         """With padding there is always a spare row."""
         return max(64, 1 << count.bit_length()) if self._padded else count
+
+    def probabilities(self, hidden: Tensor, features: Tensor, colours: Tensor | None) -> Tensor:
+        """Without novelty and sure labels, for views that need no tail or patches, and of which none decides."""
+        inputs, logits = (
+            Inputs(hidden, features, (features - self.centre) @ self.basis, None, colours, {}),
+            self.log_prior,
+        )
+        for weight, part in zip(self.weights, self.parts.values(), strict=True):
+            logits = torch.addcmul(logits, weight, cast(Part, part).logits(inputs, logits))
+        return logits.softmax(1)
 
     def forward(
         self,

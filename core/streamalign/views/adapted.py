@@ -6,6 +6,7 @@ it answers with the adapter and the head as they stand.
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,9 +47,9 @@ class AdaptedView(View):
     def _copied(self, state: State, page: Page) -> set[int]:
         """The serials of near-copies of earlier samples. Trained on, they would give a held-out sample away."""
         ledger = state.ledger
-        allowed = torch.isin(ledger.column(lambda each: each.class_ids), page.class_ids)
-        rows = ledger.latest(len(page) + _LOOKED_BACK, allowed)
-        absent = (ledger.total.seen > 0).index_fill(0, page.class_ids, False)
+        is_here = torch.from_numpy(np.bincount(page.class_ids.numpy(), minlength=len(ledger.total.seen)) > 0)
+        rows = ledger.latest(len(page) + _LOOKED_BACK, is_here[ledger.column(lambda each: each.class_ids)])
+        absent = (ledger.total.seen > 0) & ~is_here
         likeness = Likeness(rows.features, rows.colours, rows.class_ids, self.trainer.cpu_prior.spread)
         fresh = (rows.serials >= page.serials[0]).nonzero()[:, 0]
         return set(rows.serials[likeness.copied(fresh, ledger.total.means[absent].float())].tolist())

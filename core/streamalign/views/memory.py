@@ -43,6 +43,9 @@ class _Densities(Part):
         self.shares = grown(calibration.shares, len(self.known) + 1)
         keep(self)
 
+    def logits(self, inputs: Inputs, logits: Tensor) -> Tensor:
+        return log_densities(inputs.points, self.rows, self.precision, self.weighted, self.offset)[:, :-1]
+
     def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
         densities = log_densities(inputs.points, self.rows, self.precision, self.weighted, self.offset)
         strange = strangeness(densities, inputs.points, self.means[densities[:, :-1].argmax(1)])

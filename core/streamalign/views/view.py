@@ -47,6 +47,10 @@ class Part(nn.Module):
         """Its own "logits" [N, C], which the scorer weighs, and any other outputs. `logits` are the earlier views'."""
         raise NotImplementedError
 
+    def logits(self, inputs: Inputs, logits: Tensor) -> Tensor:
+        """Its own logits alone, if it does not decide."""
+        return self.forward(inputs, logits)["logits"]
+
 
 class View:
     """It keeps what it learns in the state, whose samples a correction edits, so forgetting is solving again."""

@@ -13,7 +13,7 @@ from streamalign_server.store.stored import Store
 from streamalign_server.store.sweep import Sweeper
 from streamalign_server.writer.apply import Applier
 
-OVERHEAD = 0.1  # the share of a busy writer's time that publishing, or checkpointing, may take
+_SHARE = 0.1  # of a busy writer's time, that checkpoints may take
 _IDLE_CHECKPOINT_SECONDS, _IDLE_SWEEP_SECONDS = 60, 20
 _REWRITE_SECONDS = 10  # until it asks how a rewrite of Redis's file went
 _thread = ThreadPoolExecutor(1, "saver")
@@ -54,7 +54,7 @@ class Saver:
             or self._has_spent_images(current)
             or current.version - self._saved >= settings.checkpoint_updates
             or self._bytes >= settings.max_queued_bytes
-            or self._work >= max(settings.checkpoint_seconds, self._cost / OVERHEAD)
+            or self._work >= max(settings.checkpoint_seconds, self._cost / _SHARE)
             or (self.is_unsaved(current) and now - self._saved_at >= _IDLE_CHECKPOINT_SECONDS)
         )
 

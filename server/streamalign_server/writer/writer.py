@@ -21,11 +21,11 @@ from streamalign_server.writer import overlap
 from streamalign_server.writer.apply import Applier
 from streamalign_server.writer.attempts import LOW_MEMORY, Attempts
 from streamalign_server.writer.reading import ImageReader
-from streamalign_server.writer.saving import OVERHEAD, Saver, await_saves
+from streamalign_server.writer.saving import Saver, await_saves
 
 logger = logging.getLogger(__name__)
 
-_PUBLISH_SECONDS = 0.2
+_PUBLISH_SECONDS, _PUBLISH_SHARE = 0.2, 0.05  # under a backlog: the least pause, and the share of the writer's time
 _FEWEST_RELEARNED = 16  # samples in a turn
 
 
@@ -165,7 +165,7 @@ class Writer:
         self._store.follow(self._current.setup)
         self._reported = version
         self._unreported, self._must_publish, self._judge = self._unreported[len(outcomes) :], False, judge
-        self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / OVERHEAD)
+        self._publish_at = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _PUBLISH_SHARE)
 
     def _save(self) -> None:
         if self._unreported:

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +14,7 @@ import fsspec
 from streamalign import storage
 from streamalign_server.store.log import Log
 
-_DIGEST_LENGTH = 64
+_DIGEST_LENGTH, _OPEN_FILES = 64, 32
 _syncing = ThreadPoolExecutor(8, "images")  # a disk commits many fsyncs at once
 
 
@@ -52,7 +52,9 @@ class Folder:
         if not self._partial.exists():
             self._partial.mkdir(parents=True, exist_ok=True)
             storage.sync_folder(self._path.parent)
-        list(_syncing.map(self._write, files, files.values()))
+        new = [(name, data) for name, data in files.items() if self.read(name) != data]
+        for start in range(0, len(new), _OPEN_FILES):
+            self._write(new[start : start + _OPEN_FILES])
         storage.sync_folder(self._path)
 
     def remove(self, digests: Collection[str]) -> None:
@@ -63,18 +65,23 @@ class Folder:
     def clear(self) -> None:
         shutil.rmtree(self._path, ignore_errors=True)
 
-    def _write(self, name: str, data: bytes) -> None:
-        if self.read(name) == data:
-            return
-        partial = self._partial / f"{name}.{uuid.uuid4().hex}"  # two requests may bring one file at once
+    def _write(self, files: list[tuple[str, bytes]]) -> None:
+        """All are written before any is synced, so that they share the file system's commits."""
+        # Two requests may bring one file at once.
+        partials = {name: self._partial / f"{name}.{uuid.uuid4().hex}" for name, _ in files}
         try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self._path / name)
+            with contextlib.ExitStack() as stack:
+                opened = [stack.enter_context(partial.open("wb")) for partial in partials.values()]
+                for file, (_, data) in zip(opened, files, strict=True):
+                    file.write(data)
+                    file.flush()
+                for synced in wait([_syncing.submit(os.fsync, file) for file in opened]).done:
+                    synced.result()
+            for name, partial in partials.items():
+                partial.replace(self._path / name)
         finally:
-            partial.unlink(missing_ok=True)
+            for partial in partials.values():
+                partial.unlink(missing_ok=True)
 
 
 class ObjectStore:

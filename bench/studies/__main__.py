@@ -34,10 +34,12 @@ TABLES: dict[str, list[Row]] = {
 }
 
 
-def settings_table(study: Study) -> str:
+def settings_table(study: Study, streams: int) -> str:
     lines = ["| setting | value | linear head: A_AUC | A_Last | cosine head: A_AUC | A_Last |", "|---" * 6 + "|"]
     for name, value in ((name, value) for name, values in TRIED.items() for value in values):
-        figures = [each for learner in (RUNNING, "streamalign") for each in study.tried(learner, {name: value})]
+        figures = [
+            each for learner in (RUNNING, "streamalign") for each in study.tried(learner, {name: value}, streams)
+        ]
         lines.append(f"| {name} | {value:g} | {' | '.join(f'{each:.1f}' for each in figures)} |")
     return "\n".join(lines)
 
@@ -98,7 +100,9 @@ def main(
         preparer = functools.cache(lambda: Preparer(images, prep, place, cache))
         with contextlib.closing(Study(folder, preparer, learning, reported, tuning, place, tune_encoders)) as study:
             for title in tables.split(","):
-                text = settings_table(study) if title == "settings" else table(study, TABLES[title], numbers)
+                text = (
+                    settings_table(study, len(numbers)) if title == "settings" else table(study, TABLES[title], numbers)
+                )
                 print(f"\n{title}\n\n{text}\n", flush=True)
 
 

@@ -60,9 +60,11 @@ class Study:
         variant = VARIANTS.get(learner, Variant(learner))
         return self._run("reported", prepared, variant, self.head_rate(learner), seed)
 
-    def tried(self, learner: str, settings: dict[str, Any]) -> Figures:
-        """On the tuning classes."""
-        return self._run("tuning", _UNPREPARED, Variant(learner, settings), self.head_rate(learner), _TUNING_SEED)
+    def tried(self, learner: str, settings: dict[str, Any], streams: int) -> Figures:
+        """On the tuning classes: the mean of so many streams."""
+        variant, rate = Variant(learner, settings), self.head_rate(learner)
+        runs = [self._run("tuning", _UNPREPARED, variant, rate, _TUNING_SEED + each) for each in range(streams)]
+        return statistics.fmean(each[0] for each in runs), statistics.fmean(each[1] for each in runs)
 
     def encoder_rate(self, preparation: str) -> float:
         """Tuned with no adapter, which costs far less."""
@@ -103,7 +105,8 @@ class Study:
                 learner = BaseLearner(opened.backbone, prior, config, variant.of, self.classes, adapts)
                 return streams.run(learner, seed, config.step_size)
             engine = Engine(replace(opened.bundle, prior=prior), config, opened.backbone)
-            engine.method.views.pop(variant.without, None)
+            for view in variant.without:
+                del engine.method.views[view]
             return streams.run(EngineContestant(engine), seed, self.config.step_size)
 
         settings = config.model_dump(include={*TRIED, *variant.settings})

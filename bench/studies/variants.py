@@ -11,7 +11,7 @@ TRIED = {
     "alpha": (0.5, 0.75, 0.9, 1.0),
     "prior_shrinkage": (0.5, 0.8, 1.0),
     "contrastive_weight": (0.0, 0.1, 1.0),
-    "temperature": (0.1, 0.3),
+    "temperature": (0.05, 0.1, 0.3),
 }
 
 
@@ -20,7 +20,7 @@ class Variant:
     of: str  # a linear head's name, or a method of the product
     settings: dict[str, Any] = field(default_factory=dict)
     own_prior: bool = False  # from the stream's images, unlabeled
-    without: str = ""  # a view
+    without: tuple[str, ...] = ()  # views
 
 
 VARIANTS = {
@@ -31,6 +31,8 @@ VARIANTS = {
     "format 2's settings": Variant("streamalign", _FORMAT_2),
     "guarded, format 2's settings": Variant("guarded", _FORMAT_2),
     "guarded, no steps": Variant("guarded", {"step_size": 10**9}),
-    "guarded, no adapted view": Variant("guarded", without="adapted"),
-    "guarded, no neighbours": Variant("guarded", without="neighbours"),
+    "guarded, no adapted view": Variant("guarded", without=("adapted",)),
+    "guarded, neighbours alone": Variant("guarded", without=("adapted", "colour")),
+    "guarded, colour alone": Variant("guarded", without=("adapted", "neighbours")),
+    "guarded, the memory alone": Variant("guarded", without=("adapted", "neighbours", "colour")),
 }

@@ -17,6 +17,7 @@ from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.encoder.pacing import give_way, saving_memory
 from streamalign.encoder.run import Backbone
 from streamalign.images import decode
+from streamalign.model.engine import Engine
 from tests.support import tiny
 
 CPU, HALF = torch.device("cpu"), (0.5, 0.5, 0.5)
@@ -163,6 +164,17 @@ def test_workers_keep_the_order_and_give_way_like_their_caller(bundle, two_cores
     give_way.reset(token)
     assert pausing
     assert threading.current_thread() not in pausing
+
+
+def test_a_solve_gives_way_often_and_answers_the_same(make_learner):
+    learner, pauses = make_learner(), []
+    learner.learn(*tiny.batch(0))
+    fresh, images = Engine(learner._engine.bundle, learner.config, learner._engine.backbone), tiny.batch(1)[0]
+    token = give_way.set(lambda: pauses.append(None))
+    solution = fresh.solve(learner._state)
+    give_way.reset(token)
+    assert len(pauses) > 100
+    assert fresh.predictor(solution).predict(learner.encode(images), 5) == learner.predict(images, top_k=5)
 
 
 @pytest.mark.parametrize("adapter", ["lora", "full", "dualprompt"])

@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextvars import ContextVar
+from typing import Any
 
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 give_way: ContextVar[Callable[[], None] | None] = ContextVar("give_way", default=None)
 low_memory = ContextVar("low_memory", default=False)  # hold the activations of one image at a time
@@ -19,6 +21,21 @@ def saving_memory(on: bool = True) -> Iterator[None]:
         yield
     finally:
         low_memory.reset(token)
+
+
+def paced() -> contextlib.AbstractContextManager[object]:
+    """Inside, this thread gives way before each operator. It is for work that has no blocks, such as a solve."""
+    pause = give_way.get()
+    return _Pausing(pause) if pause else contextlib.nullcontext()
+
+
+class _Pausing(TorchFunctionMode):
+    def __init__(self, pause: Callable[[], None]) -> None:
+        self._pause = pause
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._pause()
+        return func(*args, **kwargs or {})
 
 
 def pace(hidden: Tensor) -> Tensor:

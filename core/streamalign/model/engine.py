@@ -11,6 +11,7 @@ from streamalign.adaptation.trainer import Trainer
 from streamalign.bundle import Bundle, Manifest
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
+from streamalign.encoder.pacing import paced
 from streamalign.encoder.run import Backbone
 from streamalign.images import Framing
 from streamalign.memory.classes import Classes
@@ -82,7 +83,7 @@ class Engine:
 
     def solve(self, state: State) -> Solution:
         state = state.finished()
-        with self.method.solving:
+        with self.method.solving, paced():
             return self.method.solve(state)
 
     def predictor(self, solution: Solution) -> Predictor:

@@ -14,7 +14,7 @@ from streamalign.adaptation.trainer import Trainer
 from streamalign.adaptation.trial import Trial
 from streamalign.encoder.colours import COLOURS, colours
 from streamalign.encoder.encoded import Encoded, digests
-from streamalign.encoder.pacing import auditor
+from streamalign.encoder.pacing import auditor, paced
 from streamalign.errors import InputError
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
@@ -100,7 +100,7 @@ class Method:
         """Weigh the views again, as is due after samples or classes were taken away."""
         if self.name != "guarded":
             return state
-        with self.solving:  # an earlier version may be in its solve, on another thread
+        with self.solving, paced():  # an earlier version may be in its solve, on another thread
             return self._revised(state)
 
     def _revised(self, state: State) -> State:

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -27,8 +28,8 @@ from streamalign.model.scorer import Scores
 T = TypeVar("T")
 Answers = tuple[list[Prediction], Scores]
 
-# The learner waits this long between blocks or images while predictions run, which leaves it a small share of the time.
-_LEARNER_PAUSE_SECONDS = 0.3
+# While predictions keep coming, the learner waits for the first time, and then works for the second.
+_LEARNER_PAUSE_SECONDS, _LEARNER_TURN_SECONDS = 0.3, 0.04
 _KEPT = ("features", "colours", "heatmap")
 
 
@@ -51,6 +52,7 @@ class Batcher:
         self._runners = weakref.WeakKeyDictionary[Backbone, Runner]()
         self._requests, self._idle, self._stopped = 0, threading.Event(), False
         self._idle.set()
+        self._turn_ends = 0.0  # the learner's
 
     async def predict(self, pixels: Sequence[Pixels], predictor: Predictor, top_k: int) -> list[Answers]:
         """For one event loop. A large request goes piece by piece, so that small ones get their turn in between."""
@@ -85,7 +87,8 @@ class Batcher:
 
     def give_way(self) -> None:
         """For the learner."""
-        self._idle.wait(_LEARNER_PAUSE_SECONDS)
+        if self._requests and time.monotonic() > self._turn_ends and not self._idle.wait(_LEARNER_PAUSE_SECONDS):
+            self._turn_ends = time.monotonic() + _LEARNER_TURN_SECONDS
 
     def run(self) -> None:
         running: list[Callable[[], None]] = []

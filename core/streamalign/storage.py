@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
-import safetensors.numpy
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
@@ -28,6 +27,11 @@ FORMAT = 3
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
+_TYPE_NAMES = {torch.bool: "BOOL", torch.uint8: "U8", torch.bfloat16: "BF16"} | {
+    getattr(torch, f"{kind}{bits}"): f"{kind[0].upper()}{bits}"
+    for kind, sizes in (("int", (8, 16, 32, 64)), ("float", (16, 32, 64)))
+    for bits in sizes
+}
 _field_types = functools.cache(get_type_hints)
 
 
@@ -50,7 +54,7 @@ def dumps(record: object, elsewhere: Callable[[Tensor], str | None] = lambda _: 
     def place(tensor: Tensor, path: str) -> str:
         if name := elsewhere(tensor):
             return name
-        tensors[path] = tensor.detach().cpu().contiguous()
+        tensors[path] = tensor.detach().cpu()
         return path
 
     body = json.dumps(_flatten(record, "", place))
@@ -61,7 +65,7 @@ def dumps(record: object, elsewhere: Callable[[Tensor], str | None] = lambda _: 
         "crc32": _checksum(body, tensors),
     }
     # Its torch module refuses tensors that share memory, as records' tensors may, so each would need a copy.
-    return safetensors.numpy.save({path: each.numpy() for path, each in tensors.items()}, metadata)
+    return _as_safetensors(tensors, metadata)
 
 
 def loads(kind: type[T], data: bytes, name: str, elsewhere: Mapping[str, Tensor] = {}) -> T:
@@ -147,9 +151,24 @@ def to_device(record: T, device: torch.device) -> T:
 def _checksum(body: str, tensors: dict[str, Tensor]) -> str:
     crc = zlib.crc32(body.encode())
     for name in sorted(tensors):
-        if count := tensors[name].numel():  # a contiguous tensor of one element may have any stride
-            crc = zlib.crc32(tensors[name].as_strided((count,), (1,)).view(torch.uint8).numpy().data, crc)
+        crc = zlib.crc32(_content(tensors[name]), crc)
     return f"{crc:08x}"
+
+
+def _content(tensor: Tensor) -> bytes:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy().tobytes()
+
+
+def _as_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str]) -> bytes:
+    """The library's `save` holds the interpreter throughout, which stalls every prediction. `join` lets go of it."""
+    header, parts, end = dict[str, object](__metadata__=metadata), [], 0
+    for name, tensor in sorted(tensors.items(), key=lambda each: -each[1].element_size()):  # so all are aligned
+        parts.append(_content(tensor))
+        offsets = end, (end := end + tensor.nbytes)
+        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, *parts])
 
 
 def _flatten(value: Any, path: str, place: Callable[[Tensor, str], str]) -> Any:

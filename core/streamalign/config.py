@@ -52,7 +52,7 @@ class LearningConfig(BaseModel):
     rehearsals: int = Field(0, ge=0, le=100)
     rehearsed: int = Field(512, ge=2)
 
-    alpha: float = Field(0.9, ge=0, le=1)
+    alpha: float = Field(0.5, ge=0, le=1)
     prior_shrinkage: float = Field(1.0, ge=0.1, le=1)
     add_prior_mean: bool = False
     contrastive_weight: float = Field(0.1, ge=0)
@@ -108,6 +108,13 @@ class LearningConfig(BaseModel):
         """Its patches come from the trunk's end, and its scores were made for that depth."""
         if self.good and "adapt_blocks" not in self.model_fields_set:
             vars(self)["adapt_blocks"] = 2  # a default, so it does not count as given
+        return self
+
+    @model_validator(mode="after")
+    def _align_more_for_a_trained_head(self) -> Self:
+        """The guard serves the adapter with another head, and that adapter learns more from a weaker alignment."""
+        if self.method == "streamalign" and "alpha" not in self.model_fields_set:
+            vars(self)["alpha"] = 0.9
         return self
 
     @model_validator(mode="after")

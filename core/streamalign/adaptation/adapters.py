@@ -183,5 +183,6 @@ ADAPTERS: dict[str, type[Adapter]] = {"lora": Lora, "full": Full, "dualprompt": 
 
 
 def rate_of(config: LearningConfig) -> float:
-    is_lone_lora = (config.adapter, config.adapt_blocks) == ("lora", 1)
-    return config.adapter_rate or (Lora.one_blocks_rate if is_lone_lora else ADAPTERS[config.adapter].default_rate)
+    """The guard's head follows the adapter. A trained head's rows fall behind a fast one."""
+    may_hurry = (config.adapter, config.adapt_blocks, config.method) == ("lora", 1, "guarded")
+    return config.adapter_rate or (Lora.one_blocks_rate if may_hurry else ADAPTERS[config.adapter].default_rate)

@@ -5,7 +5,7 @@ from tests.support import machine
 def test_any_order_of_changes_reruns_restarts_and_relearning_gives_the_expected_samples(bundle_dir, redis_server):
     done = machine.run(bundle_dir, redis_server, steps=300)
     assert {kind.split()[0] for kind in +done} >= {
-        *KINDS.keys() - {"add_classes", "mark"},  # those need a text tower, or an inspection model
+        *KINDS,
         "kill",
         "stop",
         "new",

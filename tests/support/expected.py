@@ -13,6 +13,7 @@ class Sample:
     version: int
     seed: int  # stands for its file
     is_named: bool
+    marks: str = ""
 
 
 def require(condition):
@@ -26,25 +27,27 @@ class Expected:
     serial: int = 0
     samples: dict = field(default_factory=dict)  # by id, oldest first
     aliases: dict = field(default_factory=dict)
+    names: dict = field(default_factory=dict)  # by label, a number that stands for the name's vector
     settings: dict = field(default_factory=dict)
     barrier: int = 0
     correcting: set = field(default_factory=set)
     snapshots: dict = field(default_factory=dict)
     withheld: set = field(default_factory=set)  # (seed, label)
     image_size: int = 32
+    inspects: bool = False
     relearning: tuple | None = None  # the new size, and the settings at its start
 
     def next(self):
         new = copy.copy(self)
         new.samples = {id_: copy.copy(sample) for id_, sample in self.samples.items()}
-        for name in ("aliases", "settings", "correcting", "snapshots", "withheld"):
+        for name in ("aliases", "names", "settings", "correcting", "snapshots", "withheld"):
             setattr(new, name, copy.copy(getattr(self, name)))
         new.version += 1
         return new
 
     @property
     def labels(self):
-        return {sample.label for sample in self.samples.values()}
+        return {sample.label for sample in self.samples.values()} | self.names.keys()
 
     @property
     def seeds(self):
@@ -87,7 +90,8 @@ class Expected:
         self._join(self._class(label), self._class(to))
 
     def delete(self, label):
-        self._remove([id_ for id_, sample in self.samples.items() if sample.label == self._class(label)], must=True)
+        self.names.pop(label := self._class(label), None)
+        self._remove([id_ for id_, sample in self.samples.items() if sample.label == label])
         self.barrier = self.version
 
     def retract(self, version):
@@ -112,6 +116,15 @@ class Expected:
         for sample, label in pairs:
             sample.label = label
         self._forget_empty_classes()
+
+    def add_classes(self, labels, numbers):
+        require(not self.inspects)
+        self.names |= zip(map(self._resolve, labels), numbers, strict=True)
+
+    def mark(self, ids, marks):
+        require(self.inspects)
+        for id_, text in zip(ids, marks, strict=True):
+            self.samples[id_].marks = text
 
     def relearn(self, image_size):
         require(not self.relearning)
@@ -167,6 +180,8 @@ class Expected:
 
     def _join(self, old, new):
         self.aliases = {alias: new if label == old else label for alias, label in self.aliases.items()} | {old: new}
+        if old in self.names:
+            self.names.setdefault(new, self.names.pop(old))
         for sample in self.samples.values():
             sample.label = new if sample.label == old else sample.label
 

@@ -10,6 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import torch
+
+from streamalign import Bundle
+from streamalign.marks import check_marks
+from streamalign.memory.sample_ids import key_of
 from streamalign.model import changes
 from streamalign_server.store import entries
 from streamalign_server.store.datadir import DataDir
@@ -18,6 +23,8 @@ from tests.support import nodes, tiny
 from tests.support.expected import Expected
 
 NAMED = "line"
+INSPECTING = {"good": ["flawless"], "image_size": tiny.SIZE}  # every label here is a defect's
+VECTORS = torch.eye(64)  # of names
 SERVER_SETTINGS = {
     "snapshot_every": (0, 5, 12),
     "periodic_snapshots_kept": (1, 3),
@@ -60,6 +67,9 @@ class Machine:
 
         self.stack.enter_context(mock.patch.object(Writer, "_relearn", rationed))
         self._start()
+        if seed % 3 == 1:
+            self._create(inspects=True)
+            self.node.work()
 
     def close(self):
         self.node.kill()
@@ -71,6 +81,7 @@ class Machine:
         self.model = self.models[self.name]
         often = (self.snapshot, self.restore, self.restart, self.relabel, self.retract, self.rename, self.erase)
         seldom = (self.merge, self.delete, self.unalias, self.configure, self.drop_snapshot, self.fail, self.retry)
+        seldom += (self.mark, self.mark) if self.model.now.inspects else (self.add_classes,)
         rarely = (self.reset_adapter, self.lose_the_log, self.toggle_the_named_model, self.rebuild, self.cancel_relearn)
         relearning = [self.relearn_some] * 7 if self.model.now.relearning else [self.relearn] * 4
         self.chance.choice([*[self.learn] * 12, *[self.rerun] * 5, *often * 3, *seldom * 2, *rarely, *relearning])()
@@ -82,7 +93,9 @@ class Machine:
             hosted, now = self.node.hosted(name), model.now
             published = hosted.current.serving.published
             assert (hosted.problem, published.solution.version) == (None, now.version)
-            assert self.node.counts(name) == Counter(each.label for each in now.samples.values())
+            counts = Counter(each.label for each in now.samples.values())
+            assert self.node.counts(name) == {label: counts[label] for label in now.labels}
+            assert _names_and_marks(hosted.writer._current.state) == _expected_names_and_marks(now)
             assert _rows(published.solution.pages, published.solution.classes) == _expected_rows(now.samples)
             assert _aliases(published.solution.classes) == now.aliases
             assert published.solution.settings == now.settings
@@ -168,6 +181,18 @@ class Machine:
         ids = self._ids()
         self._send(changes.Relabel, Expected.relabel, ids, tuple(self.chance.choices(LABELS, k=len(ids))))
 
+    def add_classes(self):
+        def make(labels, numbers):
+            return entries.AddClasses(labels, VECTORS[numbers])
+
+        labels = tuple(self.chance.sample(LABELS + "x", 2))
+        self._send(make, Expected.add_classes, labels, self.chance.sample(range(len(VECTORS)), 2))
+
+    def mark(self):
+        ids = self._ids()
+        marks = [[{"box": [0, 0, 0.5, self.chance.uniform(0.1, 1)]}] for _ in ids]
+        self._send(changes.Mark, Expected.mark, ids, check_marks(marks, len(ids)))
+
     def unalias(self):
         self._send(changes.Unalias, Expected.unalias, self.chance.choice([*self.model.now.aliases] or "a"))
 
@@ -210,9 +235,7 @@ class Machine:
 
     def toggle_the_named_model(self):
         if NAMED not in self.models:
-            self.node.registry.create(NAMED, tiny.LEARNING | {"audit_every": 16}, "")
-            self.models[NAMED] = Followed(Expected())
-            self.done["create model"] += 1
+            self._create(inspects=self.chance.random() < 0.5)
         elif self.chance.random() < 0.4:
             self.node.registry.delete(NAMED)
             del self.models[NAMED]
@@ -227,12 +250,18 @@ class Machine:
         state = self.node.rebuilt(target, model=self.name)
         assert list(_rows(state.ledger.pages, state.classes).items()) == list(_expected_rows(now.samples).items())
         assert _aliases(state.classes) == now.aliases
+        assert _names_and_marks(state) == _expected_names_and_marks(now)
         assert now.settings.items() <= DataDir(target).identity()[0].config.model_dump().items()
         self.done["rebuild"] += 1
         if self.chance.random() < 0.3:
             samples = {id_: replace(each, version=-1) for id_, each in now.samples.items()}
-            kept = {name: getattr(now, name) for name in ("aliases", "withheld", "image_size")}
+            kept = {name: getattr(now, name) for name in ("aliases", "names", "withheld", "image_size", "inspects")}
             self._move_to(target, Expected(serial=state.serial, samples=samples, **kept))
+
+    def _create(self, inspects):
+        self.node.registry.create(NAMED, tiny.LEARNING | (INSPECTING if inspects else {"audit_every": 16}), "")
+        self.models[NAMED] = Followed(Expected(inspects=inspects))
+        self.done["create model"] += 1
 
     def _move_to(self, target, expected):
         self.node.kill()
@@ -313,6 +342,15 @@ def _expected_rows(samples):
     return {id_: (each.label, f"{each.seed}.png") for id_, each in samples.items()}
 
 
+def _names_and_marks(state):
+    names = {state.classes.label(each.class_id): int(each.vector.argmax()) for each in state.names}
+    return names, {key: each.marks for key, each in state.marks.by_key.items()}
+
+
+def _expected_names_and_marks(now):
+    return now.names, {key_of(id_): each.marks for id_, each in now.samples.items() if each.marks}
+
+
 def _aliases(classes):
     return {alias: classes.label(id_) for alias, id_ in classes.aliases.items()}
 
@@ -320,10 +358,12 @@ def _aliases(classes):
 def run(bundle_dir, redis_server, steps, on_progress=lambda done: None):
     """In seeded runs of 100 steps. Returns how often each thing was done."""
     done = Counter()
-    for seed in range(steps // 100):
-        with contextlib.closing(Machine(bundle_dir, redis_server, done, seed)) as machine:
-            for _ in range(100):
-                machine.step()
-                machine.check()
-        on_progress(done)
+    with tempfile.TemporaryDirectory() as folder:
+        tiny.reading_text(Bundle.load(bundle_dir)).save(reader := Path(folder, "reader"))
+        for seed in range(steps // 100):
+            with contextlib.closing(Machine(reader, redis_server, done, seed)) as machine:
+                for _ in range(100):
+                    machine.step()
+                    machine.check()
+            on_progress(done)
     return done

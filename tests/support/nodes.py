@@ -105,7 +105,7 @@ class Node:
 
     def counts(self, model=None):
         solution = self.solution(model)
-        return dict(zip(solution.labels, solution.memory.seen.tolist(), strict=True))
+        return dict(zip(solution.labels, solution.seen.tolist(), strict=True))
 
 
 @functools.cache

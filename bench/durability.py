@@ -1,8 +1,10 @@
 """Long runs of what the tests check briefly, on a tiny backbone: faults, and an endless stream."""
 
 import contextlib
+import itertools
 import logging
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -26,21 +28,30 @@ app = typer.Typer(pretty_exceptions_enable=False)
 
 
 @app.command()
-def faults(count: int = 1000, seed: int = 1, lanes: int = 6) -> None:
-    """In `lanes` systems side by side. Raises unless each model's final state equals that of an undisturbed run."""
+def faults(count: int = 1000, seed: int = 1, lanes: int = 3) -> None:
+    """In systems of 50 faults, `lanes` at a time. Fails unless each final state equals that of an undisturbed run."""
     os.environ["OMP_NUM_THREADS"] = "1"  # for the servers, since a replay is exact only with as many threads
     torch.set_num_threads(1)
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(lanes) as pool:
-        bundle = tiny.write_bundle(Path(folder, "tiny"))
+    folder, shares = Path(tempfile.mkdtemp()), [min(50, count - start) for start in range(0, count, 50)]
+    bundle = tiny.write_bundle(folder / "tiny", depth=3)
 
-        def run(lane: int) -> Counter[str]:
-            layout, share = fault_run.Single if lane % 3 == 1 else fault_run.Cluster, len(range(lane, count, lanes))
-            done: Counter[str] = fault_run.run(layout, Path(folder, str(lane)), bundle, share, seed * lanes + lane)
-            emit(layout=layout.__name__, faults=share, **done)
-            return done
+    def run(number: int, share: int) -> Counter[str]:
+        layout, has_workers = (fault_run.Cluster, fault_run.Single)[number % 2], number % 5 == 1
+        try:
+            done = Counter(faults=share) + fault_run.run(
+                layout, folder / str(number), bundle, share, number, has_workers
+            )
+        except Exception:
+            logging.exception("The system of seed %d failed; its output is in %s", number, folder)
+            done = Counter(failed=1)
+        emit(seed=number, layout=layout.__name__, workers=has_workers, **done)
+        return done
 
-        emit(faults=count, **sum(pool.map(run, range(lanes)), Counter[str]()), seconds=time.monotonic() - started)
+    with ThreadPoolExecutor(lanes) as pool:
+        emit(**(total := sum(pool.map(run, itertools.count(seed), shares), Counter[str]())))
+    if total["failed"]:
+        raise typer.Exit(1)
+    shutil.rmtree(folder)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import redis
 
 from streamalign_client import Client
-from tests.support import faults, tiny
+from tests.support import faults
 from tests.support.processes import RedisServer, Sentinel, Server, until
 
 
@@ -84,7 +84,7 @@ def run(folder, bundle_dir, count, seed):
     with contextlib.ExitStack() as stack:
         pair = Pair(folder, stack)
         through = {"redis_url": "redis://Images", "redis_sentinels": pair.sentinel.url}
-        server = Server(folder / "server", tiny.LEARNING, bundle=bundle_dir, **faults.SERVER, **through)
+        server = Server(folder / "server", faults.LEARNING, bundle=bundle_dir, **faults.SERVER, **through)
         stack.enter_context(contextlib.closing(server)).start()
         client = stack.enter_context(Client(server.url, retry_seconds=120))
 

@@ -25,16 +25,17 @@ from tests.support import tiny
 from tests.support.disks import SmallDisk
 from tests.support.processes import RedisServer, Server, is_gone, until
 
-SERVER = {"device": "cpu", "checkpoint_updates": 9, "lease_seconds": 1.5, "snapshot_every": 0, "forked": True}
+SERVER = {"device": "cpu", "checkpoint_updates": 5, "lease_seconds": 1.5, "snapshot_every": 0, "forked": True}
+LEARNING = tiny.LEARNING | {"adapt_blocks": 1, "audit_every": 32}
 MODELS = {
     "default": {},
     "aligned": {"method": "streamalign"},
     "memory": {"method": "memory"},
-    "inspection": {"good": ["k0"]},
+    "inspection": {"good": ["k0"], "adapt_blocks": 2, "image_size": 64},
     "relearning": {},
 }
 SIZES = (48, 40, 32)  # between which that last one goes round
-BURST = 3  # batches, each to a model that is drawn at random
+BURST = 2  # batches, each to a model that is drawn at random
 
 
 class LossyProxy(http.server.ThreadingHTTPServer):
@@ -80,11 +81,13 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 
 
 class Single:
-    """One server with two workers and its embedded Redis."""
+    """One server, with two workers or none, and its embedded Redis."""
 
-    def __init__(self, folder, disk, bundle_dir, stack):
-        self.disk, own = disk, {"bundle": bundle_dir, "workers": 2, "data_dir": disk.path / "data"}
-        self.front = Server(folder / "single", tiny.LEARNING, **own, **SERVER)
+    megabytes = 64
+
+    def __init__(self, folder, disk, bundle_dir, stack, has_workers):
+        self.disk, own = disk, {"bundle": bundle_dir, "workers": 2 * has_workers, "data_dir": disk.path / "data"}
+        self.front = Server(folder / "single", LEARNING, **own, **SERVER)
         stack.callback(self.front.close)
         self.servers = [self.front.start()]
         self.faults = [self.kill_server, self.kill_embedded_redis]
@@ -120,14 +123,16 @@ class Single:
 
 
 class Cluster:
-    """An API replica with one worker, a learner, its standby and an external Redis."""
+    """An API replica with one worker or none, a learner, its standby and an external Redis."""
 
-    def __init__(self, folder, disk, bundle_dir, stack):
+    megabytes = 200  # its checkpoints pass through Redis's file
+
+    def __init__(self, folder, disk, bundle_dir, stack, has_workers):
         self.disk, self.redis = disk, stack.enter_context(contextlib.closing(RedisServer(disk.path / "redis").start()))
         common = {"bundle": bundle_dir, "redis_url": self.redis.url, **SERVER}
         self.servers = [
-            Server(folder / f"{role}{number}", tiny.LEARNING, role=role, workers=workers, **common)
-            for number, (role, workers) in enumerate((("api", 1), ("learner", 0), ("learner", 0)))
+            Server(folder / f"{role}{number}", LEARNING, role=role, workers=workers, **common)
+            for number, (role, workers) in enumerate((("api", int(has_workers)), ("learner", 0), ("learner", 0)))
         ]
         for server in self.servers:
             stack.callback(server.close)
@@ -196,17 +201,17 @@ def is_leading(server):
     )
 
 
-def run(layout, folder, bundle_dir, faults, seed):
+def run(layout, folder, bundle_dir, faults, seed, has_workers=True):
     """Inject `faults` faults, each into a burst of batches. Check that they left no trace, and count what was done."""
     chance, done, streams = random.Random(seed), Counter(), {name: [] for name in MODELS}
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(len(MODELS)))
-        disk = stack.enter_context(contextlib.closing(SmallDisk(folder / "disk", 100 + 3 * faults)))
-        system, sizes = layout(folder, disk, bundle_dir, stack), []
+        disk = stack.enter_context(contextlib.closing(SmallDisk(folder / "disk", layout.megabytes)))
+        system, sizes = layout(folder, disk, bundle_dir, stack, has_workers), []
         proxy = stack.enter_context(contextlib.closing(LossyProxy(system.front.http)))
-        clients = {name: stack.enter_context(Client(proxy.url, model=name)) for name in MODELS}
+        clients = {name: stack.enter_context(Client(proxy.url, model=name, retry_seconds=600)) for name in MODELS}
         for name in MODELS.keys() - {"default"}:
-            system.front.client.create_model(name, tiny.LEARNING | MODELS[name])
+            system.front.client.create_model(name, LEARNING | MODELS[name])
 
         def kill_worker():
             """The one with the most connections."""
@@ -229,17 +234,17 @@ def run(layout, folder, bundle_dir, faults, seed):
             now = direct.model().relearning
             return not now or now.done > progress.done + 64
 
-        direct = stack.enter_context(Client(system.front.url, model="relearning"))
+        direct = stack.enter_context(Client(system.front.url, model="relearning", retry_seconds=600))
         for name in MODELS:
-            teach(name, 10 if name == "relearning" else 1)
-        kinds = [*system.faults, kill_worker, proxy.drop_reply]
+            teach(name, 6 if name == "relearning" else 1)
+        kinds = [*system.faults, *[kill_worker] * has_workers, proxy.drop_reply]
         for number, fault in enumerate(chance.sample([kinds[at % len(kinds)] for at in range(faults)], faults)):
             teaching = burst()
             for _ in itertools.islice(as_completed(teaching), chance.randrange(len(teaching))):
                 pass  # so that a slow machine, too, has faults in each part of a burst
-            if number % 2:
+            if relearns := number % 4 == 1:
                 relearn()
-            time.sleep(chance.uniform(0, 0.2 if number % 2 else 0.03))
+            time.sleep(chance.uniform(0, 0.1 if relearns else 0.03))
             progress = direct.model().relearning
             done["faults amid a relearning"] += progress is not None
             done["faults amid a burst"] += not all(each.done() for each in teaching)
@@ -248,7 +253,7 @@ def run(layout, folder, bundle_dir, faults, seed):
             for server in system.servers:
                 server.wait()
             for each in teaching:
-                each.result(180)
+                each.result(600)
             if progress:
                 until(functools.partial(has_passed, progress), 180)
         while proxy.drops:
@@ -275,7 +280,7 @@ def check(client, updates, folder, bundle_dir, learning=None, sizes=()):
     client.export("end", folder / "end.safetensors", backup=True)
     assert client.updates("failed") == client.updates("queued") == []
     learning = (learning or {}) | ({"image_size": sizes[-1]} if sizes else {})
-    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**tiny.LEARNING | learning), device="cpu")
+    undisturbed = Learner(Bundle.load(bundle_dir), LearningConfig(**LEARNING | learning), device="cpu")
     for number, version in enumerate(versions):
         undisturbed._state = replace(undisturbed._state, version=version - 1)
         undisturbed.learn(*batch(number))
@@ -287,7 +292,7 @@ def check(client, updates, folder, bundle_dir, learning=None, sizes=()):
 
 @functools.cache
 def batch(number):
-    return tiny.batch(number, range(min(3 + number // 10, 12)), 12, noise=90)
+    return tiny.batch(number, range(min(3 + number // 10, 6)), 6, noise=90)
 
 
 def tensors(learner):

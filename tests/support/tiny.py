@@ -53,15 +53,16 @@ def write_classes(folder, kinds=range(4), count=10, first=0):
     return folder
 
 
-def write_backbone(folder, architecture="test_vit"):
+def write_backbone(folder, architecture="test_vit", **arguments):
     torch.manual_seed(0)
-    timm.models.save_for_hf(timm.create_model(architecture), folder, safe_serialization=True)
+    model = timm.create_model(architecture, **arguments)
+    timm.models.save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
     return folder
 
 
-def write_bundle(folder, architecture="test_vit"):
+def write_bundle(folder, architecture="test_vit", **arguments):
     """Writes a backbone, unlabeled images and their bundle under `folder`, and returns the bundle's path."""
-    backbone = write_backbone(folder / "backbone", architecture)
+    backbone = write_backbone(folder / "backbone", architecture, **arguments)
     images = sorted(write_classes(folder / "images", range(100, 130), 6).rglob("*.png"))
     config = PrepConfig(backbone=str(backbone), image_size=SIZE, meta_epochs=0, clusters=30, views=0)
     prepare(images, folder / "bundle", config, device="cpu")

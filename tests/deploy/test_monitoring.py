@@ -66,7 +66,7 @@ def test_every_query_returns_data_from_a_real_prometheus(program, make_server, t
         query = query.replace("$job", "streamalign").replace("$model", model).replace("$__rate_interval", "1m")
         (server.client if model == "default" else line).predict([tiny.png(1)])
         with contextlib.suppress(httpx.TransportError, json.JSONDecodeError):  # while Prometheus starts
-            found = httpx.get(f"http://{address}/api/v1/query", params={"query": query}).json()["data"]["result"]
+            found = server.http.get(f"http://{address}/api/v1/query", params={"query": query}).json()["data"]["result"]
             return [series for series in found if series["value"][1] != "NaN"]
 
     with subprocess.Popen([prometheus, *options], cwd=tmp_path, stderr=subprocess.DEVNULL) as process:

@@ -35,7 +35,7 @@ def test_a_stored_format_opens(fixture, tmp_path):
         assert len(rehearsing._state.rehearsed) == stored["kept"] > 0
     rebuilt = command("rebuild", "--from", tmp_path / "data", "--data-dir", tmp_path / "rebuilt")
     assert f"Relearned {sum(each['samples'] for each in expected['classes'])} samples" in rebuilt.stdout, rebuilt.stderr
-    with contextlib.closing(Server(tmp_path, device="cpu", record_days=36_500)) as server:
+    with contextlib.closing(Server(tmp_path, device="cpu", forked=True, record_days=36_500)) as server:
         client = server.start().client
         if kept := expected.get("record"):
             assert write.record(client) == kept

@@ -23,7 +23,7 @@ from tests.support import tiny
 @pytest.fixture(scope="module")
 def server(make_shared_server):
     limits = {"max_body_bytes": 3_000_000, "max_images": 40, "wait_seconds": 3, "max_classes": 12}
-    server = make_shared_server(forked=False, **limits).start()
+    server = make_shared_server(**limits).start()
     assert server.http.post("/predict", content=tiny.png(0)).status_code == 409
     server.client.learn(*tiny.batch(0), wait=True)
     return server

@@ -46,14 +46,14 @@ def test_a_fault_run_leaves_no_trace(layout, count, tmp_path, bundle_dir):
 
 
 def test_the_fault_runs_check_sees_two_batches_swapped(make_server, tmp_path, bundle_dir):
-    client = make_server().start().client
+    client = make_server(faults.LEARNING).start().client
     updates = [client.learn(*faults.batch(number)) for number in (0, 2, 1)]
     with pytest.raises(AssertionError, match="not that of an undisturbed run"):
         faults.check(client, updates, tmp_path, bundle_dir)
 
 
 def test_sigterm_drains_and_a_damaged_checkpoint_loses_nothing(make_server):
-    server = make_server(checkpoint_updates=4, forked=False).start()
+    server = make_server(checkpoint_updates=4).start()
     teach(server, range(12))
     last = [server.client.learn(*tiny.batch(number, size=200)).version for number in (12, 13)][-1]
     assert server.stop() == 0

@@ -27,6 +27,8 @@ IMPORTED = (
     "streamalign_server.main",
     "streamalign_server.models.calls",
     "streamalign_server.models.opening",
+    "streamalign_server.rebuild",
+    "streamalign_client",
 )
 _lock = threading.Lock()
 
@@ -34,10 +36,10 @@ _lock = threading.Lock()
 class Forked:
     """As much of `subprocess.Popen` as the tests use. `command` is Python with a script, or `-m` and a module."""
 
-    def __init__(self, command, env, cwd, output):
+    def __init__(self, command, env, cwd, output, errors):
         assert command[0] == sys.executable
         self.args, self.returncode = [*map(str, command)], None
-        self.pid = _ask("start", self.args[1:], env, str(cwd), str(output))
+        self.pid = _ask("start", self.args[1:], env, str(cwd), str(output), str(errors))
 
     def poll(self):
         if self.returncode is None:
@@ -96,10 +98,14 @@ def _answer(requests):
         os._exit(0)
 
 
-def _become(arguments, env, cwd, output):
-    with Path(output).open("ab") as file:
-        for stream in (sys.stdout, sys.stderr):
+def _become(arguments, env, cwd, *outputs):
+    for stream, path in zip((sys.stdout, sys.stderr), outputs, strict=True):
+        with Path(path).open("ab") as file:
             os.dup2(file.fileno(), stream.fileno())
+    if env.get("PYTHONPATH") != os.environ.get("PYTHONPATH"):  # another release, which shares only the libraries
+        sys.path[:0] = env["PYTHONPATH"].split(os.pathsep)
+        for name in [name for name in sys.modules if name.startswith("streamalign")]:
+            del sys.modules[name]
     faulthandler.enable()
     os.chdir(cwd)
     os.environ.clear()

@@ -7,7 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import httpx
 import psutil
@@ -17,6 +19,7 @@ from streamalign_client import Client
 from streamalign_server.store.embedded import binaries
 from tests.support.forking import Forked
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process that is started would compile the package again
 COMMAND = [sys.executable, "-m", "streamalign_cli"]
 
 
@@ -26,10 +29,10 @@ def free_port():
 
 
 def until(condition, seconds=60):
-    """Poll until `condition` gives something true, and return that."""
-    started = time.monotonic()
+    """Poll until `condition` gives something true, and return that. A machine that stood still is not blamed."""
+    waited, last = 0, time.monotonic()
     while not (result := condition()):
-        waited = time.monotonic() - started
+        waited, last = waited + min(time.monotonic() - last, 5), time.monotonic()
         assert waited < seconds, f"still false after {seconds} s"
         time.sleep(min(0.03 + waited / 10, 0.2))
     return result
@@ -41,9 +44,11 @@ def environment(**settings):
 
 
 def command(*arguments, env=None):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=environment() | (env or {})
-    )
+    """Runs `streamalign` to its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        process = Forked([*COMMAND, *arguments], environment() | (env or {}), Path.cwd(), *outputs)
+        return subprocess.CompletedProcess(process.args, process.wait(600), *map(Path.read_text, outputs))
 
 
 def write_config(path, **tables):
@@ -63,7 +68,7 @@ def is_gone(process):
 
 
 class Server:
-    """`streamalign serve`, with its settings given as variables. With `env`, it is never `forked`."""
+    """`streamalign serve`, with its settings given as variables."""
 
     def __init__(self, folder, learning=None, *, program=COMMAND, env=None, key=None, forked=False, **settings):
         folder.mkdir(parents=True, exist_ok=True)
@@ -71,8 +76,8 @@ class Server:
         config = write_config(folder / "config.toml", learning=learning or {})
         self.settings = {"data_dir": folder / "data", "port": self.port, "config": config} | settings
         self.data_dir, self.url = self.settings["data_dir"], f"http://127.0.0.1:{self.port}"
-        self.client = Client(self.url, key=key, retry_seconds=180)
-        self.http = httpx.Client(base_url=self.url, timeout=60)
+        self.client = Client(self.url, key=key, retry_seconds=600)
+        self.http = httpx.Client(base_url=self.url, timeout=600, verify=False)  # certificates load slowly
         self.forked, self.process, self.descendants = forked, None, []
 
     def launch(self, **settings):
@@ -80,8 +85,8 @@ class Server:
         env["PYTHONFAULTHANDLER"] = "1"  # so that a crash in native code leaves a trace in the output
         with (self.folder / "output.log").open("ab") as output:
             self.process = (
-                Forked(arguments, env, self.folder, output.name)
-                if self.forked and not self.env
+                Forked(arguments, env, self.folder, output.name, output.name)
+                if self.forked
                 else subprocess.Popen(arguments, env=env, stdout=output, stderr=output, cwd=self.folder)
             )
         return self

@@ -21,7 +21,6 @@ from streamalign.encoder.pacing import pace
 from streamalign.encoder.vit import AttentionBlock
 
 _NARROWEST = 256  # narrower products are too cheap to be worth int8's error
-_ANY_NUMBER = -1
 _CONTAINERS = {AttentionBlock, Block, Attention, Mlp}
 _LAYERS = {nn.Linear, nn.LayerNorm, LayerNorm, LayerScale, nn.Identity, nn.Dropout}
 _GELUS = {nn.GELU, GELU, GELUTanh}  # they differ by far less than int8's error
@@ -50,15 +49,14 @@ def rounded_layers(trunk: Trunk, exact_first_block: bool) -> dict[str, nn.Linear
 
 
 class Int8Trunk:
-    """A graph for one number of tokens is fastest. Other numbers share a second one, which is made on first use."""
+    """Each number of tokens gets a graph on first use, since only then is attention fused. A framing has few."""
 
-    def __init__(self, trunk: Trunk, blank: Tensor, depths: Sequence[int], exact_first_block: bool) -> None:
+    def __init__(self, trunk: Trunk, depths: Sequence[int], exact_first_block: bool) -> None:
         self._rounded = set(rounded_layers(trunk, exact_first_block).values())
         self._trunk, self._cores, self._streams = trunk, torch.get_num_threads(), sorted({1, cores.workers()})
         self._inner = [depth for depth in depths if depth < len(trunk.blocks)]
         self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(self._inner)}
-        _, self._usual, self._width = trunk.embed(blank).shape
-        self._models, self._compiling = {self._usual: self._compiled(self._usual)}, threading.Lock()
+        self._models, self._compiling = dict[torch.Size, list[Any]](), threading.Lock()
 
     def __call__(self, pixels: Tensor) -> Tensor:
         return self.stages(pixels, ())[0]
@@ -69,24 +67,23 @@ class Int8Trunk:
         with torch.autocast("cpu", enabled=False):
             for image in pixels.split(1):
                 tokens = self._trunk.embed(pace(image))
-                request = request or self._model(tokens.shape[1]).create_infer_request()
+                request = request or self._model(tokens.shape).create_infer_request()
                 results.append(_run(request, tokens, outputs))
         return [torch.cat(stage) for stage in zip(*results, strict=True)]
 
-    def _model(self, count: int) -> Any:
-        count = count if count == self._usual else _ANY_NUMBER
-        if count not in self._models:
+    def _model(self, shape: torch.Size) -> Any:
+        if shape not in self._models:
             with self._compiling:
-                self._models[count] = self._models.get(count) or self._compiled(count)
+                self._models[shape] = self._models.get(shape) or self._compiled(shape)
         is_worker = torch.get_num_threads() < self._cores
-        return self._models[count][-1 if is_worker else 0]
+        return self._models[shape][-1 if is_worker else 0]
 
-    def _compiled(self, count: int) -> list[Any]:
+    def _compiled(self, shape: torch.Size) -> list[Any]:
         """To run on all cores, and side by side."""
         from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
 
         blocks = [each.block for each in self._trunk.blocks]
-        graph = int8_graph.graph(blocks, self._rounded, (1, count, self._width), self._inner)
+        graph = int8_graph.graph(blocks, self._rounded, shape, self._inner)
         with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda streams: int8_graph.compiled(graph, self._cores, streams), self._streams))
 

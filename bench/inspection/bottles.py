@@ -1,9 +1,17 @@
-"""Painted bottles of three flavours, whose defects are made of nothing but what good bottles also show."""
+"""Painted bottles of three flavours, whose defects are made of nothing but what good bottles also show.
+
+python -m bench.inspection.bottles
+"""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from bench.common import emit
+from streamalign import Learner, LearningConfig
+from streamalign.encoder.hardware import tune_process
+
 KINDS = ("fill", "no label", "label moved", "wrong flavour", "two labels")
+_GOOD, _TESTED = 45, 9
 _JUICES = ((235, 225, 190), (240, 160, 40), (150, 30, 45))
 
 
@@ -24,3 +32,16 @@ def bottle(seed: int, kind: str = "good") -> Image.Image:
     moved = image.rotate(random.normal(0, 0.7), Image.Resampling.BICUBIC, translate=tuple(random.normal(0, 4, 2)))
     values = np.asarray(moved.filter(ImageFilter.GaussianBlur(0.8))) * random.uniform(0.9, 1.05)
     return Image.fromarray((values + random.normal(0, 3, values.shape)).clip(0, 255).astype(np.uint8))
+
+
+def main() -> None:
+    tune_process()
+    learner = Learner(config=LearningConfig(good=("good",)))
+    learner.learn([*map(bottle, range(_GOOD))], ["good"] * _GOOD)
+    for kind in ("good", *KINDS):
+        answers = learner.predict([bottle(1000 + seed, kind) for seed in range(_TESTED)])
+        emit(kind=kind, rejected=sum(each.verdict == "reject" for each in answers), of=_TESTED)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Defects painted on grey images, and a change of look, for cases that the tiles do not have."""
+"""Defects painted on grey images, for cases that the tiles do not have."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -6,8 +6,8 @@ from PIL import Image, ImageDraw, ImageFilter
 KINDS = ("stain", "scratch", "smear")
 
 
-def painted(image: Image.Image, kind: str, seed: int) -> tuple[Image.Image, Image.Image]:
-    """The image with one defect, and its mask. Stains and smears cover 3% to 30% of it."""
+def painted(image: Image.Image, kind: str, seed: int) -> Image.Image:
+    """The image with one defect. Stains and smears cover 3% to 30% of it."""
     random, side = np.random.default_rng(seed), min(image.size)
     mask, centre = Image.new("L", image.size), random.uniform(0.25, 0.75, 2) * image.size
     if kind == "scratch":
@@ -24,12 +24,4 @@ def painted(image: Image.Image, kind: str, seed: int) -> tuple[Image.Image, Imag
     else:
         step = random.uniform(15, 45) * (-1 if kind == "stain" else 1)
         changed = Image.fromarray((np.asarray(image) + step).clip(0, 255).astype(np.uint8))
-    return Image.composite(changed, image, mask.filter(ImageFilter.GaussianBlur(0.7 if kind == "scratch" else 4))), mask
-
-
-def aged(image: Image.Image, seed: int) -> Image.Image:
-    """As a dimmer lamp from one side, a softer focus and more gain would show it."""
-    random = np.random.default_rng(seed)
-    values = np.asarray(image.filter(ImageFilter.GaussianBlur(random.uniform(0.4, 1)))) / 255
-    lit = 255 * values ** random.uniform(1.1, 1.5) * np.linspace(random.uniform(0.6, 0.9), 1, image.width)
-    return Image.fromarray((lit + random.normal(0, 3, lit.shape)).clip(0, 255).astype(np.uint8))
+    return Image.composite(changed, image, mask.filter(ImageFilter.GaussianBlur(0.7 if kind == "scratch" else 4)))

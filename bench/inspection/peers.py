@@ -3,8 +3,8 @@
 python -m bench.inspection.peers DATA streamalign|anomalydino|patchcore...     DATA is as for `parts`.
 
 Each reads the same files in batches of 32 on one thread, and is timed in CPU seconds from file to score. The peers have
-their own defaults, pre-processing and fit. PatchCore's coreset takes time with the square of the training set.
-Give `patchcore` a run of its own, with jemalloc preloaded: its coreset fragments glibc's heap by many gigabytes.
+their own defaults, pre-processing and fit. Give `patchcore` a run of its own, with jemalloc preloaded: its coreset
+fragments glibc's heap by many gigabytes. It also takes time with the square of the training set.
 """
 
 import argparse
@@ -44,13 +44,11 @@ class Ours:
 
 
 class Peer:
-    def __init__(self, name: str, backbone: str | None) -> None:
+    def __init__(self, name: str) -> None:
         from anomalib import models  # type: ignore[import-not-found]
 
         torch.manual_seed(0)
-        self.module = getattr(models, _PEERS[name])(
-            **{"backbone": backbone} if backbone and name == "patchcore" else {}
-        )
+        self.module = getattr(models, _PEERS[name])()
 
     def learn(self, paths: Sequence[Path]) -> None:
         self.module.train()
@@ -70,15 +68,30 @@ class Peer:
         return torch.stack([self.module.pre_processor.transform(read_image(path, as_tensor=True)) for path in paths])
 
 
+def quicken_coreset() -> None:
+    """The same greedy choice, with each round's distances from one product."""
+    from anomalib.models.components import KCenterGreedy  # type: ignore[import-not-found]
+
+    def update(self: Any, cluster_center: torch.Tensor) -> None:
+        if self.min_distances is None:
+            self.squares, self.min_distances = self.features.square().sum(1), torch.tensor(torch.inf)
+        found = self.squares - 2 * (self.features @ self.features[cluster_center]) + self.squares[cluster_center]
+        self.min_distances = torch.minimum(self.min_distances, found[:, None])
+
+    KCenterGreedy.update_distances = update
+
+
 @torch.no_grad()
 def main(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
+    if arguments.quick_coreset:
+        quicken_coreset()
     for folder in sorted(each.parent for each in arguments.data.glob("*/train")):
         train, good, defective = (
             sorted(folder.glob(f"{each}/*")) for each in ("train/good", "test/good", "test/defect")
         )
         for name in arguments.models:
-            model = Ours() if name == "streamalign" else Peer(name, arguments.backbone)
+            model = Ours() if name == "streamalign" else Peer(name)
             start = time.process_time()
             model.learn(train)
             learned = time.process_time()
@@ -91,5 +104,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("models", nargs="+", choices=("streamalign", *_PEERS))
-    parser.add_argument("--backbone", help="for PatchCore, in place of its default")
+    parser.add_argument("--quick-coreset", action="store_true", help="PatchCore's time to learn is then not its own")
     main(parser.parse_args())

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from streamalign.errors import InputError
 from streamalign_cli import batches, terminal
 from streamalign_cli.batches import Batch, Loaded
 from streamalign_cli.journal import LearnedWithoutIds
@@ -61,7 +62,7 @@ class Tally:
             "of them have marks": self.marked,
             "were learned before": self.known,
             "of them were sent since the server lacked their image": self.resent,
-            "of them got their marks": self.remarked,
+            "of them got new marks": self.remarked,
             "stay out since they were erased, retracted or relabeled": self.withheld,
             "are copies of another file": self.copies,
             "could not be used": self.unreadable,
@@ -112,7 +113,7 @@ class Teaching:
             self._collect(*each)
 
     def _wanted(self, images: Batch) -> Iterator[Loaded]:
-        """Those that the model lacks, or has without their image or marks. Marks that it has may be corrections."""
+        """Those that the model lacks, or has without their image or their latest marks."""
         firsts = [(image, sample_id) for image in images if (sample_id := self._sample_id(image))]
         try:
             found = self._client.standing([each for _, each in firsts], [image.item.label for image, _ in firsts])
@@ -123,10 +124,10 @@ class Teaching:
         for (image, sample_id), standing in zip(firsts, found, strict=True):
             item = replace(image.item, sample_id=sample_id)
             self._tally.resent += standing.lacks_image
-            lacks_marks = bool(image.marks) and standing.known and not (standing.withheld or standing.marked)
+            lacks_marks = standing.known and not standing.withheld and _has_new_marks(image, standing)
             self._tally.remarked += lacks_marks
             if standing.lacks_image or lacks_marks or not (standing.known or image in self._earlier):
-                yield image._replace(item=item, marks=None if standing.marked and standing.known else image.marks)
+                yield image._replace(item=item, marks=image.marks if lacks_marks or not standing.known else None)
                 continue
             self._advance(1)
             if standing.withheld:
@@ -183,6 +184,18 @@ class Teaching:
         self._tally.unreadable += 1
         self._advance(1)
         batches.warn_skipped(item, reason)
+
+
+def _has_new_marks(image: Loaded, standing: Standing) -> bool:
+    """Marks that the model has may be corrections, which only a change to the label file overrules."""
+    if not (image.marks and standing.learned_marks):
+        return bool(image.marks) and not standing.marked
+    from streamalign.marks import check_marks, marks_digest  # slow to import
+
+    try:
+        return marks_digest(check_marks([image.marks], 1)[0]) != standing.learned_marks
+    except InputError:  # /learn names what is wrong with them
+        return True
 
 
 def good_classes(client: Client, model: Model) -> list[str]:

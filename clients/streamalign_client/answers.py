@@ -241,6 +241,7 @@ class Standing(Answer):
     taught: bool  # it has the id, under any label
     lacks_image: bool  # it would keep the file, if that came again
     marked: bool = False  # it has marks for it, or they were cleared
+    learned_marks: str = ""  # a digest of the last marks that came with its image
 
 
 class Drift(Answer):

@@ -1,6 +1,7 @@
 """Marks: where a person says that a defect lies, in shares of the upright image. An image's marks travel as JSON."""
 
 import base64
+import hashlib
 import io
 import json
 import math
@@ -86,6 +87,11 @@ def check_marks(marks: Sequence[Given], count: int) -> tuple[str, ...]:
     if errors:
         raise ItemsError(errors)
     return tuple(texts)
+
+
+def marks_digest(text: str) -> str:
+    """Of an image's marks, as `check_marks` gives them."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def marks_in(text: str) -> list[Mark]:

@@ -332,6 +332,11 @@ def test_masks_become_marks_that_a_correction_outlasts_and_score_counts(make_pup
     pupil.client.mark([first.id], [[]], wait=True)
     assert pupil.learn(data) == {"known": 26}
     assert pupil.client.samples(label="k5").samples[0].marks == []
+    for seed in range(2):
+        (data / f"k5/{seed}_mask.png").write_bytes(tiny.encoded(~np.tri(32, dtype=bool)))
+    assert pupil.learn(data) == {"known": 2 + 24, "remarked": 2}
+    one, other = (each.marks for each in pupil.client.samples(label="k5").samples)
+    assert [] != one == other != second.marks
     scored = json.loads(pupil.run("score", data, "--keep-taught", "--json").stdout)
     assert scored["basis"]["defects_found"]["of"] == 2
     assert "false regions" in pupil.run("score", data, "--keep-taught").stdout

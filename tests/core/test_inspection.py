@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from bench.inspection import bottles, frames
 from streamalign import Learner, LearningConfig
@@ -141,6 +142,18 @@ def test_a_frame_that_has_gone_wrong_is_rejected_by_name_and_usual_light_is_not(
     assert [each.verdict for each in lights] == ["pass"] * len(lights)
 
 
+def test_a_washed_out_board_is_rejected_though_some_good_ones_are_nearly_bare(make_learner):
+    def board(tracks):
+        pixels = np.full((96, 96), 255, np.uint8)
+        pixels[4 : 4 + 8 * tracks : 8, : 8 * tracks] = 0
+        return Image.fromarray(pixels)
+
+    learner = make_learner(good=["good"], image_size=96)
+    learner.learn([board(1 + seed % 11).rotate(90 * (seed % 4)) for seed in range(24)], ["good"] * 24)
+    (answer,) = learner.predict([frames.changed(board(11), "washed out")])
+    assert answer.regions[0].label == "frame: washed out"
+
+
 def test_a_small_spot_of_colour_is_a_region_and_no_fault_of_the_frame(learner):
     image = np.stack([parts.part(30)] * 3, axis=-1)
     image[30:54, 110:134] = (220, 20, 20)
@@ -180,4 +193,5 @@ def test_what_is_missing_moved_or_doubled_on_an_aligned_part_is_rejected(untaugh
     kinds = ["good", "good", "fill", "no label", "label moved", "two labels"]
     answers = learner.predict([bottles.bottle(100 + at, kind) for at, kind in enumerate(kinds)], explain=True)
     assert [each.verdict for each in answers] == ["pass"] * 2 + ["reject"] * 4
+    assert not learner.warnings  # bottles of one flavour and pose are no near-copies
     assert len(answers[0].heatmap) > 1.5 * len(answers[0].heatmap[0])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from streamalign import Bundle, ConfigError, InputError, Learner, LearningConfig, RefusedError, storage
 from streamalign.encoder.taps import APPEARANCE
 from streamalign.inspection import gallery, verdict
-from streamalign.inspection.regions import has_region
+from streamalign.inspection.regions import pieces_of
 from streamalign.marks import check_marks, connected, located, marks_in
 from streamalign.memory.sources import KeptImage
 from streamalign.model.changes import Mark
@@ -171,10 +171,23 @@ def test_a_stain_that_the_encoder_overlooks_counts_by_its_own_area(taught):
     learner = taught()
     stained = learner.encode(GOOD[:1])
     (grid,) = (each.clone() for each in stained.grids)
-    grid[:2, :3, -APPEARANCE:] *= torch.tensor([0.8, 1.1, 0.8, 1, 1])  # a sixth of the frame turns green
+    grid[:2, :3, -APPEARANCE:] *= torch.tensor([0.8, 1.1, 0.8, 1, 1, 1])  # a sixth of the frame turns green
     for area, expected in ((0, "reject"), (0.15, "reject"), (0.2, "pass")):
         learner.configure(min_defect_area=area)
         assert learner.predict(replace(stained, patches=(grid,)))[0].verdict == expected
+
+
+def test_one_variants_label_on_anothers_body_is_out_of_place(make_learner):
+    def bottle(seed, body, label):
+        pixels = np.full((48, 48, 3), [(200, 40, 40), (40, 40, 200)][body], float)
+        pixels[:16, :16] = [(200, 200, 40), (40, 200, 40)][label]
+        return (pixels + np.random.default_rng(seed).normal(0, 4, pixels.shape)).round().astype(np.uint8)
+
+    learner = make_learner(good=["good"])
+    learner.learn([bottle(seed, seed % 2, seed % 2) for seed in range(24)], ["good"] * 24)
+    right, wrong = learner.predict([bottle(99, 0, 0), bottle(99, 0, 1)])
+    assert right.verdict == "pass"
+    assert wrong.regions[0].box[2:] == pytest.approx((1 / 3, 1 / 3), abs=0.01)
 
 
 def test_being_good_belongs_to_the_class(taught):
@@ -195,6 +208,14 @@ def test_a_kind_that_was_once_called_defect_does_not_name_every_reject(taught):
     assert [(each.verdict, each.label) for each in learner.predict(black)] == [("reject", "defect")]
 
 
+@pytest.mark.parametrize("how", ["rename", "merge"])
+def test_a_reject_never_gets_a_name_of_good_parts(taught, how):
+    learner = taught(*[(SPOTS, "defect")] * (how == "merge"))
+    getattr(learner, how)(*{"rename": ("good", "defect"), "merge": ("defect", "good")}[how])
+    (answer,) = learner.predict([0 * GOOD[0]])
+    assert (answer.verdict, answer.label) == ("reject", "unnamed defect")
+
+
 def test_a_false_reject_that_is_taught_as_good_passes_at_once(taught):
     learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"))
     survey = learner._engine.method.views["patches"]._last.survey
@@ -210,7 +231,7 @@ def test_a_late_good_image_lends_its_oddest_patches(taught, monkeypatch):
     learner = taught(([parts.part(seed) for seed in range(30, 70)], "good"), ([tiny.pixels(3, 0)], "good"))
     last = learner._engine.method.views["patches"]._last
     late = last.survey.read(last.images)[-1]
-    assert torch.equal(last.view.references.centres[1], late.specimen.patches(late.heat.topk(2).indices))
+    assert torch.equal(last.view.references.centres[1], late.image.patches(late.heat.topk(2).indices))
 
 
 def test_frames_of_several_shapes_share_a_batch(taught):
@@ -295,10 +316,9 @@ def test_defects_found_and_false_regions_equal_a_hand_count():
     assert located(marks, [(0.15, 0.15, 0.3, 0.3), (0.8, 0.8, 0.9, 0.9), (0, 0, 1, 1)]) == ([True, False], 1)
 
 
-@given(st.integers(0, 2**31), st.integers(1, 12))
-def test_the_scorer_finds_a_large_region_where_there_is_one(seed, least):
-    above = np.random.default_rng(seed).random((9, 13)) < 0.3
-    largest = np.bincount(connected(above)[0][above], minlength=1).max()
-    assert bool(has_region(torch.from_numpy(above)[None], torch.tensor((least - 0.5) / above.size), least)) == (
-        largest >= least
-    )
+@pytest.mark.parametrize("share", [0, 0.2, 0.42, 0.6, 1])  # pieces wind most at about 0.41
+@pytest.mark.parametrize("shape", [(1, 1), (9, 13), (146, 146)])
+def test_the_scorer_finds_the_pieces_that_scipy_does(shape, share):
+    above = np.random.default_rng(0).random(shape) < share
+    found, (expected, count) = pieces_of(torch.from_numpy(above)[None]).view(shape).numpy()[above], connected(above)
+    assert len({*zip(found, expected[above], strict=True)}) == len({*found}) == count

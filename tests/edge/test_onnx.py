@@ -151,6 +151,9 @@ def assert_same_verdicts(learner, file, frames):
     assert (rejects == [each.verdict == "reject" for each in predictions]).mean() >= 0.99
     assert outputs["defect_score"] == pytest.approx([each.defect_score for each in predictions], abs=0.01)
     assert np.abs(outputs["heatmap"] - [each.heatmap for each in predictions]).max() < 0.02
+    for found, each in zip(outputs["regions"], predictions, strict=True):
+        expected = np.reshape([(*region.box, region.area, region.score) for region in each.regions], (-1, 6))
+        assert found[found[:, 4] > 0] == pytest.approx(expected, abs=0.02)
     return rejects.mean()
 
 

@@ -8,6 +8,7 @@ import onnx.compose
 import torch
 from torch import Tensor, nn
 
+from streamalign.edge.boxes import Boxes
 from streamalign.edge.framing import OPSET, framing
 from streamalign.encoder.colours import colours
 from streamalign.encoder.halves import Trunk
@@ -15,16 +16,17 @@ from streamalign.encoder.run import Backbone
 from streamalign.images import Framing
 from streamalign.model.scorer import Scorer
 
-_OUTPUTS = ("probabilities", "novelty", "sure_label", "defect_score", "heatmap", "faults")
+_OUTPUTS = ("probabilities", "novelty", "sure_label", "defect_score", "heatmap", "faults", "regions")
 _FP16_MAX = torch.finfo(torch.float16).max
 
 
 class WholeModel(nn.Module):
     """uint8 pixels [N, H, W, 3], as the model frames them, to the file's outputs."""
 
-    def __init__(self, backbone: Backbone, trunk: Trunk, scorer: Scorer) -> None:
+    def __init__(self, backbone: Backbone, trunk: Trunk, scorer: Scorer, boxes: Boxes | None) -> None:
         super().__init__()
         self.backbone, self.trunk, self.taps, self.scorer = backbone, trunk, backbone.taps, scorer
+        self.boxes = boxes
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         # Both pass through fp16, as they do in the server.
@@ -34,6 +36,8 @@ class WholeModel(nn.Module):
             hidden, patches = self.trunk(self.backbone.overview(pixels)).clamp(-_FP16_MAX, _FP16_MAX).half(), None
         hues = colours(pixels) if self.scorer.needs_colours else None
         scores = self.scorer(hidden, None, patches, hues)
+        if self.boxes:
+            scores["regions"] = self.boxes(scores["heat"], scores["faults"], scores["defect_score"])
         return {
             name: scores[name].float() if scores[name].is_floating_point() else scores[name]
             for name in _OUTPUTS

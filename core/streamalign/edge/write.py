@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from streamalign import storage
 from streamalign.config import LearningConfig
+from streamalign.edge.boxes import Boxes
 from streamalign.edge.graph import WholeModel, trace
 from streamalign.edge.int8 import quantized
 from streamalign.encoder.halves import Trunk
@@ -38,7 +39,9 @@ def write_onnx(export: Export, path: Path, int8: bool | None = None) -> dict[str
     engine = Engine(export.bundle, export.config.model_copy(update={"precision": "fp32"}), _CPU)
     predictor, backbone, framing = engine.predictor(engine.solve(export.state)), engine.backbone, engine.framing
     pixels = _blobs(shape := _usual_shape(predictor, framing))
-    model = WholeModel(backbone, _int8_trunk(backbone) if int8 else backbone.trunk, predictor.scorer)
+    threshold = predictor.solution.inspection.threshold if predictor.solution.inspection else None
+    boxes = None if threshold is None else Boxes(threshold, predictor.config)
+    model = WholeModel(backbone, _int8_trunk(backbone) if int8 else backbone.trunk, predictor.scorer, boxes)
     if sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers())) > onnx.checker.MAXIMUM_PROTOBUF:
         raise ConfigError("the model is over the 2 GB that one ONNX file can hold; try --int8, or a smaller encoder")
     only = shape if backbone.tiling and framing.step else None

@@ -13,7 +13,7 @@ from torch.nn import functional
 from streamalign.encoder.halves import Trunk
 from streamalign.tensors import pooled
 
-APPEARANCE = 5  # the last channels of a patch: mean red, green and blue, then its fine and its coarse edges
+APPEARANCE = 6  # the last channels of a patch: mean red, green and blue, its fine and coarse edges, and their height
 _EARLY_DEPTH = 0.4  # of the late one
 _COARSEST_STRIDE = 16  # pixels
 _WIDTHS = ((400, 576), (1400, 288), (math.inf, 192))  # up to so many patches, so that enough images can be kept
@@ -61,17 +61,13 @@ def with_appearance(tokens: Tensor, pixels: Tensor) -> Tensor:
         colours = pixels.float() / 255
         grey = colours @ colours.new_full((3, 1), 1 / 3)
         grid = tokens.shape[1:3]
-        fine, coarse = (
-            pooled(edges(grey), *grid) + pooled(edges(grey.transpose(1, 2)).transpose(1, 2), *grid)
-            for edges in (_bends, _slopes)
-        )
-        return torch.cat([tokens.float(), pooled(colours, *grid), fine / 2, coarse / 2], dim=-1).half()
+        down, across = _edges(grey, *grid), _edges(grey.transpose(1, 2), *grid[::-1]).transpose(1, 2)
+        fine, coarse, squares = ((down + across) / 2).split(1, dim=-1)
+        height = squares / coarse.clamp_min(1e-6)  # the same for one edge as for many
+        return torch.cat([tokens.float(), pooled(colours, *grid), fine, coarse, height], dim=-1).half()
 
 
-def _bends(grey: Tensor) -> Tensor:
-    """A blur takes these away first."""
-    return (grey[:, 4:] - 2 * grey[:, 2:-2] + grey[:, :-4]).abs()
-
-
-def _slopes(grey: Tensor) -> Tensor:
-    return (grey[:, 4:] - grey[:, :-4]).abs()
+def _edges(grey: Tensor, rows: int, columns: int) -> Tensor:
+    """Down each patch, the mean of the bends, which a blur takes away first, of the slopes, and of their squares."""
+    bends, slopes = (grey[:, 4:] - 2 * grey[:, 2:-2] + grey[:, :-4]).abs(), (grey[:, 4:] - grey[:, :-4]).abs()
+    return torch.cat([pooled(each, rows, columns) for each in (bends, slopes, slopes * slopes)], dim=-1)

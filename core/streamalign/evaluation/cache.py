@@ -14,6 +14,7 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.colours import colours
 from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
+from streamalign.encoder.taps import APPEARANCE
 from streamalign.errors import InputError, StorageError
 from streamalign.images import Region, read_image
 from streamalign.model.engine import framing_of
@@ -46,7 +47,7 @@ class EncodingCache:
         settings = (backbone.precision, backbone.exact_first_block, self._framing)
         self._blank = torch.empty(0) if config.good else backbone.hidden(backbone.blank(1))[0].cpu()
         self._trunk = _fingerprint(backbone.trunk, _SCHEME + repr(settings).encode())
-        self._patches = _fingerprint(backbone.taps, self._trunk) if config.good else None
+        self._patches = _fingerprint(backbone.taps, self._trunk + bytes([APPEARANCE])) if config.good else None
         self._colours = hashlib.sha256(self._trunk + b"colours").digest()[:12]
         self._tail = _fingerprint(backbone.tail, self._trunk)
         self._needed = (self._patches, self._tail) if self._patches else (self._trunk,)

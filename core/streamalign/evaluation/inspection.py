@@ -16,7 +16,7 @@ from streamalign.marks import located, marks_in, region_figures
 from streamalign.memory.classes import Classes
 from streamalign.model.predictor import Prediction
 
-_COMPARED_AT_ONCE = 4096
+_COMPARED_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)

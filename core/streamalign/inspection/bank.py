@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamalign.encoder.pacing import pace
-from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.gallery import GalleryImage
 from streamalign.inspection.runs import FOLDS
 from streamalign.tensors import shrink
 
@@ -26,7 +26,7 @@ class Bank:
     precision: Tensor  # [W, W]
 
     @classmethod
-    def fit(cls, good: Sequence[Specimen], folds: Tensor) -> "Bank":
+    def fit(cls, good: Sequence[GalleryImage], folds: Tensor) -> "Bank":
         random, each = torch.Generator().manual_seed(0), -(-_POOL // len(good))
         drawn = [one.patches(torch.randperm(len(one.codes), generator=random)[:each]) for one in good]
         order = torch.randperm(sum(map(len, drawn)), generator=random)

@@ -53,7 +53,7 @@ def _unmarked(reading: Reading) -> Findings:
 
 def _marked(reading: Reading, outline: Outline, region: Region | None) -> Findings | None:
     """None if no mark lies in what the model sees. Each piece of a mask is a finding."""
-    shape, found = reading.specimen.shape, []
+    shape, found = reading.image.shape, []
     touched = np.zeros(shape, bool)
     for mark in marks_in(outline.marks):
         cover = mark.cover(*shape, outline.crop or region or WHOLE)
@@ -65,9 +65,9 @@ def _marked(reading: Reading, outline: Outline, region: Region | None) -> Findin
             found.append(_finding(reading, mark.label, rows, max(1, min(len(rows), PATCHES) // 2), True))
     near = functional.max_pool2d(torch.from_numpy(touched)[None].float(), 3, 1, 1).flatten() > 0
     clear = reading.oddest[0][~near[reading.oddest[0]]][:_SOUND_PATCHES]
-    return Findings(found[:_MOST_IN_AN_IMAGE], reading.specimen.patches(clear), reading.heat[clear]) if found else None
+    return Findings(found[:_MOST_IN_AN_IMAGE], reading.image.patches(clear), reading.heat[clear]) if found else None
 
 
 def _finding(reading: Reading, label: str | None, rows: Tensor, size: int, is_marked: bool) -> Finding:
-    heat, patches = reading.heat[rows[:PATCHES]], reading.specimen.patches(rows[:PATCHES])
+    heat, patches = reading.heat[rows[:PATCHES]], reading.image.patches(rows[:PATCHES])
     return Finding(label, grown(heat, PATCHES, NEVER), grown(patches, PATCHES).half(), size, is_marked)

@@ -17,21 +17,25 @@ _BLANK = 36.0  # the score of a frame that has lost all but a twentieth of its c
 
 def measures(appearance: Tensor) -> Tensor:
     """[N, P, APPEARANCE] to [N, M]: log light, contrast and sharpness, and the low, mean and high of two hues."""
-    red, green, blue, fine, coarse = appearance.unbind(-1)
+    red, green, blue, fine, coarse, height = appearance.unbind(-1)
     grey, count = (red + green + blue) / 3, (appearance.shape[1] + _PARTS - 1) // _PARTS
 
     def high(values: Tensor) -> Tensor:
         return values.topk(count).values.mean(1)
 
     light, edges = grey.mean(1) + _BLACK, high(coarse) + _FLAT
-    ratios = [light, (high(grey) + high(-grey) + edges) / light, (high(fine) + _FLAT) / edges]
-    colours = [each for hue in _hues(appearance) for each in (-high(-hue), hue.mean(1), high(hue))]
+    # A part may have few edges, as a bare board has. Those few are still high, unless the frame has lost its contrast.
+    steps = (height * coarse * coarse).mean(1) / ((coarse * coarse).mean(1) + _FLAT**2) + _FLAT
+    ratios = [light, (high(grey) + high(-grey) + steps) / light, (high(fine) + _FLAT) / edges]
+    colours = [each for hue in hues(appearance).unbind(-1) for each in (-high(-hue), hue.mean(1), high(hue))]
     return torch.stack([*(each.log() for each in ratios), *colours], dim=1)
 
 
-def _hues(appearance: Tensor) -> list[Tensor]:
+def hues(appearance: Tensor) -> Tensor:
+    """[..., 2]: warmth and greenness, which more or less light leaves nearly alone."""
     red, green, blue = appearance[..., :3].unbind(-1)
-    return [each / ((red + green + blue) / 3 + 2 * _BLACK) for each in (red - blue, green - (red + blue) / 2)]
+    light = (red + green + blue) / 3 + 2 * _BLACK
+    return torch.stack([(red - blue) / light, (green - (red + blue) / 2) / light], dim=-1)
 
 
 def limits_of(good: Tensor) -> Tensor:
@@ -60,7 +64,7 @@ def stained(measured: Tensor, limits: Tensor) -> Tensor:
 
 def stained_patches(appearance: Tensor, limits: Tensor) -> Tensor:
     """The same for each patch, [N, P]."""
-    return _stain([(hue, hue) for hue in _hues(appearance)], limits)
+    return _stain([(hue, hue) for hue in hues(appearance).unbind(-1)], limits)
 
 
 def _stain(ranges: list[tuple[Tensor, Tensor]], limits: Tensor) -> Tensor:
@@ -78,6 +82,6 @@ def is_faulty(scores: Tensor) -> Tensor:
 def named(scores: list[float], threshold: float) -> str | None:
     """The fault that explains the others: a dark frame lacks contrast too, and an empty one sharpness."""
     found = [name for name, score in zip(FAULTS, scores, strict=True) if score > threshold]
-    is_brighter = scores[FAULTS.index("washed out")] > _AT_THE_LIMIT - 0.9 * _SLOPE
+    is_bright = scores[FAULTS.index("washed out")] > _AT_THE_LIMIT - 1.1 * _SLOPE  # as the brightest good frame
     is_faint = threshold < scores[FAULTS.index("empty")] < _BLANK
-    return "washed out" if is_faint and is_brighter else next(iter(found), None)
+    return "washed out" if is_faint and is_bright else next(iter(found), None)

@@ -22,7 +22,7 @@ _LONG_LIVED_EVERY, _LONG_LIFE = 16, 4
 
 
 @dataclass(frozen=True)
-class Specimen:
+class GalleryImage:
     serial: int
     class_id: int
     key: int
@@ -31,16 +31,17 @@ class Specimen:
     scales: Tensor  # [2, W] fp16: each channel's least value in this image, and its step
     rows: int = 0  # of patches; formats 1 and 2 kept squares, and did not measure the frame
     measures: Tensor | None = None
+    hues: Tensor | None = None  # [P, 2] fp16
 
     @classmethod
-    def of(cls, serial: int, class_id: int, key: int, features: Tensor, grid: Tensor) -> "Specimen":
+    def of(cls, serial: int, class_id: int, key: int, features: Tensor, grid: Tensor) -> "GalleryImage":
         """`grid` is an image's patches as the encoder gives them."""
         values, appearance = grid.cpu().flatten(0, 1).float().tensor_split([-APPEARANCE], dim=1)
         low, high = values.aminmax(dim=0)
         scales = torch.stack([low, ((high - low) / _STEPS).clamp_min(1e-6)]).half()
         first, second = ((values - scales[0]) / scales[1]).round().clamp(0, _STEPS).byte().chunk(2, dim=1)
-        measures = frames.measures(appearance[None])[0]
-        return cls(serial, class_id, key, features.clone(), first << 4 | second, scales, len(grid), measures)
+        measures, hues = frames.measures(appearance[None])[0], frames.hues(appearance).half()
+        return cls(serial, class_id, key, features.clone(), first << 4 | second, scales, len(grid), measures, hues)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -54,10 +55,13 @@ class Specimen:
     def grid(self) -> Tensor:
         return torch.unflatten(self.patches(), 0, self.shape)
 
+    def hue_grid(self) -> Tensor:
+        return torch.zeros(*self.shape, 2) if self.hues is None else self.hues.float().view(*self.shape, 2)
 
-def trimmed(gallery: Sequence[Specimen], good: frozenset[int], marked: Container[int]) -> tuple[Specimen, ...]:
+
+def trimmed(gallery: Sequence[GalleryImage], good: frozenset[int], marked: Container[int]) -> tuple[GalleryImage, ...]:
     """Good images and defects each have their room, so that a defect never costs a new bank."""
-    size = gallery[-1].features.nbytes + gallery[-1].codes.nbytes + gallery[-1].scales.nbytes
+    size = sum(each.nbytes for each in vars(gallery[-1]).values() if isinstance(each, Tensor))
     for_good = min(max(_GOOD_BYTES // size, _FEWEST_GOOD), _MOST_GOOD)
     for_defects = min(max(_DEFECT_BYTES // size, _FEWEST_DEFECTS), _MOST_DEFECTS)
     kept = [
@@ -67,7 +71,7 @@ def trimmed(gallery: Sequence[Specimen], good: frozenset[int], marked: Container
     return tuple(sorted(kept, key=lambda each: each.serial))
 
 
-def _within(room: int, images: list[Specimen], marked: Container[int]) -> list[Specimen]:
+def _within(room: int, images: list[GalleryImage], marked: Container[int]) -> list[GalleryImage]:
     """The oldest of the largest classes go, those without marks first.
 
     A few live longer, so that a look that was common a while ago is still known, and a flood can be taken back.
@@ -75,7 +79,7 @@ def _within(room: int, images: list[Specimen], marked: Container[int]) -> list[S
     if len(images) <= room:
         return images
 
-    def age(each: Specimen) -> tuple[bool, float]:
+    def age(each: GalleryImage) -> tuple[bool, float]:
         life = 1 if each.serial % _LONG_LIVED_EVERY else _LONG_LIFE
         return each.key not in marked, (images[-1].serial - each.serial) / life
 

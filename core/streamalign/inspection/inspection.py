@@ -19,7 +19,6 @@ from streamalign.memory.solved import Memory
 from streamalign.memory.suspects import Suspect
 from streamalign.tensors import NEVER, grown
 
-_NEAR_THE_PEAK = 0.7
 _MOST_BLAME = 3.0  # the highest score that one image adds to its batch
 _BLAMELESS = 4  # usual images that each batch is taken to have, so that a small one says little
 
@@ -50,20 +49,24 @@ class Inspection:
     kinds: tuple[str, ...] = ()  # the labels of the view's
     threshold: float | None = None
     judged: Judged | None = None  # None without a threshold
+    unnamed_label: str = verdict.UNNAMED
 
     @classmethod
     def of(cls, view: PatchView | None, classes: Classes, memory: Memory, config: LearningConfig) -> "Inspection":
         ids, columns = classes.good(config.good), memory.class_ids.tolist()
         is_good = torch.tensor([each in ids for each in columns], dtype=torch.bool)
         good = (*map(classes.label, sorted(ids)), *(name for name in config.good if name not in classes.ids))
-        named = None if verdict.UNNAMED in classes.aliases else classes.ids.get(verdict.UNNAMED)
-        unnamed = columns.index(named) if named in columns and named not in ids else len(columns)
+        label = verdict.unnamed_label(classes, config.good)
+        named = None if label in classes.aliases else classes.ids.get(label)
+        unnamed = columns.index(named) if named in columns else len(columns)
         rate, scores = (
             config.false_reject_rate,
             view.left_out.part_scores[view.left_out.is_good] if view else torch.zeros(0),
         )
         advice = _advice(len(scores), view.good_parts if view else 0, good, rate)
-        found = cls(is_good, unnamed, good, len(scores), verdict.needed_samples(rate), advice, view)
+        found = cls(
+            is_good, unnamed, good, len(scores), verdict.needed_samples(rate), advice, view, unnamed_label=label
+        )
         if not view or (threshold := verdict.threshold(scores, rate)) is None:
             return found
         kinds = (*map(classes.label, view.taught.class_ids.tolist()), *view.taught.labels) if view.taught else ()
@@ -81,10 +84,11 @@ class Inspection:
         """Of a part that is rejected as `label`, the worst first. What is wrong with all of it covers the frame."""
         assert self.view
         threshold, frame = self.threshold or 0, config.region or WHOLE
-        labels, hottest = [*self.kinds, verdict.UNNAMED], float(np.max(heat))
+        labels, hottest = [*self.kinds, self.unnamed_label], float(np.max(heat))
         found = regions.of_patches(heat, kinds, labels, threshold, config.min_defect_area, frame)
         if not found and hottest > threshold / 2:  # it is the counts or a colour, and one place stands out
-            found = regions.of_patches(heat, kinds, labels, _NEAR_THE_PEAK * hottest, config.min_defect_area, frame)[:1]
+            level = regions.NEAR_THE_PEAK * hottest
+            found = regions.of_patches(heat, kinds, labels, level, config.min_defect_area, frame)[:1]
             found = [replace(each, score=score) for each in found]
         if found and found[0].label not in (self.view.taught.labels if self.view.taught else ()):
             found[0] = replace(found[0], label=label)

@@ -39,6 +39,7 @@ class Inspector(nn.Module):
         self.limits, self.places = known.limits, None
         if known.places:
             places = torch.cat(known.places, dim=1).transpose(0, 1)
+            self.place_weights, self.hue_weight = known.place_weights, known.hue_weight
             self.places = grown(places, room(len(places))).transpose(0, 1).float().contiguous()
         if taught := view.taught:
             rows, mixing = room(len(taught.offsets)), taught.mixing
@@ -55,8 +56,10 @@ class Inspector(nn.Module):
 
     def forward(self, patches: Tensor, features: Tensor) -> Inspected:
         grids, appearance = patches[..., :-APPEARANCE].float(), patches[..., -APPEARANCE:].float()
-        flat, layout = grids.flatten(1, 2), self.layout
-        by_cell = None if self.places is None else oddness.misplaced(oddness.cells(grids, layout), self.places)
+        flat, layout, by_cell = grids.flatten(1, 2), self.layout, None
+        if self.places is not None:
+            cells = oddness.cells(grids, self.hue_weight * frames.hues(appearance), layout)
+            by_cell = oddness.misplaced(cells, self.places) * self.place_weights
         heat = oddness.heat(oddness.distances(grids, self.centres), by_cell, self.scales, layout)
         faults, stain, stains = self._of_the_whole(flat, appearance.flatten(1, 2))
         kinds, logits, unfit = torch.full_like(heat, -1, dtype=torch.int64), heat[:, :0], 0 * heat[:, 0]

@@ -20,6 +20,7 @@ _MOST_BYTES, _ROW_BYTES = 8_000_000, 100
 class Outline(NamedTuple):
     marks: str  # as `check_marks` gives them
     crop: Region | None = None  # the part of the image that the sample is
+    learned: str = ""  # the digest of the last marks that came with the image, whatever replaced them since
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Marked:
     keys: Tensor = field(default_factory=no_keys)
     marks: Texts = field(default_factory=Texts)
     crops: Texts = field(default_factory=Texts)
+    learned: Texts = field(default_factory=Texts)
 
     @cached_property
     def by_key(self) -> dict[int, Outline]:
         crops = (json.loads(each) for each in self.crops)
-        outlines = (Outline(marks, crop and (*crop,)) for marks, crop in zip(self.marks, crops, strict=True))
+        rows = zip(self.marks, crops, self.learned, strict=True)
+        outlines = (Outline(marks, crop and (*crop,), learned) for marks, crop, learned in rows)
         return dict(zip(self.keys.tolist(), outlines, strict=True))
 
     def replaced(self, new: Mapping[int, Outline]) -> "Marked":
@@ -48,8 +51,9 @@ class Marked:
     def _with(self, rows: dict[int, Outline]) -> "Marked":
         if rows == self.by_key:
             return self
-        marks, crops = (
+        return Marked(
+            torch.tensor([*rows], dtype=torch.int64),
             Texts(each.marks for each in rows.values()),
             Texts(json.dumps(each.crop) for each in rows.values()),
+            Texts(each.learned for each in rows.values()),
         )
-        return Marked(torch.tensor([*rows], dtype=torch.int64), marks, crops)

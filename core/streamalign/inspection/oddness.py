@@ -16,6 +16,7 @@ _CANDIDATE_SHARE, _MOST_CANDIDATES = 1 / 8, 256
 _MOST_CELLS = 256
 _SHARPNESS = 30.0  # of a patch's membership in a cluster
 _BACKGROUND_SHARE = 0.5
+_LOYALTY = 4.0  # what a good image's cell costs extra, for each unit that all its cells fit worse than the best image's
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,21 @@ def background(values: Tensor) -> Tensor:
     return values.topk((values.shape[1] + 1) // 2).values.amin(1, keepdim=True)
 
 
-def cells(grids: Tensor, layout: Layout) -> Tensor:
-    """[N, C, W]"""
-    return functional.normalize(pooled(grids, *layout.cells).flatten(1, 2), dim=-1)
+def cells(grids: Tensor, hues: Tensor, layout: Layout) -> Tensor:
+    """[N, C, W + 2], with the colour that an encoder is trained to overlook."""
+    tokens = functional.normalize(pooled(grids, *layout.cells), dim=-1)
+    return functional.normalize(torch.cat([tokens, pooled(hues, *layout.cells)], dim=-1).flatten(1, 2), dim=-1)
 
 
-def misplaced(found: Tensor, places: Tensor) -> Tensor:
-    """[N, C]: one less the cosine to the nearest good cell at the same place, among `places` [C, R, W]."""
-    return (1 - (found.transpose(0, 1) @ places.mT).amax(-1)).T
+def misplaced(found: Tensor, places: Tensor, loyalty: float = _LOYALTY) -> Tensor:
+    """[N, C]: one less the cosine to the nearest good cell at the same place, among `places` [C, R, W + 2].
+
+    Good images that fit the whole part are preferred, so that one variant's label on another's body is out of place.
+    """
+    apart = 1 - found.transpose(0, 1) @ places.mT
+    overall = apart.mean(0)
+    nearest: Tensor = (apart + loyalty * (overall - overall.amin(1, keepdim=True))).amin(-1)
+    return nearest.T
 
 
 def shares(patches: Tensor, clusters: Tensor) -> Tensor:

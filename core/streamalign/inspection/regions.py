@@ -15,8 +15,10 @@ from streamalign.images import Region
 from streamalign.inspection import frames
 from streamalign.marks import connected
 
-_MOST = 100
-_MARGIN = 0.3  # for any region but the worst, since a defect makes all patches of its image a little odd
+MOST = 100
+_ROUNDS, _HALVINGS = 8, 3
+NEAR_THE_PEAK = 0.7  # outlines the place that stands out, where none is above the threshold
+MARGIN = 0.3  # for any region but the worst, since a defect makes all patches of its image a little odd
 _MOST_FINER = 4  # than the patches, are the cells of a heat map of the whole image
 
 
@@ -44,7 +46,7 @@ def of_patches(
     scores = np.full(count + 1, -np.inf)
     np.maximum.at(scores, pieces, heat)
     large = [number for number in np.argsort(-scores, kind="stable") if number and areas[number] >= least_area]
-    for number in [each for each in large if each == large[0] or scores[each] > threshold + _MARGIN][:_MOST]:
+    for number in [each for each in large if each == large[0] or scores[each] > threshold + MARGIN][:MOST]:
         inside = pieces == number
         places = np.argwhere(inside)[:, ::-1]
         box = np.concatenate([corner + sides * places.min(0), corner + sides * (places.max(0) + 1)])
@@ -60,18 +62,30 @@ def of_the_frame(faults: list[float], threshold: float, frame: Region) -> Defect
     return DefectRegion(frame, area_of(frame), max(faults), f"frame: {name}") if name else None
 
 
-def has_region(above: Tensor, least_share: Tensor, steps: int) -> Tensor:
-    """[N]: whether the connected cells of [N, rows, columns] make up this share anywhere, without leaving the device.
+def pieces_of(above: Tensor) -> Tensor:
+    """[N, cells]: for each cell of [N, rows, columns], the last one that it is connected to, or itself if not `above`.
 
-    Each cell takes the highest number that it can reach in so many `steps`, and the cells of each number are counted.
+    Neighbours hook their trees together and the paths are halved (Shiloach and Vishkin), without leaving the device.
     """
     inside = above[:, None].float()
-    numbers = inside.flatten(1).cumsum(1).view_as(inside) * inside
-    for _ in range(steps):
-        numbers = functional.max_pool2d(numbers, 3, 1, 1) * inside
-    cells = inside.flatten(1)
-    sizes = torch.zeros_like(cells).scatter_add(1, (numbers.flatten(1).long() - 1).clamp_min(0), cells)
-    return sizes.amax(1) >= least_share * torch.ones_like(cells).sum(1)
+    parents = torch.ones_like(inside).flatten(1).cumsum(1).long() - 1
+    for _ in range(_ROUNDS):
+        best = functional.max_pool2d(parents.view_as(inside) * inside, 3, 1, 1) * inside
+        parents = parents.float().scatter_reduce(1, parents, best.flatten(1), "amax").long()
+        for _ in range(_HALVINGS):
+            parents = parents.gather(1, parents)
+    return parents
+
+
+def shares_of(pieces: Tensor, above: Tensor) -> Tensor:
+    """[N, cells]: at each piece's last cell, the share of all cells that it has."""
+    cells = above.flatten(1).float()
+    return torch.zeros_like(cells).scatter_add(1, pieces, cells) / torch.ones_like(cells).sum(1, keepdim=True)
+
+
+def has_region(above: Tensor, least_share: Tensor) -> Tensor:
+    """[N]: whether the connected cells of [N, rows, columns] make up this share anywhere."""
+    return shares_of(pieces_of(above), above).amax(1) >= least_share
 
 
 def over_the_image(heat: Tensor, frame: Region) -> Tensor:

@@ -12,6 +12,9 @@ from streamalign.tensors import pooled
 FOLDS = 6
 _LAYOUT_CHANNELS, _LAYOUT_SIDE = 32, 12
 _COPY_COSINE = 0.4  # views of one tile have about 0.7, and two tiles or two pieces of steel under 0.3
+_OWN_COSINE = 0.5  # in what other images cannot explain, they keep 0.65, and two parts in one pose 0.35
+_SURELY_A_COPY = 0.9  # a burst can outgrow its group, and then its other frames explain it
+_RIDGE = 1e-3
 _LINKS, _LARGE_ENOUGH = 4, 8
 _RUNS_IN_A_FOLD = 4
 
@@ -25,11 +28,23 @@ def layout(grid: Tensor) -> Tensor:
 def parts(layouts: Tensor, usual: Tensor) -> Tensor:
     """For each image, the row of its first near-copy. `usual` is the good images' mean layout.
 
-    No group outgrows half a fold, since a product's variants look alike too.
+    Parts of one variant or pose look alike too. Later parts will have such neighbours, so leaving those out would
+    raise the threshold. Only near-copies are still alike in what the images outside their group cannot explain.
     """
-    centred, count = functional.normalize(layouts - usual), len(layouts)
-    cosines, partners = (centred @ centred.T).fill_diagonal_(-1).topk(min(_LINKS, count))
-    distances = (1 - cosines).masked_fill(cosines <= _COPY_COSINE, math.inf)
+    centred, plain = functional.normalize(layouts - usual), functional.normalize(layouts).double()
+    groups = _linked(cosines := centred @ centred.T, _COPY_COSINE)
+    is_inside = groups[:, None] == groups
+    # The inverse of a block of the inverse is that block's covariance, given all the rest.
+    rest = torch.linalg.inv(torch.linalg.inv(plain @ plain.T + _RIDGE * torch.eye(len(plain))) * is_inside).float()
+    lengths = rest.diagonal().sqrt()
+    return _linked(cosines.where(cosines > _SURELY_A_COPY, rest / lengths / lengths[:, None]) * is_inside, _OWN_COSINE)
+
+
+def _linked(cosines: Tensor, least: float) -> Tensor:
+    """No group outgrows half a fold."""
+    count = len(cosines)
+    best, partners = cosines.clone().fill_diagonal_(-1).topk(min(_LINKS, count))
+    distances = (1 - best).masked_fill(best <= least, math.inf)
     return joined(distances, partners, torch.full((count,), max(count // (2 * FOLDS), _LARGE_ENOUGH)))
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from streamalign.bundle import Prior
 from streamalign.inspection import frames, runs, verdict
-from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.gallery import GalleryImage
 from streamalign.inspection.oddness import peak
 from streamalign.inspection.survey import References, Survey, framed
 from streamalign.inspection.taught import Taught, Teaching, teach
@@ -36,7 +36,7 @@ class PatchView:
     good_parts: int  # the good images, with near-copies counted once
 
     @classmethod
-    def solve(cls, survey: Survey, images: Sequence[Specimen], said: Teaching, prior: Prior) -> "PatchView":
+    def solve(cls, survey: Survey, images: Sequence[GalleryImage], said: Teaching, prior: Prior) -> "PatchView":
         """`images` are the survey's, then the good ones that came later, and then the defects."""
         readings, is_good = survey.read(images), torch.tensor([each.class_id in said.good for each in images])
         surveyed, good = len(survey.folds), int(is_good.sum())

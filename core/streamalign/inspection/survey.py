@@ -15,7 +15,7 @@ from torch import Tensor
 from streamalign.encoder.pacing import pace
 from streamalign.inspection import frames, oddness, runs
 from streamalign.inspection.bank import Bank, factor
-from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.gallery import GalleryImage
 from streamalign.inspection.mixing import spread
 from streamalign.inspection.oddness import Layout, peak
 from streamalign.inspection.verdict import FEWEST_GOOD
@@ -26,8 +26,10 @@ _PLACES, _RARE_PLACES = 48, 16
 _LATE_HEAT = -1.0  # above it, a patch of a good image that waits for the next bank joins this one
 _COUNT_SHRINKAGE = 0.3
 _SHIFT = 2  # cells
+_LEAST_DISTANCE = 1e-4
 _ALIGNED, _UNALIGNED, _PLACE_DOUBT = 0.3, 0.5, 3.0
 _COUNT_DOUBT, _STEADY_COUNTS = 1.0, 0.1
+_HUE_WEIGHT = 1.0  # against a cell's tokens
 _LEAST_UNIT = 0.05  # of the usual distance
 
 
@@ -37,7 +39,9 @@ class References:
 
     layout: Layout
     centres: tuple[Tensor, ...]  # [K, W] each
-    places: tuple[Tensor, ...]  # [C, R, W] each, in fp16; none unless the good parts are aligned
+    places: tuple[Tensor, ...]  # [C, R, W + 2] each, in fp16; none unless the good parts are aligned
+    place_weights: Tensor  # [C] lower where good parts differ more
+    hue_weight: Tensor  # 0 while an image of formats 1 and 2 is among the places
     scales: Tensor  # see `oddness.heat`
     clusters: Tensor  # [G, W]
     whitening: Tensor  # [G, G]
@@ -48,7 +52,7 @@ class References:
 
 @dataclass(frozen=True)
 class Reading:
-    specimen: Specimen  # its codes stand for it under any label
+    image: GalleryImage  # its codes stand for it under any label
     heat: Tensor  # [P] in standard scores of the good images' peaks
     counts: Tensor  # [G]
     miscounted: Tensor  # a standard score
@@ -60,13 +64,13 @@ class Reading:
     def oddest(self) -> tuple[Tensor, Tensor]:
         """The candidates' rows [Q] and patches [Q, W], the oddest first."""
         rows = self.heat.topk(self.candidates).indices
-        return rows, self.specimen.patches(rows).half()
+        return rows, self.image.patches(rows).half()
 
 
 class Survey:
     """`earlier` only saves work. Images are read one at a time, so that each gets the same bits in any company."""
 
-    def __init__(self, good: Sequence[Specimen], earlier: "Survey | None" = None) -> None:
+    def __init__(self, good: Sequence[GalleryImage], earlier: "Survey | None" = None) -> None:
         known = earlier._readings if earlier else {}
         layouts = [
             known[id(each.codes)].layout if id(each.codes) in known else runs.layout(each.grid()) for each in good
@@ -76,9 +80,13 @@ class Survey:
         self.folds = runs.folds(self.parts)
         self.layout = Layout(*Counter(each.shape for each in reversed(good)).most_common(1)[0][0])
         self.bank = Bank.fit(good, self.folds)
+        self._hue_weight = torch.tensor(_HUE_WEIGHT * all(each.hues is not None for each in good))
         by_patch, cells, shares = zip(*map(self._first_look, good, self.folds.tolist()), strict=True)
         self._centres, by_patch = self._with_rare_patches(by_patch)
         self._places, by_cell, doubt = self._placed(cells)
+        usual = by_cell.mean(0).clamp_min(_LEAST_DISTANCE)
+        self._place_weights = 2 * usual.mean() / (usual + usual.mean())
+        by_cell = by_cell * self._place_weights
         self._scales = torch.stack([self._scale(by_patch, self.layout.peak), self._scale(by_cell, 1, doubt)])
         counts, miscounted = self._counted(torch.stack(shares))
         self._counts = counts
@@ -89,25 +97,27 @@ class Survey:
                 each, heat, counts[at], miscounted[at], layouts[at], self.layout.candidates
             )
 
-    def is_of(self, good: Sequence[Specimen]) -> bool:
+    def is_of(self, good: Sequence[GalleryImage]) -> bool:
         """Not by serials, which come again after a restore."""
         return [id(each.codes) for each in good] == [id(each.codes) for each in self._good]
 
-    def read(self, gallery: Sequence[Specimen]) -> list[Reading]:
+    def read(self, gallery: Sequence[GalleryImage]) -> list[Reading]:
         """`gallery` includes the survey's good images. Readings of others that have left it are dropped."""
         readings = [self._readings.get(id(each.codes)) or self._read(each) for each in gallery]
-        self._readings = {id(each.specimen.codes): each for each in readings}
+        self._readings = {id(each.image.codes): each for each in readings}
         return readings
 
     def references(self, late: Sequence[Reading], limits: Tensor | None) -> References:
         """With what these later good images show, so that each passes from now on."""
         odd = (each.heat.topk(min(int((each.heat > _LATE_HEAT).sum()), _RARE)).indices for each in late)
-        centres = [each.specimen.patches(rows) for each, rows in zip(late, odd, strict=True)]
-        places = [oddness.cells(each.specimen.grid()[None], self.layout).transpose(0, 1).half() for each in late]
+        centres = [each.image.patches(rows) for each, rows in zip(late, odd, strict=True)]
+        places = [self._cells(each.image, each.image.grid()).transpose(0, 1).half() for each in late]
         return References(
             self.layout,
             (self._centres, *centres),
             () if self._places is None else (self._places.half(), *places),
+            self._place_weights,
+            self._hue_weight,
             self._scales,
             self.bank.clusters,
             self._whitening,
@@ -116,9 +126,12 @@ class Survey:
             limits,
         )
 
-    def _first_look(self, image: Specimen, fold: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _cells(self, image: GalleryImage, grid: Tensor) -> Tensor:
+        return oddness.cells(grid[None], self._hue_weight * image.hue_grid()[None], self.layout)
+
+    def _first_look(self, image: GalleryImage, fold: int) -> tuple[Tensor, Tensor, Tensor]:
         patches = pace(image.patches())
-        cells = oddness.cells(patches.unflatten(0, image.shape)[None], self.layout)[0].half()
+        cells = self._cells(image, patches.unflatten(0, image.shape))[0].half()
         return oddness.distances(patches, self.bank.left_out[fold]), cells, oddness.shares(patches, self.bank.clusters)
 
     def _with_rare_patches(self, found: Sequence[Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
@@ -142,26 +155,27 @@ class Survey:
         Parts are aligned as far as a place predicts its cell better than a place nearby does.
         """
 
-        def compared(rows: Tensor, shift: int = 0) -> Tensor:
+        def compared(rows: Tensor, shift: int = 0, **how: float) -> Tensor:
             places = torch.stack([cells[row] for row in rows.tolist()], dim=1).float()
             places = places.unflatten(0, self.layout.cells).roll((shift, shift), (0, 1)).flatten(0, 1)
             found = torch.zeros(len(cells), len(places))
             for fold in self.folds.unique():
                 own = (self.folds == fold).nonzero()[:, 0]
                 others = places * (self.folds[rows] != fold)[:, None]
-                found[own] = oddness.misplaced(pace(torch.stack([cells[row] for row in own.tolist()]).float()), others)
+                asked = pace(torch.stack([cells[row] for row in own.tolist()]).float())
+                found[own] = oddness.misplaced(asked, others, **how)
             return found
 
         rows = torch.linspace(0, len(cells) - 1, min(_PLACES, len(cells))).round().long()
-        found = compared(rows)
-        ratio = float(found.mean() / compared(rows, _SHIFT).mean().clamp_min(1e-6))
+        found = compared(rows, loyalty=0)
+        ratio = float(found.mean() / compared(rows, _SHIFT, loyalty=0).mean().clamp_min(1e-6))
         if ratio >= _UNALIGNED:
             return None, found, 0.0
         if len(cells) > len(rows):
             rare = found.amax(1).index_fill(0, rows, NEVER).topk(min(_RARE_PLACES, len(cells) - len(rows))).indices
-            rows, found = torch.cat([rows, rare]), torch.minimum(found, compared(rare))
+            rows = torch.cat([rows, rare])
         doubt = _PLACE_DOUBT * max(ratio - _ALIGNED, 0) / (_UNALIGNED - _ALIGNED)
-        return torch.stack([cells[row] for row in rows.tolist()], dim=1).float(), found, doubt
+        return torch.stack([cells[row] for row in rows.tolist()], dim=1).float(), compared(rows), doubt
 
     def _counted(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """The whitened shares, and their standard scores. They weigh less where good parts differ in their make-up."""
@@ -181,21 +195,21 @@ class Survey:
         peaks = torch.cat([peak(oddness.levelled(each[None], usual), count) for each in found])
         return torch.stack([peaks.mean() + doubt * _unit(peaks), _unit(peaks), usual])
 
-    def _heat(self, image: Specimen, by_patch: Tensor, by_cell: Tensor | None) -> Tensor:
+    def _heat(self, image: GalleryImage, by_patch: Tensor, by_cell: Tensor | None) -> Tensor:
         placed = None if self._places is None or by_cell is None else by_cell[None]
         return oddness.heat(by_patch.view(1, *image.shape), placed, self._scales, self.layout)[0]
 
-    def _read(self, image: Specimen) -> Reading:
+    def _read(self, image: GalleryImage) -> Reading:
         grid, by_cell = pace(image.grid()), None
         if self._places is not None:
-            by_cell = oddness.misplaced(oddness.cells(grid[None], self.layout), self._places)[0]
+            by_cell = oddness.misplaced(self._cells(image, grid), self._places)[0] * self._place_weights
         heat = self._heat(image, oddness.distances(grid, self._centres), by_cell)
         counts = oddness.shares(grid.flatten(0, 1), self.bank.clusters) @ self._whitening
         miscounted = oddness.standard(oddness.miscounted(counts[None], self._counts)[0], self._count_scale)
         return Reading(image, heat, counts, miscounted, runs.layout(grid), self.layout.candidates)
 
 
-def framed(images: Sequence[Specimen], folds: Tensor, good: int) -> tuple[Tensor | None, Tensor]:
+def framed(images: Sequence[GalleryImage], folds: Tensor, good: int) -> tuple[Tensor | None, Tensor]:
     """The limits that the first `good` images set, and by those of the other folds each one's worst fault and stain."""
     rows = torch.tensor([at for at, each in enumerate(images) if each.measures is not None], dtype=torch.int64)
     scores, is_good = torch.full((2, len(images)), NEVER), rows < good

@@ -15,7 +15,7 @@ from streamalign.bundle import Prior
 from streamalign.images import Region
 from streamalign.inspection import mixing, runs
 from streamalign.inspection.findings import Finding, findings
-from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.gallery import GalleryImage
 from streamalign.inspection.kinds import Examples, Kinds
 from streamalign.inspection.marked import Marked
 from streamalign.inspection.mixing import Matches, Mixing, spread
@@ -67,7 +67,7 @@ class Judgement(NamedTuple):
 
 def teach(
     survey: Survey,
-    images: Sequence[Specimen],
+    images: Sequence[GalleryImage],
     readings: Sequence[Reading],
     folds: Tensor,
     is_faulty: Tensor,
@@ -118,7 +118,7 @@ def teach(
 
 
 def _examples(
-    images: Sequence[Specimen], readings: Sequence[Reading], kinds: Tensor, class_ids: list[int], said: Teaching
+    images: Sequence[GalleryImage], readings: Sequence[Reading], kinds: Tensor, class_ids: list[int], said: Teaching
 ) -> tuple[Examples, tuple[str, ...], Tensor, Tensor]:
     """With the labels that only marks have, which findings are marks, and which kinds name regions."""
     first, labels, found = len(images) - len(kinds), list[str](), list[tuple[int, int, Finding]]()

@@ -1,10 +1,12 @@
 """The threshold, from the left-out scores of good images, and class logits that agree with it."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from streamalign.memory.classes import Classes
 from streamalign.tensors import NEVER
 
 FEWEST_GOOD = 20
@@ -15,6 +17,14 @@ SLOPE = 2.0  # the log odds of a good part, for each unit of score below the thr
 _FIT = 0.4  # a taught kind names a reject whose match with it is this share of its oddness
 _TIE = 1e-4  # so that rounding never hides which side of the threshold a score is on
 _UNSEEN = -1e3  # the logit of a defect that has no kept image
+
+
+def unnamed_label(classes: Classes, good: Sequence[str]) -> str:
+    """Never a name of good parts, under which a reject would be shipped, or taught as good."""
+    label = UNNAMED
+    while (having := classes.including([label])).ids[label] in having.good(good):
+        label = f"unnamed {label}"
+    return label
 
 
 def needed_samples(rate: float) -> int:

@@ -224,8 +224,8 @@ class Mark(Change, kind="mark"):
                 raise RefusedError(f"the sample id {id_!r} is not known; teach its image with the marks")
             if known.class_id in good and text not in ("", "[]"):
                 raise RefusedError(f"the sample {id_!r} is a good part, which has no defect to mark; relabel it first")
-            source, earlier = sources.get(known.key), state.marks.by_key.get(known.key)
-            new[known.key] = Outline(text or "[]", (source and source.image.crop) or (earlier and earlier.crop) or None)
+            source, earlier = sources.get(known.key), state.marks.by_key.get(known.key, Outline(""))
+            new[known.key] = earlier._replace(marks=text or "[]", crop=(source and source.image.crop) or earlier.crop)
         return replace(state, marks=state.marks.replaced(new))
 
 

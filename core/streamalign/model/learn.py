@@ -13,6 +13,7 @@ from streamalign.encoder.encoded import Encoded, chosen, digests
 from streamalign.errors import RefusedError, UpdateError
 from streamalign.images import Region
 from streamalign.inspection.marked import Outline
+from streamalign.marks import marks_digest
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
 from streamalign.memory.sample_ids import Known, among, given_id, given_key, key_of
@@ -133,9 +134,8 @@ class Learn(Change, kind="learn"):
 
     def _marked(self, state: State, keys: dict[int, int]) -> State:
         """`keys` are by row."""
-        new = {
-            key: Outline(self.marks[row], self.crop(row)) for row, key in keys.items() if self.marks and self.marks[row]
-        }
+        given = {key: (text, row) for row, key in keys.items() if self.marks and (text := self.marks[row])}
+        new = {key: Outline(text, self.crop(row), marks_digest(text)) for key, (text, row) in given.items()}
         return replace(state, marks=state.marks.replaced(new)) if new else state
 
     def crop(self, row: int) -> Region | None:

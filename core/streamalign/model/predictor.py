@@ -13,7 +13,7 @@ from streamalign.encoder.encoded import Encoded
 from streamalign.encoder.run import Backbone
 from streamalign.errors import NoClassesError
 from streamalign.inspection.regions import DefectRegion
-from streamalign.inspection.verdict import UNJUDGED, UNNAMED
+from streamalign.inspection.verdict import UNJUDGED
 from streamalign.memory.catalogue import Example
 from streamalign.model.scorer import Scorer, Scores
 from streamalign.model.solution import Solution
@@ -73,8 +73,9 @@ class Predictor:
     def labels(self) -> list[str]:
         """By column of the probabilities."""
         inspection, labels = self.solution.inspection, self.solution.labels
-        has_unnamed = inspection and inspection.threshold is not None and inspection.unnamed == len(labels)
-        return [*labels, UNNAMED] if has_unnamed else labels
+        if inspection and inspection.threshold is not None and inspection.unnamed == len(labels):
+            return [*labels, inspection.unnamed_label]
+        return labels
 
     @property
     def needs_patches(self) -> bool:

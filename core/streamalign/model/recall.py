@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from streamalign.images import Framing
-from streamalign.inspection.gallery import Specimen, trimmed
+from streamalign.inspection.gallery import GalleryImage, trimmed
 from streamalign.memory.ledger import Ledger
 from streamalign.memory.sources import KeptImage
 from streamalign.model.changes import Change
@@ -34,8 +34,8 @@ def apply_recalling(
     for source, pixels in zip(old, read([each.image for each in old], engine.framing), strict=True):
         if pixels is not None:  # it had left the gallery, and its marks bring it back
             encoded = engine.encode([pixels])
-            specimen = Specimen.of(_NO_SERIAL, source.class_id, source.key, encoded.features[0], encoded.grids[0])
-            new, has_read = replace(new, gallery=trimmed((specimen, *new.gallery), good, new.marks.by_key)), True
+            image = GalleryImage.of(_NO_SERIAL, source.class_id, source.key, encoded.features[0], encoded.grids[0])
+            new, has_read = replace(new, gallery=trimmed((image, *new.gallery), good, new.marks.by_key)), True
     return new, report, has_read
 
 

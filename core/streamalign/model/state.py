@@ -10,7 +10,7 @@ from torch import Tensor
 
 from streamalign.adaptation.records import Adaptation, Audit, Sample
 from streamalign.config import Settings
-from streamalign.inspection.gallery import Specimen
+from streamalign.inspection.gallery import GalleryImage
 from streamalign.inspection.marked import Marked
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Ledger
@@ -18,8 +18,8 @@ from streamalign.memory.names import Name
 from streamalign.memory.sample_ids import Known, SampleIds, given_id, key_of, no_keys
 from streamalign.memory.sources import Sources
 
-Kept = Sample | Specimen
-K = TypeVar("K", Sample, Specimen)
+Kept = Sample | GalleryImage
+K = TypeVar("K", Sample, GalleryImage)
 
 _MOST_UNDONE = 10_000
 
@@ -50,7 +50,7 @@ class State:
     audit: Audit | None = None
     settings: Settings = field(default_factory=dict)  # changed since the model was made
     undone: tuple[Undone, ...] = ()
-    gallery: tuple[Specimen, ...] = ()  # an inspection model's, oldest first
+    gallery: tuple[GalleryImage, ...] = ()  # an inspection model's, oldest first
     surveyed: int = 0  # its good images from this serial on wait for the next bank
     marks: Marked = field(default_factory=Marked)
     sources: Sources = field(default_factory=Sources)

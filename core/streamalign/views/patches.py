@@ -1,6 +1,5 @@
 """The view of a model that has `good` classes: how odd each patch is. With a threshold, it decides the answer."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import ConfigError
 from streamalign.inspection import regions
-from streamalign.inspection.gallery import Specimen, trimmed
+from streamalign.inspection.gallery import GalleryImage, trimmed
 from streamalign.inspection.inspection import Inspection
 from streamalign.inspection.inspector import Inspector
 from streamalign.inspection.solved import PatchView
@@ -34,7 +33,7 @@ _WAITING_SHARE, _MOST_WAITING, _BATCH = 1 / 16, 16, 8
 
 
 class _Solve(NamedTuple):
-    images: list[Specimen]
+    images: list[GalleryImage]
     said: Teaching
     survey: Survey
     view: PatchView
@@ -53,7 +52,7 @@ class PatchesView(View):
 
     def learn(self, state: State, page: Page, encoded: Encoded) -> State:
         rows = (page.serials.tolist(), page.class_ids.tolist(), page.keys.tolist(), page.features, encoded.grids)
-        good, fresh = state.classes.good(self.config.good), tuple(map(Specimen.of, *rows))
+        good, fresh = state.classes.good(self.config.good), tuple(map(GalleryImage.of, *rows))
         new = replace(state, gallery=trimmed((*state.gallery, *fresh), good, state.marks.by_key))
         before, added, after = (
             sum(each.class_id in good for each in some) for some in (state.gallery, fresh, new.gallery)
@@ -71,7 +70,7 @@ class PatchesView(View):
         inspection = solution.inspection
         return _Verdict(inspection, solution.memory, config, room) if inspection and inspection.view else None
 
-    def _good(self, state: State) -> tuple[list[Specimen], list[Specimen]]:
+    def _good(self, state: State) -> tuple[list[GalleryImage], list[GalleryImage]]:
         """The good images of the bank, and those that wait for the next."""
         ids = state.classes.good(self.config.good)
         good = [each for each in state.gallery if each.class_id in ids]
@@ -80,7 +79,7 @@ class PatchesView(View):
             return good, []
         return good[:taken], good[taken:]
 
-    def _view(self, good: list[Specimen], images: list[Specimen], said: Teaching) -> PatchView:
+    def _view(self, good: list[GalleryImage], images: list[GalleryImage], said: Teaching) -> PatchView:
         if not ((last := self._last) and last.survey.is_of(good)):
             survey = Survey(good, last.survey if last else None)
         elif [*map(id, last.images)] == [*map(id, images)] and last.said.is_like(said):
@@ -103,22 +102,18 @@ class _Verdict(Part):
         self.is_good, self.is_unnamed = grown(inspection.is_good, columns), torch.arange(columns) == inspection.unnamed
         self.places = grown(inspection.view.places(memory.class_ids), columns)
         self.log_prior = grown(memory.log_prior, columns, NEVER)
-        layout = inspection.view.references.layout
+        self.needs_area = self.decides and config.min_defect_area > 0
         self.least_share = torch.tensor(config.min_defect_area / regions.area_of(config.region or WHOLE))
-        cells = math.ceil(1.2 * float(self.least_share) * layout.rows * layout.columns)  # another shape may have more
-        self.steps = min(cells, 2 * (layout.rows + layout.columns))
         keep(self)
 
     def extra_repr(self) -> str:
-        return f"{self.frame}, {self.steps} steps"
+        return f"{self.frame}, {self.needs_area}"
 
     def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
         found = self.inspector(inputs.patches, inputs.features)
         peaks, heat = found.peaks, found.heat
-        if self.decides and self.steps:
-            is_large = regions.has_region(
-                torch.maximum(heat, found.stains) > self.threshold, self.least_share, self.steps
-            )
+        if self.needs_area:
+            is_large = regions.has_region(torch.maximum(heat, found.stains) > self.threshold, self.least_share)
             peaks = torch.where(is_large, peaks, torch.minimum(peaks, self.threshold - 1e-3))
         score = torch.maximum(peaks, found.faults.amax(1))
         scores = {"defect_score": score, "heatmap": regions.over_the_image(heat, self.frame) if self.frame else heat}

@@ -43,3 +43,4 @@ class Known(BaseModel):
     taught: list[bool] = Field(description="The model has it, under any label")
     lacks_image: list[bool] = Field(description="It is known, but the model would keep its file if it came again")
     marked: list[bool] = Field(description="The model has marks for it, or they were cleared")
+    learned_marks: list[str] = Field(description="A digest of the last marks that came with its image, or empty")

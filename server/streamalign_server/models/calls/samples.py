@@ -56,11 +56,13 @@ class Sampling(Base):
             return not swept.is_full and not self.store.images.has(source.image.digest)
 
         wants_files = notes.get("keep") == "files"
+        outlines = [published.marks.by_key.get(each.key) if each else None for each in found]
         return Known(
             known=[*map(bool.__or__, has, withheld)],
             withheld=[each and not is_had for each, is_had in zip(withheld, has, strict=True)],
             taught=[each is not None for each in found],
-            marked=[each is not None and each.key in published.marks.by_key for each in found],
+            marked=[each is not None for each in outlines],
+            learned_marks=[each.learned if each else "" for each in outlines],
             lacks_image=[
                 bool(wants_files and each and is_had and lacks_image(each.key))
                 for each, is_had in zip(found, has, strict=True)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -20,11 +21,13 @@ from streamalign import Bundle, LearningConfig
 from streamalign.adaptation import guard
 from streamalign.encoder import graphs
 from streamalign.encoder.hardware import has_native_bf16, pick_device, tune_process
+from streamalign.encoder.run import Backbone
 from streamalign.images import decode
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
 from streamalign.model.runner import Runner, batch_size, runner_for
 from streamalign.model.scorer import Scores
+from streamalign.model.solution import Solution
 from streamalign_server.writer import overlap
 from tests.support.processes import until
 
@@ -41,50 +44,84 @@ _SENDERS = 8
 
 
 def agreement(bundle: Bundle, device: torch.device) -> None:
-    """Each variant learns twice, so that its second weights go through the graphs that its first were captured with."""
-    size = bundle.encoder.spec.image_size
-    pixels = torch.stack([torch.from_numpy(decode(photo, size)) for photo in PHOTOS])
-    pixels[1::4] //= 2  # a class that even random weights tell apart
-    pixels[3::4] = pixels[3::4] // 8 * 7  # and one that they are unsure of
-    labels, cpu = [*"0102"] * 16, Engine(bundle, LearningConfig(precision="fp32"), torch.device("cpu")).backbone
-    types = [*TOLERANCES] if device.type == "cpu" or has_native_bf16(device) else ["fp32"]
-    gpus = {precision: Engine(bundle, LearningConfig(precision=precision), device).backbone for precision in types}
-    runners = {precision: runner_for(backbone) for precision, backbone in gpus.items()}
+    types, wrong = [*TOLERANCES] if device.type == "cpu" or has_native_bf16(device) else ["fp32"], []
 
-    def scores(engine: Engine, runner: Runner) -> list[Scores]:
-        state, found = engine.start(), []
-        for rows in (slice(0, 48), slice(48, 56)):
-            with mock.patch.object(guard, "fit_mix", return_value=MIX):
-                state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
-            asks = [(engine.predictor(engine.solve(state)), slice(None), 3)]
-            runner.start([pixels[56:]], asks)()
-            graphs.await_captures()
-            found += runner.start([pixels[56:]], asks)()
-        require(not graphs.failures, "\n".join(graphs.failures))
-        return [each | {"confidences": each["confidences"].gather(1, each["columns"].argsort(1))} for each in found]
+    @functools.cache
+    def runs_on(place: torch.device, precision: str, good: tuple[str, ...]) -> tuple[Backbone, Runner]:
+        """Variants share them, as a server's models do."""
+        backbone = Engine(bundle, LearningConfig(precision=precision, good=good), place).backbone
+        return backbone, runner_for(backbone)
 
     for variant in VARIANTS:
         config = LearningConfig(step_size=8, audit_every=8, **variant)
-        expected = scores(Engine(bundle, config, cpu), Runner(cpu))
+        backbone, cpu_runner = runs_on(torch.device("cpu"), "fp32", config.good)
+        cpu = Engine(bundle, config, backbone)
+        expected = _scores(cpu, cpu_runner, _learned(cpu))
         for precision in types:
-            pairs = list(
-                zip(scores(Engine(bundle, config, gpus[precision]), runners[precision]), expected, strict=True)
-            )
-            errors = {
-                "features": max(
-                    float(1 - functional.cosine_similarity(ours["features"], theirs["features"]).min())
-                    for ours, theirs in pairs
-                )
-            }
-            for name in sorted(expected[0].keys() & {"confidences", "defect_score", "heatmap"}):
-                errors[name] = max(
-                    float((ours[name] - theirs[name]).norm() / theirs[name].norm()) for ours, theirs in pairs
-                )
+            backbone, runner = runs_on(device, precision, config.good)
+            engine = Engine(bundle, config, backbone)
+            found = _scores(engine, runner, solutions := _learned(engine))
+            errors = _errors(found, expected, "features", "confidences")
+            if config.good:
+                # Rounding changes which patches the bank keeps, and so the scores' unit. Both must score with one bank.
+                errors |= _errors(found, _scores(cpu, cpu_runner, solutions), "defect_score", "heatmap")
             emit(variant=variant, precision=precision, **errors)
-            require(
-                all(error <= TOLERANCES[precision] for error in errors.values()),
-                f"{device} does not give the CPU's results",
-            )
+            wrong += [
+                f"{name} of {variant} in {precision}" for name in errors if not errors[name] <= TOLERANCES[precision]
+            ]
+    require(not wrong, f"{device} does not give the CPU's {'; '.join(wrong)}")
+    require(not graphs.failures, "\n".join(graphs.failures))
+
+
+def _learned(engine: Engine) -> list[Solution]:
+    """It learns twice, so that its second weights go through the graphs that its first were captured with."""
+    pixels, labels = _pictures(engine.backbone.image_size, bool(engine.config.good)), [*"0102"] * 16
+    state, solutions = engine.start(), []
+    for rows in (slice(0, 48), slice(48, 56)):
+        with mock.patch.object(guard, "fit_mix", return_value=MIX):
+            state, _ = engine.apply(state, Learn(pixels[rows], labels[rows]))
+        solutions.append(engine.solve(state))
+    return solutions
+
+
+def _scores(engine: Engine, runner: Runner, solutions: list[Solution]) -> list[Scores]:
+    pixels, found = _pictures(engine.backbone.image_size, bool(engine.config.good)), []
+    for predictor in map(engine.predictor, solutions):
+        asks = [(predictor, slice(None), len(predictor.labels))]  # every class, or two rankings might list others
+        runner.start([pixels[56:]], asks)()
+        graphs.await_captures()
+        found += runner.start([pixels[56:]], asks)()
+    return [each | {"confidences": each["confidences"].gather(1, each["columns"].argsort(1))} for each in found]
+
+
+@functools.cache
+def _pictures(size: int, are_parts: bool) -> torch.Tensor:
+    """Of the classes 0, 1, 0 and 2 in turn."""
+    pixels = torch.stack([torch.from_numpy(decode(photo, size)) for photo in PHOTOS])
+    if not are_parts:
+        pixels[1::4] //= 2  # a class that even random weights tell apart
+        pixels[3::4] = pixels[3::4] // 8 * 7  # and one that they are unsure of
+        return pixels
+    # A defect needs a place. If a whole frame differs evenly, rounding picks the patches that the heat map marks.
+    stripes, side = (255 * (torch.arange(size) // 4 % 2)).byte(), size // 7
+    for row in range(1, len(pixels), 2):
+        top, left = side * (1 + row % 5), side * (1 + row % 3)
+        pixels[row, top : top + side, left : left + side] = stripes[:side].view((-1, 1) if row % 4 == 1 else (-1, 1, 1))
+    return pixels
+
+
+def _errors(found: list[Scores], expected: list[Scores], *names: str) -> dict[str, float]:
+    def error(name: str, ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
+        if name == "features":
+            return 1 - functional.cosine_similarity(ours, theirs).min()
+        relative: torch.Tensor = (ours - theirs).norm() / theirs.norm()
+        return relative
+
+    pairs = [*zip(found, expected, strict=True)]
+    return {
+        name: float(torch.stack([error(name, ours[name], theirs[name]) for ours, theirs in pairs]).max())
+        for name in names
+    }
 
 
 def in_process(engine: Engine, rounds: int, batches: int) -> None:
@@ -174,19 +211,28 @@ def main(
 ) -> None:
     """Exits with 1 if the GPU disagrees with the CPU, a graph capture falls back, or the server loses anything.
 
-    `small_shape` is for what also runs on the CPU, and for the second bundle.
+    A part that fails stops no other. `small_shape` is for what also runs on the CPU, and for the second bundle.
     """
     tune_process()
     emit(**machine(), shape=shape)
-    if "agreement" in parts:
-        agreement(workload.random_bundle(small_shape), pick_device(device))
-    engine = Engine(workload.random_bundle(shape), LearningConfig(rest_after=0), pick_device(device))
-    if "changes" in parts:
-        changes_under_load(engine.bundle, workload.random_bundle(small_shape, 1), device)
-    if "process" in parts:
-        in_process(engine, rounds, batches)
-    if "http" in parts:
-        over_http(engine, shape, [each for each in peer if each], rounds, batches, clients)
+    place, small, failed = pick_device(device), workload.random_bundle(small_shape), []
+    engine = functools.cache(lambda: Engine(workload.random_bundle(shape), LearningConfig(rest_after=0), place))
+    checks: dict[str, Callable[[], None]] = {
+        "agreement": lambda: agreement(small, place),
+        "changes": lambda: changes_under_load(engine().bundle, workload.random_bundle(small_shape, 1), device),
+        "process": lambda: in_process(engine(), rounds, batches),
+        "http": lambda: over_http(engine(), shape, [each for each in peer if each], rounds, batches, clients),
+    }
+    require(checks.keys() >= {*parts.split(",")}, f"the parts are {', '.join(checks)}")
+    for name in parts.split(","):
+        graphs.failures.clear()
+        try:
+            checks[name]()
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            failed.append(name)
+        emit(part=name, passed=name not in failed)
+    require(not failed, f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

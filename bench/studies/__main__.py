@@ -84,7 +84,7 @@ def main(
     """
     tune_process()
     file, numbers, place = ConfigFile(config), parse_seeds(seeds), pick_device(device)
-    prep, learning = file.prep(), LearningConfig(**file.learning())
+    prep, learning = file.prep(), LearningConfig(**file.learning() | {"method": "streamalign"})
     images = sorted(path for path in unlabeled.rglob("*") if path.is_file())
     images = images[:: max(1, len(images) // prep_images)][:prep_images]
     reported = choose(labeled, slice(0, classes), learned, scored, test)

@@ -91,7 +91,7 @@ class Study:
     def _run(self, images: str, prepared: Prepared, variant: Variant, rate: float | None, seed: int) -> Figures:
         """Without a rate it is the product as it comes, on the same encoder and adapter."""
         shared = self.config.model_dump(include=None if rate else {"adapter", "adapt_blocks", "precision"})
-        own = {"head_rate": rate, "method": "streamalign"} if rate else {"method": variant.of}
+        own = {"head_rate": rate} if rate else {"method": variant.of}
         config = LearningConfig(**shared | own | {"seed": seed} | variant.settings)
 
         def run() -> Figures:

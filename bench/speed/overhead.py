@@ -1,6 +1,7 @@
 """What a request costs besides the encoder, in bare decodes. That is what sets the pace beside a GPU."""
 
 import io
+import os
 import statistics
 import struct
 import sys
@@ -43,7 +44,7 @@ def main(workers: int = 2, rounds: int = 3, costs: str = "prediction,learned ima
     emit(**machine(), bare_decode_ms=1000 * bare_decode())
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(bytes(8))
-        env = {"METER": file.name, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path.cwd())}
+        env = {"METER": file.name, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
         engine = engine_for(workload.random_bundle("tiny"), precision="fp32")
         with ours(engine, workers=workers, env=env, program=[sys.executable, "-m", "bench.speed.metered"]) as server:
             batches, lone = [fresh(16) for _ in range(rounds)], [fresh(BATCH, 1) for _ in range(rounds)]

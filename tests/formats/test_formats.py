@@ -10,7 +10,7 @@ import pytest
 from streamalign import Bundle, Learner
 from streamalign_client import Client
 from tests.formats import write
-from tests.support.processes import Server, command
+from tests.support.processes import Server, command, until
 
 
 def assert_answers(found, expected):
@@ -60,6 +60,12 @@ def test_a_stored_format_opens(fixture, tmp_path):
                 assert write.relearned(relearned) == stored
                 relearned.restore("before", wait=True)
                 assert relearned.model().learning["region"] is None
+        if stored := expected.get("reading"):
+            with Client(server.url, model=write.READING) as reading:
+                assert write.reading(reading) == stored
+            with Client(server.url, model=write.HALFWAY) as halfway:
+                model = until(lambda: not (found := halfway.model()).relearning and found)
+                assert [model.learning["image_size"], model.samples] == expected["halfway"]
         repeat = client.learn(last_batch, labels, idempotency_key="last")
         assert (repeat.duplicate, repeat.version) == (True, expected["served"]["version"])
         client.restore("kept", wait=True)

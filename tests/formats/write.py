@@ -1,10 +1,12 @@
 """Writes what a user of this release would have on disk to tests/formats/FORMAT.tar.xz."""
 
 import contextlib
+import hashlib
 import io
 import itertools
 import json
 import shutil
+import sys
 import tarfile
 import tempfile
 from dataclasses import asdict
@@ -22,11 +24,12 @@ from streamalign.encoder.load import Encoder, EncoderSpec
 from streamalign.images import decode
 from streamalign_client import Client
 from streamalign_prep.clusters import prior
+from tests.formats import staged
 from tests.support import tiny
 from tests.support.processes import Server, until
 
 PROBES = tiny.batch(999, range(6), 12, noise=150)[0]
-NAMED, RELEARNED = "line-2", "moving"
+NAMED, RELEARNED, READING, HALFWAY = "line-2", "moving", "reading", "halfway"
 LATE_CHECKPOINTS = {"checkpoint_updates": 21, "checkpoint_seconds": 3600, "erase_seconds": 3600}
 
 
@@ -66,8 +69,12 @@ def teach_named(server):
     """An inspection model, with a checkpoint at version 21 and entries after it."""
     server.client.create_model(NAMED, {"good": ["k0"], "region": [0, 0, 1, 0.75]})
     with Client(server.url, model=NAMED) as client:
-        for number in range(22):
-            client.learn(*tiny.batch(number, (0, 0, 1), 3))
+        client.learn([tiny.png(1, 899)], ["k1"], ["early"], marks=[[{"box": [0.5, 0, 1, 0.5]}]])
+        client.learn(*tiny.batch(0, (0, 0, 1), 3))
+        client.rename("k0", "sound")
+        client.unalias("k0")
+        for number in range(1, 22):
+            client.learn(tiny.batch(number, (0, 0, 1), 3)[0], ["sound", "sound", "k1"])
         client.learn([tiny.png(1, 900)], ["k1"], ["marked"], marks=[[{"box": [0, 0, 0.5, 0.5], "label": "dent"}]])
         client.mark(["marked"], [[{"polygon": [[0, 0], [1, 0], [0, 0.5]]}]])
         client.change_settings(false_reject_rate=0.1, wait=True)
@@ -87,6 +94,52 @@ def teach_relearned(server):
         return relearned(client)
 
 
+def pad(client):
+    """Up to the version that gets a checkpoint."""
+    while client.change_settings(unknown_rate=0.1, wait=True).version < LATE_CHECKPOINTS["checkpoint_updates"]:
+        pass
+
+
+def teach_reading(server):
+    """A model with classes from names and unusual settings. Its checkpoint and its log each have one round."""
+    unusual = {"image_size": 24, "keep": "unsure", "exact_first_block": False, "prior_shrinkage": 0.5}
+    unusual |= {"add_prior_mean": True, "first_audit": 10, "rest_after": 0, "colour": False, "near_copies": False}
+    server.client.create_model(READING, {"bundle": "reader", "target_precision": 0.9} | unusual)
+    with Client(server.url, model=READING) as client:
+        for number in (40, 41):
+            client.add_classes(["k0", f"only a name {number}"], [None, "round"])
+            images, labels = tiny.batch(number)
+            client.learn(images, labels, [f"{number}.{row}" for row in range(16)])
+            held = client.predict([tiny.png(1, number)], keep=True).predictions[0].id
+            client.retract(client.feedback([held], ["k2"], only_new=True, again=True).version, wait=True)
+            (path,) = server.data_dir.glob(f"models/{READING}.*/images/{hashlib.sha256(images[0]).hexdigest()}")
+            path.write_bytes(b"damaged")  # so that the writer gives the relearning up
+            client.relearn({"image_size": 16}, wait=True)
+            until(lambda: not client.model().relearning)
+            client.erase([f"{number}.0"], wait=True)
+            if number == 40:
+                pad(client)
+        return reading(client)
+
+
+def reading(client):
+    model, answers = client.model(), client.predict(PROBES, record=False).predictions
+    classes = [[each.label, each.samples] for each in client.classes()]
+    return [classes, [each.label for each in answers], model.learning["first_audit"], model.warnings[-1]]
+
+
+def teach_halfway(server):
+    """A model whose checkpoint lies in the middle of a relearning."""
+    server.client.create_model(HALFWAY, {"method": "memory"})
+    with Client(server.url, model=HALFWAY) as client:
+        for number in range(50, 53):
+            client.learn(*tiny.batch(number))
+        client.change_settings(class_prior="observed", wait=True)
+        client.relearn({"image_size": 24}, allow_gaps=True)
+        pad(client)
+        return [24, client.model().samples]
+
+
 def relearned(client):
     model, first = client.model(), client.samples(version=2).samples[-1]
     labels = [each.label for each in client.predict(PROBES).predictions]
@@ -104,7 +157,7 @@ def since_format_2(server):
         "samples": [each.model_dump(include={"id", "label", "version", "time", "name"}) for each in samples],
         "thumbnail": len(server.client.sample_image(samples[0].id)) > 0,
         "unknown_rate": model.learning["unknown_rate"],
-        "models": [(each.name, each.version, each.samples) for each in server.client.models()],
+        "models": [(each.name, each.version, each.samples) for each in server.client.models() if each.name != HALFWAY],
     }
 
 
@@ -117,7 +170,7 @@ def record(client):
 def restored(folder):
     """On a copy. The erase holds through a restore, so its answers are not the export's."""
     shutil.copytree(folder / "data", folder / "copy/data")
-    with contextlib.closing(Server(folder / "copy")) as server:
+    with contextlib.closing(Server(folder / "copy", forked=True)) as server:
         server.start().client.restore("kept", wait=True)
         return server.client.predict(PROBES).model_dump()
 
@@ -126,11 +179,15 @@ def main(target):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_bundle(folder / "bundle")
-        server = Server(folder, tiny.LEARNING | {"held_out": 64}, bundle=folder / "bundle", **LATE_CHECKPOINTS)
+        tiny.reading_text(Bundle.load(folder / "bundle")).save(folder / "reader")
+        settings = {"bundle": folder / "bundle", "bundles": json.dumps({"reader": str(folder / "reader")})}
+        settings |= {"program": [sys.executable, staged.__file__], "forked": True}
+        server = Server(folder, tiny.LEARNING | {"held_out": 64}, **settings, **LATE_CHECKPOINTS)
         with contextlib.closing(server):
             client = server.start().client
             others = {"mixed": write_mixed(folder), "rehearsing": write_rehearsing(folder)}
             others |= {"relearned": teach_relearned(server), "named": teach_named(server)}
+            others |= {"reading": teach_reading(server), "halfway": teach_halfway(server)}
             for number in range(20):
                 client.learn(*tiny.batch(number, range(8), 16, noise=150), range(16 * number, 16 * number + 16))
             client.snapshot("kept", wait=True)

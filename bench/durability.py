@@ -37,9 +37,10 @@ def faults(count: int = 1000, seed: int = 1, lanes: int = 3) -> None:
 
     def run(number: int, share: int) -> Counter[str]:
         layout, has_workers = (fault_run.Cluster, fault_run.Single)[number % 2], number % 5 == 1
+        models = ("default", "relearning", ("aligned", "memory", "inspection")[number % 3])
         try:
             done = Counter(faults=share) + fault_run.run(
-                layout, folder / str(number), bundle, share, number, has_workers
+                layout, folder / str(number), bundle, share, number, has_workers, models
             )
         except Exception:
             logging.exception("The system of seed %d failed; its output is in %s", number, folder)

@@ -189,7 +189,7 @@ class Cluster:
 
 def check_predictions(server, versions=None):
     """Each model answers, with what it had learned."""
-    for name in MODELS:
+    for name in (each.name for each in server.client.models()):
         reply = server.http.post(f"/models/{name}/predict", content=tiny.png(0))
         assert reply.status_code == 200, reply.text
         assert reply.json()["version"] >= (versions or {}).get(name, 0)
@@ -201,16 +201,16 @@ def is_leading(server):
     )
 
 
-def run(layout, folder, bundle_dir, faults, seed, has_workers=True):
+def run(layout, folder, bundle_dir, faults, seed, has_workers=True, models=(*MODELS,)):
     """Inject `faults` faults, each into a burst of batches. Check that they left no trace, and count what was done."""
-    chance, done, streams = random.Random(seed), Counter(), {name: [] for name in MODELS}
+    chance, done, streams = random.Random(seed), Counter(), {name: [] for name in models}
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(len(MODELS)))
         disk = stack.enter_context(contextlib.closing(SmallDisk(folder / "disk", layout.megabytes)))
         system, sizes = layout(folder, disk, bundle_dir, stack, has_workers), []
         proxy = stack.enter_context(contextlib.closing(LossyProxy(system.front.http)))
-        clients = {name: stack.enter_context(Client(proxy.url, model=name, retry_seconds=600)) for name in MODELS}
-        for name in MODELS.keys() - {"default"}:
+        clients = {name: stack.enter_context(Client(proxy.url, model=name, retry_seconds=600)) for name in models}
+        for name in models[1:]:
             system.front.client.create_model(name, LEARNING | MODELS[name])
 
         def kill_worker():
@@ -222,7 +222,7 @@ def run(layout, folder, bundle_dir, faults, seed, has_workers=True):
                 streams[name].append(clients[name].learn(*batch(len(streams[name])), wait=not left))
 
         def burst():
-            return [pool.submit(teach, *each) for each in Counter(chance.choices([*MODELS], k=BURST)).items()]
+            return [pool.submit(teach, *each) for each in Counter(chance.choices(models, k=BURST)).items()]
 
         def relearn():
             if not direct.model().relearning:
@@ -235,7 +235,7 @@ def run(layout, folder, bundle_dir, faults, seed, has_workers=True):
             return not now or now.done > progress.done + 64
 
         direct = stack.enter_context(Client(system.front.url, model="relearning", retry_seconds=600))
-        for name in MODELS:
+        for name in models:
             teach(name, 6 if name == "relearning" else 1)
         kinds = [*system.faults, *[kill_worker] * has_workers, proxy.drop_reply]
         for number, fault in enumerate(chance.sample([kinds[at % len(kinds)] for at in range(faults)], faults)):

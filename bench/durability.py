@@ -28,15 +28,18 @@ app = typer.Typer(pretty_exceptions_enable=False)
 
 
 @app.command()
-def faults(count: int = 1000, seed: int = 1, lanes: int = 3) -> None:
-    """In systems of 50 faults, `lanes` at a time. Fails unless each final state equals that of an undisturbed run."""
+def faults(count: int = 1000, seed: int = 1, lanes: int = 3, roles: bool = True) -> None:
+    """In systems of 50 faults, `lanes` at a time. Fails unless each final state equals that of an undisturbed run.
+
+    With `roles`, every second system has separate roles.
+    """
     os.environ["OMP_NUM_THREADS"] = "1"  # for the servers, since a replay is exact only with as many threads
     torch.set_num_threads(1)
     folder, shares = Path(tempfile.mkdtemp()), [min(50, count - start) for start in range(0, count, 50)]
     bundle = tiny.write_bundle(folder / "tiny", depth=3)
 
     def run(number: int, share: int) -> Counter[str]:
-        layout, has_workers = (fault_run.Cluster, fault_run.Single)[number % 2], number % 5 == 1
+        layout, has_workers = fault_run.Single if number % 2 or not roles else fault_run.Cluster, number % 5 == 1
         models = ("default", "relearning", ("aligned", "memory", "inspection")[number % 3])
         try:
             done = Counter(faults=share) + fault_run.run(

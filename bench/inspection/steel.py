@@ -1,6 +1,6 @@
 """Large and faint defects, painted on three textures of NEU steel (Song and Yan) that stand for good surfaces.
 
-python -m bench.inspection.steel DATA
+python -m bench.inspection.steel DATA [N]     N takes every so many images.
 """
 
 import sys
@@ -44,16 +44,16 @@ def sheets(data: Path) -> list[Sheet]:
     return found
 
 
-def main(data: Path) -> None:
-    items = sheets(data)
+def main(data: Path, every: int = 1) -> None:
+    items = [each for each in sheets(data) if each.number % every == 0]
     line = Line([(each, each.label) for each in items], "good")
     is_test, is_good = np.array([(each.number >= _TRAINING, each.label == "good") for each in items]).T
     start, test = line.taught(np.flatnonzero(~is_test & is_good).tolist()), np.flatnonzero(is_test).tolist()
     defects = np.random.default_rng(0).permutation(np.flatnonzero(~is_test & ~is_good)).tolist()
-    for count in (0, 1, 2, 4, 8, 16, 32, len(defects)):
+    for count in (0, 1, 2, 4, 8, 16, len(defects)):
         result = line.scored(line.taught(defects[:count], start), test)
         emit(taught=count, **figures(result), rejected=result.rejected)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

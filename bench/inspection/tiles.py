@@ -1,6 +1,6 @@
 """Accuracy on the magnetic tiles, with thresholds from the training folds alone.
 
-python -m bench.inspection.tiles DATA
+python -m bench.inspection.tiles DATA [N]     N takes every so many images.
 """
 
 import sys
@@ -21,8 +21,8 @@ from streamalign import Prediction
 
 
 class Tiles(Line):
-    def __init__(self, data: Path) -> None:
-        self.tiles = tiles(data)
+    def __init__(self, data: Path, every: int = 1) -> None:
+        self.tiles = tiles(data)[::every]
         super().__init__([(each.path, each.label) for each in self.tiles], GOOD)
         self.kinds = sorted({each.label for each in self.tiles} - {GOOD})
 
@@ -67,4 +67,4 @@ def main(line: Tiles) -> None:
 
 
 if __name__ == "__main__":
-    main(Tiles(Path(sys.argv[1])))
+    main(Tiles(Path(sys.argv[1]), *map(int, sys.argv[2:])))

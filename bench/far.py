@@ -37,7 +37,7 @@ from streamalign_prep.feed import Feed
 
 UNLABELED, FEW, DRAWS = 500, 10, 3
 # The prior's prep cuts the encoder where the learner does, so that both use one cache.
-PREPS: dict[str, dict[str, Any]] = {"prior": {"meta_epochs": 0, "refine_blocks": 2}, "refined": {}}
+PREPS: dict[str, dict[str, Any]] = {"prior": {"meta_epochs": 0, "refine_blocks": 1}, "refined": {}}
 ROWS = ("default", "clusters", *PREPS)
 
 Items = list[tuple[Path, str]]

@@ -1,4 +1,4 @@
-"""Novelty, disputes, drift, review and long histories. All of these live in the frozen view, so `memory` shows them."""
+"""Novelty, disputes and drift. All of these live in the frozen view, so `memory` shows them."""
 
 import itertools
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import typer
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageFilter
 from sklearn.metrics import roc_auc_score
 
 from bench.common import emit, engine_for, features_of, frozen, load, select, some_classes, teach
@@ -15,7 +15,6 @@ from streamalign.evaluation.replay import ordered
 from streamalign.images import decode
 from streamalign.model.engine import Engine
 from streamalign.model.learn import Learn
-from streamalign.model.reviewing import reviewed
 from streamalign.model.state import State
 from streamalign_client import read_labeled
 from streamalign_server.models.traffic import CLASS_SHIFT_THRESHOLD, THRESHOLD
@@ -43,18 +42,13 @@ class Half:
         return pool[self.random.choice(len(pool), count, replace=len(pool) < count)]
 
 
-def spoiled(engine: Engine, folder: Path, classes: list[str], each: int, dim: float) -> tuple[torch.Tensor, np.ndarray]:
-    """Features of blurred, and perhaps dimmed, images."""
+def spoiled(engine: Engine, folder: Path, classes: list[str], each: int) -> tuple[torch.Tensor, np.ndarray]:
+    """Features of blurred images."""
     items, size = read_labeled(folder), engine.backbone.image_size
     chosen = [item for label in classes for item in [each for each in items if each.label == label][:each]]
     images = (Image.fromarray(decode(item.path, size)).filter(ImageFilter.GaussianBlur(size / 28)) for item in chosen)
-    pixels = np.stack([np.array(ImageEnhance.Brightness(image).enhance(dim)) for image in images])
+    pixels = np.stack([np.array(image) for image in images])
     return engine.encode(torch.from_numpy(pixels)).features, np.array([item.label for item in chosen])
-
-
-def accuracy(engine: Engine, state: State, features: torch.Tensor, labels: np.ndarray) -> float:
-    answers = engine.predictor(engine.solve(state)).predict(frozen(features), 1)
-    return 100 * float(np.mean([answer.label for answer in answers] == labels))
 
 
 @app.command()
@@ -118,54 +112,15 @@ def drift(data: Path, other_domain: Path, seed: int = 1) -> None:
     other = features_of(load(other_domain, engine)[1])
     judge("another domain", [half.state], 100, lambda: half.draw(other))
 
-    blurred = spoiled(engine, data / "test", half.known, 6, dim=1)[0]
+    blurred = spoiled(engine, data / "test", half.known, 6)[0]
     judge("blur", [half.state], 100, lambda: half.draw(blurred))
     repeats = half.random.integers(len(half.labels), size=100_000)
     old = teach(engine, half.state, half.features[repeats], half.labels[repeats])
     judge("blur, after 100,000 samples", [old], 100, lambda: half.draw(blurred))
-    features, labels = spoiled(engine, data / "train", half.known, 24, dim=1)
+    features, labels = spoiled(engine, data / "train", half.known, 24)
     order = half.random.permutation(len(labels))
     for name, state in (("blur, learned", half.state), ("blur, learned after 100,000 samples", old)):
         judge(name, [teach(engine, state, features[order], labels[order])], 100, lambda: half.draw(blurred))
-
-
-@app.command()
-def review(data: Path, seed: int = 1) -> None:
-    """Five unseen classes make up a fifth of 500 held images."""
-    half = Half(data, seed)
-    strangers = select(half.test, half.unseen[:5])
-    features = torch.cat([features_of(strangers), half.draw(half.fresh(half.known), 4 * len(strangers))])
-    labels = np.array([*strangers.labels, *[""] * (4 * len(strangers))])
-    pool, _ = reviewed(half.engine.predictor(half.engine.solve(half.state)), frozen(features))
-    found = {
-        label: (rank, len(rows))
-        for rank, rows in reversed([*enumerate(itertools.islice(pool.groups(), 20), start=1)])
-        for label in half.unseen[:5]
-        if len(rows) >= 5 and np.mean(labels[rows] == label) >= 0.7
-    }
-    emit(classes_with_a_pure_group=len(found), rank_and_size=found)
-
-
-@app.command()
-def change(data: Path, classes: int = 10, each: int = 60) -> None:
-    """After 100,000 samples, every image becomes dim and blurred for good. Both parts repeat their images."""
-    engine, random = engine_for(method="memory"), np.random.default_rng(1)
-    train = load(data, engine)[0]
-    chosen = some_classes(train, classes)
-    before, repeats = select(train, chosen), random.integers(10**9, size=100_000)
-    rows = repeats % len(before)
-    old, fresh = teach(engine, engine.start(), features_of(before)[rows], np.array(before.labels)[rows]), engine.start()
-    features, labels = spoiled(engine, data / "train", chosen, each, dim=0.4)
-    test = spoiled(engine, data / "test", chosen, each // 2, dim=0.4)
-    emit(new_samples_a_class=0, accuracy=accuracy(engine, old, *test))
-    for thousands in range(1, 6):
-        rows = random.integers(len(labels), size=1000 * len(chosen))
-        old, fresh = (teach(engine, state, features[rows], labels[rows]) for state in (old, fresh))
-        emit(
-            new_samples_a_class=1000 * thousands,
-            accuracy=accuracy(engine, old, *test),
-            only_new=accuracy(engine, fresh, *test),
-        )
 
 
 if __name__ == "__main__":

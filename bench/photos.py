@@ -1,12 +1,14 @@
-"""The Grocery Store Dataset, as published: from names to all photos, near-copies, and labeling in review's order."""
+"""The Grocery Store Dataset, as published: from names to all photos, near-copies, review's order, and `compare`."""
 
 import csv
 import io
 import itertools
+import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import typer
@@ -14,6 +16,7 @@ from PIL import Image, ImageEnhance
 
 from bench.common import emit, engine_for
 from streamalign import Bundle, Encoded
+from streamalign.evaluation import compare as comparing
 from streamalign.evaluation.cache import EncodingCache, File
 from streamalign.evaluation.dataset import Dataset
 from streamalign.model.engine import Engine
@@ -62,7 +65,7 @@ class Frame:
 
 
 def listed(data: Path, split: str) -> list[tuple[Path, str]]:
-    return [(path, path.parent.name) for path in sorted((data / split).rglob("*.jpg"))]
+    return [(path, path.parent.name) for path in sorted((data / split).rglob("*.*"))]
 
 
 def catalogue(data: Path) -> list[tuple[Path, str]]:
@@ -119,33 +122,36 @@ def probe(train: Photos, test: Photos) -> float:
 
 
 @app.command()
-def stages(data: Path, bundle: str = "small") -> None:
-    """With a bundle that reads text, every stage has the names too."""
+def stages(data: Path, bundle: str = "small", test_every: int = 1) -> None:
+    """With a bundle that reads text, every stage has the names too. `--test-every 2` scores half of each class."""
     engine = engine_for(Bundle.named(bundle))
-    train, test, pictures = (
-        encoded(engine, [*items]) for items in (listed(data, "train"), listed(data, "test"), catalogue(data))
-    )
+    parts = listed(data, "train"), listed(data, "test")[::test_every], catalogue(data)
+    train, test, pictures = (encoded(engine, [*items]) for items in parts)
     start, classes = engine.start(), pictures.labels.tolist()
     if engine.method.reads_text:
         start, _ = engine.apply(start, AddClasses.of(engine.bundle.manifest, engine.config, classes))
         emit(stage="names", **figures(engine, start, test))
-        half = taught(engine, start, train.of(classes[::2]).shuffled())
-        emit(stage="half, the classes with photos", **figures(engine, half, test.of(classes[::2])))
-        emit(stage="half, the others", **figures(engine, half, test.of(classes[1::2])))
     emit(stage="catalogue", **figures(engine, taught(engine, start, pictures), test))
     for count in (1, 2, 4, 10, len(train)):
         some = train[some_of_each(train.labels, count)]
         emit(stage=f"{len(some)} photos", **figures(engine, taught(engine, start, some), test), probe=probe(some, test))
+    if engine.method.reads_text:
+        half = taught(engine, start, train.of(classes[::2]).shuffled())
+        emit(stage="half, the classes with photos", **figures(engine, half, test.of(classes[::2])))
+        emit(stage="half, the others", **figures(engine, half, test.of(classes[1::2])))
 
 
 @app.command()
-def copies(data: Path, bundle: str = "small", each: int = 5) -> None:
-    """Photos taught once, and as four frames: one after the other, and shuffled."""
-    engine, items = engine_for(Bundle.named(bundle)), listed(data, "train")
-    test = encoded(engine, [*listed(data, "test")])
+def copies(data: Path, bundle: str = "small", each: int = 4, frames: int = 4, class_every: int = 1) -> None:
+    """Photos taught once, and as several frames: one after the other, and shuffled."""
+    engine, classes = engine_for(Bundle.named(bundle)), [label for _, label in catalogue(data)][::class_every]
+    items = [item for item in listed(data, "train") if item[1] in classes]
+    test = encoded(engine, [*listed(data, "test")]).of(classes)
     chosen = [items[row] for row in some_of_each(np.array([label for _, label in items]), each)]
-    frames = encoded(engine, [(Frame(path, at) if at else path, label) for path, label in chosen for at in range(4)])
-    streams = {"once": frames[[*range(0, len(frames), 4)]], "bursts": frames, "shuffled": frames.shuffled()}
+    every = encoded(
+        engine, [(Frame(path, at) if at else path, label) for path, label in chosen for at in range(frames)]
+    )
+    streams = {"once": every[[*range(0, len(every), frames)]], "bursts": every, "shuffled": every.shuffled()}
     for name, stream in streams.items():
         emit(stream=name, **figures(engine, taught(engine, engine.start(), stream), test))
 
@@ -166,10 +172,6 @@ def by_review(engine: Engine, pool: Photos, count: int, seed: int) -> tuple[Stat
 def review(data: Path, bundle: str = "small") -> None:
     engine = engine_for(Bundle.named(bundle))
     train, test = (encoded(engine, [*listed(data, split)]) for split in ("train", "test"))
-    compared(engine, train, test)
-
-
-def compared(engine: Engine, train: Photos, test: Photos) -> None:
     for seed in (1, 2, 3):
         state, purities = by_review(engine, train, 600, seed)
         at_random = taught(
@@ -177,6 +179,25 @@ def compared(engine: Engine, train: Photos, test: Photos) -> None:
         )
         ours, theirs = (figures(engine, each, test)["accuracy"] for each in (state, at_random))
         emit(seed=seed, review_600=ours, random_800=theirs, purity=100 * statistics.fmean(purities))
+
+
+@app.command()
+def compare(data: Path, bundles: str = "small,siglip", images: int = 500, test_images: int = 500) -> None:
+    """What `streamalign compare` says of each bundle from some training images, and what those then score on a test.
+
+    `data` has `train` and `test`, with a folder for each class at any depth.
+    """
+    train, test = (listed(data, split) for split in ("train", "test"))
+    labels = sorted({label for _, label in train})
+    sources = [SimpleNamespace(class_id=labels.index(label), version=row) for row, (_, label) in enumerate(train)]
+    train = [train[each.version] for each in comparing.some_of(sources, images)]
+    test = [item for item in test if item[1] in {label for _, label in train}]
+    for name in bundles.split(","):
+        engine = engine_for(Bundle.named(name))
+        some, scored = encoded(engine, [*train]), encoded(engine, [*test[:: math.ceil(len(test) / test_images)]])
+        said, margin = comparing.accuracy(engine, some.encoded, [*map(labels.index, some.labels)])
+        found = figures(engine, taught(engine, engine.start(), some.shuffled()), scored)["accuracy"]
+        emit(bundle=name, images=len(some), compare=100 * said, margin=100 * margin, tested=len(scored), test=found)
 
 
 if __name__ == "__main__":

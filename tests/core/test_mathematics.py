@@ -123,7 +123,9 @@ def test_merging_and_leaving_out_equal_never_having_differed():
     features, ids = labeled(np.random.default_rng(0), 30)
     whole = streamed(features, ids)
     assert_same(whole.merged(0, 2), streamed(features, np.where(ids == 0, 2, ids)))
-    assert_same(whole.leaving_out(torch.tensor(features[:7]), torch.tensor(ids[:7])), streamed(features[7:], ids[7:]))
+    rest = whole.leaving_out(torch.tensor(features[:7]), torch.tensor(ids[:7]))
+    assert_same(rest, streamed(features[7:], ids[7:]))
+    assert rest.seen.dtype == torch.int64
 
 
 def test_a_class_at_its_cap_follows_a_change_and_leaves_others_alone():

@@ -10,9 +10,12 @@ from torch.nn import functional
 from streamalign import Encoded, InputError, Learner, LearningConfig, RefusedError
 from streamalign.bundle import Prior
 from streamalign.encoder import text
+from streamalign.encoder.colours import COLOURS
 from streamalign.evaluation.cache import EncodingCache
 from streamalign.evaluation.dataset import Dataset
+from streamalign.memory.copies import Likeness
 from streamalign.memory.plda import Plda
+from streamalign.memory.review import Pool
 from streamalign.memory.statistics import Statistics
 from tests.support import tiny
 
@@ -42,10 +45,10 @@ def figures(learner, encoded, labels):
     return np.mean(rows, axis=0)
 
 
-@pytest.mark.parametrize("method", ["memory", "guarded"])
-def test_four_frames_of_each_object_count_as_one(make_learner, method):
+@pytest.mark.parametrize(("method", "many"), [("memory", 4), ("guarded", 4), ("guarded", 12)])
+def test_the_frames_of_an_object_count_as_one(make_learner, method, many):
     found = []
-    for frames in (1, 4):
+    for frames in (1, many):
         scenes = Scenes(learner := make_learner(method=method, step_size=10**6), 0.4)
         test = scenes.draw(1200)
         learner.learn(*scenes.draw(120, frames))
@@ -53,6 +56,26 @@ def test_four_frames_of_each_object_count_as_one(make_learner, method):
     assert found[1] == pytest.approx(found[0], abs=0.06)
     assert found[1][2] < 0.1
     assert method == "memory" or 0.5 < learner._state.audit.mix_accuracy < found[1][0] + 0.05
+
+
+@pytest.mark.parametrize(("modes", "expected"), [("own", 2 * 3), ("none", 2 * 60 / 8), ("shared", 2 * 60 / 8)])
+def test_many_frames_are_one_object_unless_the_camera_makes_all_images_alike(modes, expected):
+    random, ids = torch.Generator().manual_seed(0), torch.arange(120) % 2
+    looks = {"own": torch.arange(120) % 6, "none": ids, "shared": torch.arange(120) // 2 % 3}[modes]
+    features = torch.randn(6, 64, generator=random)[looks] + torch.randn(120, 64, generator=random) / 10
+    groups = len(Likeness(features, torch.zeros(120, 0), ids, 64.0).copies().unique())
+    assert groups == expected if modes == "own" else groups >= expected
+
+
+@pytest.mark.parametrize("separation", [0, 0.7])
+def test_with_two_photos_a_class_the_audit_lies_between_the_accuracy_with_one_and_with_both(make_learner, separation):
+    scenes = Scenes(learner := make_learner(step_size=10**6), separation, classes=100)
+    encoded, labels = scenes.draw(200)
+    learner.learn(replace(encoded, colours=torch.rand(200, COLOURS, generator=scenes.random).half()), labels)
+    (half := make_learner(method="memory")).learn(encoded[:100], labels[:100])
+    audit, test = learner._state.audit, scenes.draw(500)
+    assert "colour" not in audit.weights
+    assert figures(half, *test)[0] - 0.04 < audit.mix_accuracy < figures(learner, *test)[0] + 0.04
 
 
 def test_frames_that_differ_score_as_in_a_memory_that_lacks_them_all():
@@ -92,6 +115,15 @@ def test_a_split_keeps_near_copies_on_one_side(make_learner, tmp_path):
     tested = set(data.split(engine.bundle.prior.spread)[1].keys)
     cache.close()
     assert sorted(np.isin(data.keys, [*tested]).reshape(20, 4).sum(1)) == [0] * 16 + [4] * 4
+
+
+@pytest.mark.parametrize(("confidence", "expected"), [(0.95, [4]), (0.1, [2, 2])])
+def test_the_less_sure_their_answer_the_more_alike_a_groups_images_must_be(confidence, expected):
+    angles = torch.tensor([0, 0, 0.75, 0.75])
+    points, ones = torch.stack([angles.cos(), angles.sin()], dim=1), torch.ones(4)
+    points = functional.normalize(torch.cat([points, 0.45 * torch.eye(4)], dim=1))
+    pool = Pool(torch.arange(4), points, ones, 0 * ones.long(), confidence * ones, points[:0])
+    assert [*map(len, pool.groups())] == expected
 
 
 def test_with_one_picture_a_class_a_stranger_is_unknown(make_learner):

@@ -21,6 +21,7 @@ from typer.testing import CliRunner
 from streamalign import Bundle, ConfigError, Learner, LearningConfig, NoClassesError
 from streamalign.adaptation import guard
 from streamalign.edge.framing import framing
+from streamalign.encoder import text
 from streamalign.images import Framing, read_image
 from streamalign_cli.main import app
 from streamalign_prep import PrepConfig, prepare
@@ -46,7 +47,7 @@ def run(file, images):
     session = onnxruntime.InferenceSession(file, options)
     names = [each.name for each in session.get_outputs()]
     outputs = dict(zip(names, session.run(names, {"images": images}), strict=True))
-    return outputs, {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    return outputs, {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
 
 
 def labels_of(outputs, metadata):
@@ -117,7 +118,12 @@ def test_the_other_methods(method, settings, shallow, tmp_path, monkeypatch):
         guard, "fit_mix", lambda *_: {"memory": 0.2, "adapted": 0.5, "neighbours": 0.5, "colour": 0.3}
     )  # use every part
     learner = learner_on(shallow, method=method, **settings)
-    learner.learn(*tiny.batch(0, KINDS, 240, NOISE))
+    if method == "guarded":  # with names, and a class that has nothing else
+        learner = Learner(tiny.reading_text(Bundle.load(shallow)), learner._engine.config, device="cpu")
+        means = torch.stack([learner.encode(tiny.batch(1, [kind], 8, NOISE)[0]).features.mean(0) for kind in KINDS])
+        monkeypatch.setattr(text, "_read", lambda _: torch.nn.functional.normalize(means))
+        learner.add_classes([f"k{kind}" for kind in KINDS])
+    learner.learn(*tiny.batch(0, KINDS[: -1 if method == "guarded" else None], 240, NOISE))
     assert bool(learner._predictor().solution.weights["adapted"]) == (method != "memory")
     learner.configure(unknown_rate=0.3, target_precision=0.8)
     learner.rename("k100", 'größe "ß", 2')
@@ -127,6 +133,7 @@ def test_the_other_methods(method, settings, shallow, tmp_path, monkeypatch):
     outputs, metadata = run(convert(tmp_path / "model"), IMAGES)
     predictions = learner.predict(list(IMAGES), len(KINDS))
     assert_same_answers(outputs, metadata, predictions)
+    assert "group 1 > k111" in labels_of(outputs, metadata)
     unknown = outputs["novelty"] > metadata["novelty_threshold"]
     assert (unknown == [each.unknown for each in predictions]).mean() >= 0.99
     sure = np.array([*metadata["sure_labels"], None])[outputs["sure_label"]]

@@ -20,7 +20,7 @@ from streamalign.tensors import grown, shrink
 _RIDGE = 400  # pseudo-samples that say the adapter only shifts the features
 _RESIDUAL_DOUBT = 20  # pseudo-samples that say the map fits a class
 _SHRINKAGE = 0.15
-_SCALE = 10
+SCALE = 10
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Carry:
         matrix, offset, residuals = self._whitened
         means = grown(residuals, len(statistics.means)).addmm_(statistics.means.float(), matrix)[class_ids]
         centre = means.mean(0)
-        return Head(self.whiten, -centre - offset, functional.normalize(means.sub_(centre)).mul_(_SCALE))
+        return Head(self.whiten, -centre - offset, functional.normalize(means.sub_(centre)).mul_(SCALE))
 
     @cached_property
     def _whitened(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -67,12 +68,13 @@ def judgeable(ledger: Ledger) -> int:
     return int((ledger.total.seen > 1).sum())
 
 
-def standing(latest: Audit | None, memory: Memory) -> Audit | None:
+def standing(latest: Audit | None, memory: Memory, config: LearningConfig) -> Audit | None:
     """An audit says nothing of classes that were too small to judge, so most traffic must be of others."""
     if not latest or not len(memory.seen):
         return None
     judged = grown(latest.recalls <= 1, int(memory.class_ids[-1]) + 1)[memory.class_ids]
-    return latest if memory.log_prior[judged | (memory.seen >= HOLD_EVERY)].exp().sum() > 0.499 else None
+    is_large = memory.plda.counts > 1.5 if config.near_copies else memory.seen >= HOLD_EVERY
+    return latest if memory.log_prior[judged | is_large].exp().sum() > 0.499 else None
 
 
 def weights(latest: Audit | None, memory: Memory, config: LearningConfig) -> dict[str, float]:
@@ -82,25 +84,34 @@ def weights(latest: Audit | None, memory: Memory, config: LearningConfig) -> dic
     return {"memory": memory.calibration.scale}
 
 
-def audit(trial: Trial, scores: dict[str, Tensor], usual: dict[str, float], ledger: Ledger, serial: int) -> Audit:
+def audit(
+    trial: Trial, scores: dict[str, Tensor], usual: dict[str, float], presumed: list[str], ledger: Ledger, serial: int
+) -> Audit:
     """Weigh the views by their left-out scores, and judge the mix."""
     memory, classes = trial.memory, len(ledger.total.seen)
     evidence = Evidence(scores, trial.columns, trial.shares, memory.log_prior)
-    mix = {name: weight for name, weight in fit_mix(evidence, usual).items() if name in scores}
-    judged = evidence.of([*mix])
-    logits, ids = judged.logits(mix), trial.class_ids[: len(judged.columns)]
+
+    def fitted(names: list[str]) -> dict[str, float]:
+        part = replace(evidence, scores={name: scores[name] for name in names})
+        return {name: weight for name, weight in fit_mix(part, usual, presumed).items() if name in names}
+
+    # The adapter can be judged on the held-out rows alone. The others get the mix that would answer without it.
+    mix, complete = fitted([*scores]), [name for name, each in scores.items() if len(each) == len(trial.columns)]
+    plain = mix if {*mix} <= {*complete} else fitted(complete)
+    first, rest = evidence.of([*mix]).logits(mix), evidence.logits(plain)
+    logits, was_right = torch.cat([first, rest[len(first) :]]), (rest.argmax(1) == trial.columns).float()
 
     def accuracy(weights: dict[str, float]) -> float:
-        part = evidence.of([*mix, *weights])
-        return 1 - float(part.shares[part.logits(weights).argmax(1) != part.columns].sum() / part.shares.sum())
+        """That of `plain` on all rows, and the difference from it on the rows that these views have."""
+        part = evidence.of([*weights])
+        gains = (part.logits(weights).argmax(1) == part.columns).float() - was_right[: len(part.columns)]
+        return float((_mean(was_right, trial.shares) + _mean(gains, part.shares)).clamp(0, 1))
 
-    # All rows have a say in each class's figures, with the views that they have.
-    complete = {name: weight for name, weight in mix.items() if len(scores[name]) == len(trial.columns)}
-    answers = memory.class_ids[torch.cat([logits, evidence.logits(complete)[len(ids) :]]).argmax(1)]
+    answers = memory.class_ids[logits.argmax(1)]
     right = (answers == trial.class_ids).float()
     return Audit(
         serial=serial,
-        samples=len(ids),
+        samples=round(float(trial.shares.sum())),
         memory_accuracy=accuracy({"memory": memory.calibration.scale}),
         adapted_accuracy=accuracy({"adapted": 1.0}) if "adapted" in scores else None,
         mix_accuracy=accuracy(mix),
@@ -111,9 +122,13 @@ def audit(trial: Trial, scores: dict[str, Tensor], usual: dict[str, float], ledg
         time=float(ledger.pages[-1].times[-1]) or None if ledger.pages else None,
         classes=judgeable(ledger),
         answers=torch.stack([trial.class_ids, answers], dim=1),
-        precision=Precision.of(logits, judged.columns, judged.weights, memory.class_ids, trial.class_ids),
+        precision=Precision.of(logits, trial.columns, evidence.weights, memory.class_ids, trial.class_ids),
         leniency=_leniency(trial, evidence),
     )
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum()
 
 
 def _leniency(trial: Trial, evidence: Evidence) -> float:

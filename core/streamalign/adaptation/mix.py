@@ -1,5 +1,6 @@
 """The weights of the views: those with the least log loss on left-out samples. N samples, C classes, V views."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +15,7 @@ from streamalign.memory.calibration import (
     traffic_weights,
 )
 
-_FEWEST_SAMPLES, _ROUNDING = 20, 1e-6
+_FEWEST_SAMPLES, _ROUNDING = 19.5, 1e-6
 _STEPS, _SWEEPS = 2 ** (torch.arange(-4, 5) / 3), 4
 # Without usual values and a doubt about them, a few dozen samples that are all right ask for the sharpest mix.
 _MEMORY_SHARE, _DOUBT = 0.6, 0.7
@@ -44,15 +45,18 @@ class Evidence:
         return traffic_weights(self.columns, self.log_prior, self.shares)
 
 
-def fit_mix(evidence: Evidence, usual: dict[str, float]) -> dict[str, float]:
-    """A view joins the memory if its gain is clear of its noise. Those with fewer rows are tried last, on these."""
+def fit_mix(evidence: Evidence, usual: dict[str, float], presumed: Collection[str] = ()) -> dict[str, float]:
+    """A view joins the memory if its gain is clear of its noise, or if it is `presumed` to help.
+
+    Those with fewer rows are tried last, on these.
+    """
     alone = _Search(evidence.of(["memory"]), {"memory": usual["memory"]})
     losses = alone.losses(SCALES[:, None]) @ alone.weights + surprise(SCALES, usual["memory"], SCALE_DOUBT)
     mix = {"memory": float(SCALES[losses.argmin()])}
     centres, doubts = usual | {"memory": _MEMORY_SHARE * mix["memory"]}, dict.fromkeys(evidence.scores, _DOUBT)
     for name in sorted(evidence.scores.keys() - mix.keys(), key=lambda name: (-len(evidence.scores[name]), name)):
         part = evidence.of([*mix, name])
-        if len(part.columns) < _FEWEST_SAMPLES or len(part.columns.unique()) < 2:
+        if name not in presumed and (part.shares.sum() < _FEWEST_SAMPLES or len(part.columns.unique()) < 2):
             continue
         if len(part.columns) < len(evidence.columns):  # what more rows have said is the usual now
             centres |= {each: _SECOND_SHARE * weight for each, weight in mix.items()}
@@ -64,7 +68,7 @@ def fit_mix(evidence: Evidence, usual: dict[str, float]) -> dict[str, float]:
         mixes = torch.stack([before, without, found])
         losses, right = search.losses(mixes), search.right(mixes)
         gains = all(map(search.is_clearly_positive, losses[:2] - losses[2]))
-        if gains and not search.is_clearly_positive(right[0] - right[2]):
+        if name in presumed or (gains and not search.is_clearly_positive(right[0] - right[2])):
             mix = dict(zip(part.scores, found.tolist(), strict=True))
     return mix
 
@@ -90,7 +94,7 @@ class _Search:
     def best(self, doubts: Tensor) -> Tensor:
         """One weight at a time, and then all together."""
         mix, axes = self._usual, torch.cat([torch.eye(len(doubts)), torch.ones(1, len(doubts))])
-        for axis in axes.repeat(_SWEEPS, 1):
+        for axis in torch.cat([axes.repeat(_SWEEPS, 1), axes[-1:] / 4]):  # a whole step shows in the confidence
             mixes = mix * _STEPS[:, None] ** axis
             costs = self.losses(mixes) @ self.weights + (0.5 * ((mixes / self._usual).log() / doubts) ** 2).sum(1)
             mix = mixes[costs.argmin()]

@@ -15,20 +15,44 @@ from streamalign.memory.solved import Memory
 from streamalign.memory.statistics import Statistics
 from streamalign.storage import to_device
 
-_GROUPED, _FEWEST_JUDGED, _MOST_SCORES = 4000, 200, 1_000_000
+_GROUPED, _FEWEST_JUDGED, _MOST_JUDGED, _MOST_SCORES = 4000, 200, 3000, 1_000_000
+_MOST_LEFT_OUT = 0.6  # of a class
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Some of a trial's samples, and the memory without them and their near-copies."""
+    """Some of a trial's samples, and the memory without them and their near-copies.
+
+    That leaves a sample's own class with less than it will have for a new image, which with two photos is half. So
+    a view scores the other classes as they are, and takes off the noise that the own class's mean has gained.
+    """
 
     rows: Tensor  # [N] a mask
     serials: Tensor  # of all that is left out
     statistics: Statistics
     plda: Plda  # on the compute device
+    whole: Statistics  # with nothing left out; only its means and counts may be used
+    columns: Tensor  # [n] of its rows' classes
+    counts: Tensor  # [2, C] in `statistics`, and in `whole`
 
     def points(self, features: Tensor) -> Tensor:
         return self.plda.project(features[self.rows].to(self.plda.basis.device))
+
+    def extra_noise(self, squares: Tensor) -> Tensor:
+        """[n] the part of the rows' squared distances to their own classes that comes of what the means lack."""
+        left, whole = self.counts[:, self.columns].to(squares)
+        return (squares * left / (left + 1)).median() * (1 / left - 1 / whole)
+
+    def restored(self, cosines: Tensor) -> Tensor:
+        """Cosines [n, C] to the classes, as they would be with nothing left out: noise lengthens a mean of few."""
+        alike = cosines.clamp(0, 1)
+        left, whole = (alike + (1 - alike) / each for each in self.counts.to(cosines))
+        return cosines * (left / whole).sqrt()
+
+    def joined(self, own: Tensor, others: Tensor) -> Tensor:
+        """Scores [n, C], with each row's own column from the first."""
+        columns = self.columns[:, None].to(own.device)
+        return others.scatter(1, columns, own.gather(1, columns))
 
 
 @dataclass(frozen=True)
@@ -66,23 +90,26 @@ class Trial:
         bursts, firsts = (likeness.bursts(), likeness.copies()) if by_scene else (torch.arange(len(ids)),) * 2
         shares = 1 / copies.sizes(firsts)[back]
         numbers = copies.folds(bursts, likeness.class_ids)[back]
-        numbers[copies.sizes(bursts)[back] >= ledger.total.seen[ids]] = -1  # nothing of its class would be left
+        # Without most of its class, the model is not the one that answers.
+        numbers[copies.sizes(bursts)[back] > _MOST_LEFT_OUT * ledger.total.seen[ids]] = -1
         is_held = torch.arange(len(ids)) < len(held_out)
-        wanted = max(_FEWEST_JUDGED, _MOST_SCORES // len(memory.seen))
+        wanted = min(max(_FEWEST_JUDGED, _MOST_SCORES // len(memory.seen)), _MOST_JUDGED)
         turns = torch.cat([torch.zeros(len(held_out), dtype=torch.int64), rows.ages]).argsort(stable=True).argsort()
         judged = (numbers >= 0) & (is_held | (turns < wanted))
         if not judged.any():
             return None
         counted = ledger.total.leaving_out(features, ids, colours, 1 - shares)
+        columns = torch.searchsorted(memory.class_ids, ids[judged])
 
         def fold(out: Tensor) -> Fold:
             rest = counted.leaving_out(features[out], ids[out], colours[out], shares[out])
             plda = to_device(Plda.solve(rest, memory.class_ids, prior), prior.mean.device)
-            return Fold(out[judged], serials[out], rest, plda)
+            whole = counted if by_scene else rest
+            counts = torch.stack([each.counts[memory.class_ids] for each in (rest, whole)]).clamp_min(1)
+            return Fold(out[judged], serials[out], rest, plda, whole, columns[out[judged]], counts)
 
         folds = tuple(fold(numbers == number) for number in numbers[judged].unique())
         held = tuple(each for each, is_judged in zip(held_out, judged.tolist(), strict=False) if is_judged)
-        columns = torch.searchsorted(memory.class_ids, ids[judged])
         return cls(memory, held, features[judged], colours[judged], ids[judged], columns, shares[judged], folds)
 
     def by_fold(self, score: Callable[[Fold], Tensor]) -> Tensor:

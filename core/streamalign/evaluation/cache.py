@@ -67,8 +67,7 @@ class EncodingCache:
         """Encode what is missing. Returns each file's key, or why it cannot be read."""
         keys = []
         for start in range(0, len(paths), _BATCH):
-            with self._db:
-                keys += self._add_batch(paths[start : start + _BATCH])
+            keys += self._add_batch(paths[start : start + _BATCH])
             advance(len(keys) - start)
         return keys
 
@@ -127,7 +126,8 @@ class EncodingCache:
 
     def _write(self, prefix: bytes, keys: Sequence[bytes], rows: Tensor) -> None:
         values = ((prefix + key, row.numpy().tobytes()) for key, row in zip(keys, rows.cpu(), strict=True))
-        self._db.executemany("INSERT OR REPLACE INTO tensors VALUES (?, ?)", values)
+        with self._db:  # a transaction that lasted while the encoder ran would lock other evaluations out
+            self._db.executemany("INSERT OR REPLACE INTO tensors VALUES (?, ?)", values)
 
 
 def _fingerprint(module: nn.Module, salt: bytes) -> bytes:

@@ -17,6 +17,7 @@ _WRONG_LABEL_RATES = torch.tensor([1e-4, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3])
 SCALE_DOUBT = 0.35  # standard deviation of log(scale) before any evidence
 _RIVALS = 24
 _FEWEST_KNOWN, _IMAGINED = 20, 100
+_DISTANCE_DOUBT = 0.08  # standard deviation of log(distance from the class): photos vary more than a Gaussian
 _MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_SCORES = 2000, 200, 1_000_000
 
 
@@ -97,6 +98,7 @@ def _imagined(plda: Plda) -> Tensor:
     columns = torch.arange(_IMAGINED) % len(plda.counts)
     doubt = 1 / (plda.counts[columns, None] * plda.psi + 1)
     noise = torch.randn(doubt.shape, generator=torch.Generator().manual_seed(0))
+    noise *= (_DISTANCE_DOUBT * torch.special.ndtri((torch.arange(_IMAGINED)[:, None] + 0.5) / _IMAGINED)).exp()
     points = (1 - doubt) * plda.means[columns] + noise * (1 + plda.psi * doubt).sqrt()
     scores = plda.scores(points)
     return strangeness(scores, points, plda.means[scores[:, :-1].argmax(1)])

@@ -23,21 +23,28 @@ _BURST_CONTRAST, _BEYOND = (
     1.5,
 )  # the images of a burst stand out from their surroundings, as mere neighbours do not
 _LARGEST_BURST = 24  # more scenes that are alike are a kind within their class
-_MOST_COPIES = 8  # a fixed camera makes all images alike, and they still have to count
+_MOST_COPIES = 8  # unless they are an object's: a fixed camera makes all images alike, and they still have to count
+_OBJECT_SPREAD, _OBJECT_RIVALS = 0.5, 0.5  # of the squared distance within a class, and of that to other classes
+_OBJECT_FRAMES, _OBJECT_SHARES = 64, (0.4, 0.7)  # a look that fills more of its class is how the class looks
+_FIXED_CAMERA = 0.7  # a class whose near-copies have more of its spread has no objects to tell apart
 _LINKS, _CHUNK, _NEAR_ROWS, _FAR_ROWS = 6, 128, 128, 2048
 _RIVALS, _RIVAL_RANK = 4000, 3  # not the nearest, which may be a copy with a wrong label
 _TINY = 1e-6
 
 
-def joined(distances: Tensor, partners: Tensor, largest: Tensor) -> Tensor:
+def joined(distances: Tensor, partners: Tensor, largest: Tensor, start: Tensor | None = None) -> Tensor:
     """For each image, the first row of its group.
 
     Row i may join `partners[i]` where `distances[i]` is finite. The closest pairs join first, and no group outgrows
-    its members' `largest`.
+    its members' `largest`. The groups in `start` have joined already.
     """
     links = distances.isfinite().nonzero()
     links = links[distances[tuple(links.T)].argsort(stable=True)]
     groups, most = [[row] for row in range(len(partners))], largest.tolist()
+    for row, first in enumerate([] if start is None else start.tolist()):
+        if row != first:
+            groups[row] = groups[first]
+            groups[row].append(row)
     for left, right in zip(links[:, 0].tolist(), partners[tuple(links.T)].tolist(), strict=True):
         small, large = sorted((groups[left], groups[right]), key=len)
         if small is not large and len(small) + len(large) <= most[left]:
@@ -93,7 +100,7 @@ class Likeness:
     def long_copies(self) -> Tensor:
         """The same for a split, where a group may be as large as half its class."""
         largest = (sizes(self.class_ids) // 2).clamp_min(1)
-        return joined(*self._links(self._copy_ratios(), self.class_ids, _FAR_ROWS), largest)
+        return joined(*self._links(self._copy_ratios(), self.class_ids, _FAR_ROWS), largest, self.copies())
 
     def duplicates(self) -> Tensor:
         """The same for people to see: under any labels, and however many or far apart."""
@@ -101,21 +108,40 @@ class Likeness:
         return joined(*self._links(self._copy_ratios(), 0 * self.class_ids, count), torch.full((count,), count))
 
     def bursts(self) -> Tensor:
-        """Looser groups, for judging a model on scenes that it has not seen. None outgrows half its class."""
-        counts, of_copies, frames = sizes(self.class_ids), self._copy_ratios(), sizes(self.copies())
-        residuals = self.features - self._means(self.features)[self._columns]
-        within = 2 * residuals.square().sum() / max(len(counts) - len(self.class_ids.unique()), 1)
-        reach = (_BURST_CONTRAST * self._beyond_a_burst(frames)).clamp_max(_BURST_SPREAD * within)
+        """Looser groups, for judging a model on scenes that it has not seen. None outgrows half a large class."""
+        counts, of_copies, frames = sizes(self.class_ids), self._copy_ratios(), sizes(copies := self.copies())
+        reach = (_BURST_CONTRAST * self._beyond_a_burst(frames)).clamp_max(_BURST_SPREAD * self._within)
         ratio = self._ratios(self._to_rivals(self.features), self._to_rivals(self._shades), _BURST_RATIO, reach)
 
         def either(rows: Tensor, others: Tensor) -> Tensor:
             return torch.minimum(ratio(rows, others), of_copies(rows, others) - _COPY_RATIO)  # copies join first
 
-        largest = (counts // 2).minimum(_LARGEST_BURST * frames).clamp_min(_MOST_COPIES)
-        return joined(*self._links(either, self.class_ids, _FAR_ROWS), largest)
+        among_frames, objects = _means(torch.stack([_spreads(self.features, copies), 1 / frames], 1), self._columns).T
+        has_objects = among_frames[self._columns] <= _FIXED_CAMERA * _spreads(self.features, self.class_ids)
+        small = _MOST_COPIES / torch.where(has_objects, objects[self._columns], 1)
+        largest = (counts // 2).minimum(_LARGEST_BURST * frames).maximum(small)
+        return joined(*self._links(either, self.class_ids, _FAR_ROWS), largest, copies)
 
     def _copies(self, ratios: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        return joined(*self._links(ratios, self.class_ids, _NEAR_ROWS), torch.full_like(self.class_ids, _MOST_COPIES))
+        links = self._links(ratios, self.class_ids, _NEAR_ROWS)
+        return joined(*links, torch.full_like(self.class_ids, _MOST_COPIES), self._objects(*links))
+
+    def _objects(self, distances: Tensor, partners: Tensor) -> Tensor:
+        """Groups of many frames, which lie close beside the rest of their class and beside the other classes."""
+        every, counts, is_link = torch.arange(len(partners)), sizes(self.class_ids), distances.isfinite()
+        if is_link.any(1).sum() < _MOST_COPIES:
+            return every
+        rows, reach = is_link.nonzero()[:, 0], _OBJECT_SPREAD * self._within
+        squares = (self.features[rows] - self.features[partners[is_link]]).square().sum(1)
+        close = distances.masked_scatter(is_link, squares.masked_fill_(squares > reach, math.inf))
+        firsts, (usual, most) = joined(close, partners, counts), (share * counts for share in _OBJECT_SHARES)
+        frames, spreads = sizes(firsts), _spreads(self.features, firsts)
+        is_object = (frames > _MOST_COPIES) & (frames <= usual.clamp_min(_OBJECT_FRAMES).minimum(most))
+        rows = (is_object & (spreads <= reach) & (firsts == every)).nonzero()[:, 0]
+        rivals = _squares(self.features[rows], self.features)
+        rivals.masked_fill_(self.class_ids[rows, None] == self.class_ids, math.inf)
+        rows = rows[spreads[rows] <= _OBJECT_RIVALS * rivals.kthvalue(_RIVAL_RANK).values]
+        return torch.where(torch.isin(firsts, rows), firsts, every)
 
     def _beyond_a_burst(self, frames: Tensor) -> Tensor:
         """The distance to the nearest image of its class that no burst could reach; infinite in a small class."""
@@ -130,6 +156,12 @@ class Likeness:
         return self._copies(self._copy_ratios())
 
     @cached_property
+    def _within(self) -> Tensor:
+        """The mean squared distance between two images of a class."""
+        freedom = max(len(self.class_ids) - len(self.class_ids.unique()), 1)
+        return 2 * _off_centre(self.features, self._columns).sum() / freedom
+
+    @cached_property
     def _shades(self) -> Tensor:
         return self.colours[:, SHADES].float()
 
@@ -138,13 +170,10 @@ class Likeness:
         columns: Tensor = self.class_ids.unique(return_inverse=True)[1]
         return columns
 
-    def _means(self, values: Tensor) -> Tensor:
-        counts = (columns := self._columns).bincount()
-        return values.new_zeros(len(counts), values.shape[1]).index_add_(0, columns, values) / counts[:, None]
-
     def _copy_ratios(self, class_means: Tensor | None = None) -> Callable[[Tensor, Tensor], Tensor]:
         def to_next_class(values: Tensor, more: Tensor | None = None) -> Tensor:
-            means = self._means(values) if more is None else torch.cat([self._means(values), more])
+            means = _means(values, self._columns)
+            means = means if more is None else torch.cat([means, more])
             return _squares(values, means).scatter_(1, self._columns[:, None], math.inf).amin(1)
 
         spread = 2 * self.spread
@@ -186,6 +215,23 @@ class Likeness:
             width = best.values.shape[1]
             distances[rows, :width], partners[rows, :width] = best.values, others[best.indices]
         return distances, partners
+
+
+def _means(values: Tensor, groups: Tensor) -> Tensor:
+    counts = groups.bincount()
+    return values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, values) / counts[:, None]
+
+
+def _off_centre(values: Tensor, groups: Tensor) -> Tensor:
+    """Each row's squared distance from its group's mean."""
+    return (values - _means(values, groups)[groups]).square().sum(1)
+
+
+def _spreads(values: Tensor, names: Tensor) -> Tensor:
+    """For each row, the mean squared distance between two of its group."""
+    _, groups, counts = names.unique(return_inverse=True, return_counts=True)
+    spreads: Tensor = 2 * groups.bincount(_off_centre(values, groups)) / (counts - 1).clamp_min(1)
+    return spreads[groups]
 
 
 def _squares(left: Tensor, right: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from streamalign.memory.plda import Plda
 
 MOST_VOTERS = 10_000
 _SHARPNESS = 30
-_SCALE = 10  # that of the adapted view's head
+SCALE = 10  # that of the adapted view's head
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,4 @@ def votes(points: Tensor, directions: Tensor, columns: Tensor, sizes: Tensor) ->
     """[N, C]: a soft maximum of the cosines to each class's voters, whatever their number."""
     each = (_SHARPNESS * functional.normalize(points) @ directions.T).exp()
     totals = points.new_zeros(points.shape[0], sizes.shape[0]).scatter_add(1, columns.expand_as(each), each)
-    return (totals / sizes).log() * (_SCALE / _SHARPNESS)
+    return (totals / sizes).log() * (SCALE / _SHARPNESS)

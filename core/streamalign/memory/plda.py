@@ -62,6 +62,12 @@ class Plda:
         """Log densities [N, C + 1], up to a constant. The last column is the class never seen."""
         return log_densities(points, *self.terms[1:])
 
+    @property
+    def cost_of_noise(self) -> Tensor:
+        """[C] what a class's own images lose in log density for each unit of variance in its mean."""
+        doubt = 1 / (self.counts[:, None] * self.psi + 1)
+        return 0.5 * ((1 - doubt) ** 2 / (1 + self.psi * doubt)).sum(1)
+
     def scores_left_out(self, points: Tensor, columns: Tensor, groups: Tensor | None = None) -> Tensor:
         """The scores that learned samples would get from a memory that lacked each in turn.
 

@@ -18,6 +18,7 @@ _NEIGHBOURS = 10  # a label says something of about so many
 _COLOUR_SHARE = 0.3
 # The mean cosine distance at which two groups stay apart, by the usual distance to the nearest image.
 _GROUP_REACH, _GROUP_DISTANCES = 2.5, (0.25, 0.5)
+_MOST_RISK = 0.25  # for any two images of a group: their distance, times the chance that an answer is wrong
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Pool:
     points: Tensor
     doubt: Tensor  # [N]
     answers: Tensor  # [N] columns; −1 for an unknown image
+    confidences: Tensor  # [N]
     learned: Tensor  # samples that have a label, as the same directions
 
     @classmethod
@@ -45,9 +47,8 @@ class Pool:
             hues = _directions(colours[:, HUES].float())
             points = torch.cat([points * (1 - _COLOUR_SHARE) ** 0.5, hues * _COLOUR_SHARE**0.5], dim=1)
         rows = doubt.argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
-        return cls(
-            rows, points[rows], doubt[rows], best.indices[rows, 0].masked_fill(unknown[rows], -1), points[len(doubt) :]
-        )
+        answers, confidences = best.indices[:, 0].masked_fill(unknown, -1), best.values[:, 0].masked_fill(unknown, 0)
+        return cls(rows, points[rows], doubt[rows], answers[rows], confidences[rows], points[len(doubt) :])
 
     def order(self) -> Iterator[int]:
         """Each next image is the one that lies near the most doubt which no label is near yet."""
@@ -67,7 +68,10 @@ class Pool:
                 yield int(self.rows[at])
 
     def groups(self) -> Iterator[list[int]]:
-        """Images that look alike and get one answer, the most typical first. The groups follow `order`."""
+        """Images that one label is likely to fit, the most typical first. The groups follow `order`.
+
+        They look alike and get one answer. The less sure that is, the more alike they must be.
+        """
         numbers, shown = dict(zip(self.rows.tolist(), self._numbers.tolist(), strict=True)), set[int]()
         for number in (numbers[row] for row in self.order()):
             if number not in shown:
@@ -86,9 +90,14 @@ class Pool:
         from scipy.cluster import hierarchy  # slow to import, and a server may never need it
         from scipy.spatial.distance import squareform
 
-        tree = hierarchy.linkage(squareform(self._distances.numpy(), checks=False), "average")
+        def cut(distances: Tensor, method: str, height: float) -> Tensor:
+            tree = hierarchy.linkage(squareform(distances.numpy(), checks=False), method)
+            return torch.from_numpy(hierarchy.fcluster(tree, height, "distance")).long()
+
         reach = float((_GROUP_REACH * self._to_neighbour(1)).clamp(*_GROUP_DISTANCES))
-        return torch.from_numpy(hierarchy.fcluster(tree, reach, "distance")) + (self.answers + 1) * (len(self.rows) + 1)
+        alike = cut(self._distances, "average", reach) + (self.answers + 1) * (len(self.rows) + 1)
+        risks = self._distances * (1 - torch.minimum(self.confidences[:, None], self.confidences)).clamp_min(0)
+        return cut(risks.masked_fill_(alike[:, None] != alike, 2 * _MOST_RISK), "complete", _MOST_RISK)
 
     @cached_property
     def _distances(self) -> Tensor:

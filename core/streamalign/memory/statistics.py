@@ -55,14 +55,15 @@ class Statistics:
     ) -> "Statistics":
         """As if these learned samples, or these `shares` of them, had not come.
 
-        Past the cap, each counts as much as an average one. `seen` becomes a weight too.
+        Past the cap, each counts as much as an average one. With `shares`, `seen` becomes a weight too.
         """
-        shares = torch.ones(len(features)) if shares is None else shares
+        shares = torch.ones_like(class_ids) if shares is None else shares
         if not (rows := shares > 0).any():
             return self
         hues = self.colours
         if hues and colours is not None:
             hues = hues.leaving_out(colours[:, HUES], class_ids, None, shares)
+        kind = torch.float64 if shares.is_floating_point() else self.seen.dtype
         features, class_ids, shares = features[rows].double(), class_ids[rows], shares[rows, None].double()
         counts = class_ids.bincount(shares[:, 0], len(self.seen))
         means = torch.zeros_like(self.means).index_add_(0, class_ids, shares * features)
@@ -73,7 +74,7 @@ class Statistics:
         between = (self.means + shift - means) * (taken * left / self.counts.clamp_min(1)).clamp_min(0).sqrt()[:, None]
         within = (features - means[class_ids]) * shares.sqrt()
         scatter = self.scatter - self.counts.sum() / self.seen.sum() * (within.T @ within + between.T @ between)
-        return Statistics(self.seen - counts, left, self.means + shift, scatter, hues)
+        return Statistics(self.seen - counts.to(kind), left, self.means + shift, scatter, hues)
 
     def merged(self, source: int, target: int) -> "Statistics":
         new = self.padded(max(source, target) + 1)

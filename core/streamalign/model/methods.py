@@ -113,14 +113,15 @@ class Method:
         usual = {name: view.usual_weight for name, view in self.views.items()}
         if not by_scene:  # the memory's own scale then rests on more samples of the same kind
             usual["memory"] = trial.memory.calibration.scale
-        state = replace(state, audit=guard.audit(trial, scores, usual, state.ledger, state.serial))
+        presumed = [name for name, view in self.views.items() if view.is_presumed(trial.memory)]
+        state = replace(state, audit=guard.audit(trial, scores, usual, presumed, state.ledger, state.serial))
         for view in self.views.values():
             state = view.audited(state, trial)
         return state
 
     def solve(self, state: State) -> Solution:
         memory = self.memory(state)
-        audit = guard.standing(state.audit, memory)
+        audit = guard.standing(state.audit, memory, self.config)
         weights = dict.fromkeys(("memory", "adapted", "neighbours"), 0.0) | guard.weights(audit, memory, self.config)
         if self.name == "streamalign" and len(memory.seen):
             weights |= {"memory": 0.0, "adapted": 1.0}

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from streamalign import storage
 from streamalign.adaptation import adapters, guard, resting
-from streamalign.adaptation.carry import Carry, Head, head_scores
+from streamalign.adaptation.carry import SCALE, Carry, Head, head_scores
 from streamalign.adaptation.records import Sample
 from streamalign.adaptation.trial import Trial
 from streamalign.config import LearningConfig
@@ -66,7 +66,8 @@ class AdaptedView(View):
             if (out := fold.rows[:count]).all():
                 return None
             carry = Carry.fit(frozen[~out], adapted[~out], ids[~out], fold.statistics, self.trainer.prior)
-            scores[out] = carry.head(fold.statistics, trial.memory.class_ids)(adapted[out])
+            head = carry.head(fold.statistics, trial.memory.class_ids)
+            scores[out] = SCALE * fold.restored(head(adapted[out]) / SCALE)
         return scores
 
     def audited(self, state: State, trial: Trial) -> State:

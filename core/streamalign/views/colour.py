@@ -35,7 +35,12 @@ class ColourView(View):
             return None
 
         def scores(fold: Fold) -> Tensor:
-            return _scores(trial.colours[fold.rows], **_solved(fold.statistics, trial.memory.class_ids))
+            colours, ids = trial.colours[fold.rows], trial.memory.class_ids
+            solved = _solved(fold.statistics, ids)
+            means = _centred(fold.whole, ids, solved["centre"]).float() @ solved["whiten"]
+            own, whole = _squares(colours, **solved), _squares(colours, **solved | {"means": means})
+            noise = fold.extra_noise(own.gather(1, fold.columns[:, None])[:, 0])
+            return _scores(fold.joined(own - noise[:, None], whole))
 
         return trial.by_fold(scores)
 
@@ -57,7 +62,7 @@ class _Colour(Part):
 
     def forward(self, inputs: Inputs, logits: Tensor) -> Scores:
         assert inputs.colours is not None
-        return {"logits": _scores(inputs.colours, self.centre, self.whiten, self.means)}
+        return {"logits": _scores(_squares(inputs.colours, self.centre, self.whiten, self.means))}
 
 
 def _solved(statistics: Statistics, class_ids: Tensor) -> Tensors:
@@ -65,7 +70,7 @@ def _solved(statistics: Statistics, class_ids: Tensor) -> Tensors:
     hues = statistics.colours.padded(len(statistics.seen))
     counts, means = hues.counts[class_ids], hues.means[class_ids]
     centre = counts @ means / counts.sum().clamp_min(1)
-    means = (means - centre) * (counts > 0)[:, None]
+    means = _centred(statistics, class_ids, centre)
     identity, freedom = torch.eye(len(centre), dtype=torch.float64), (counts - 1).clamp_min(0).sum()
     pseudo = _PSEUDO_SAMPLES * (means.square().mean() / 2 + _LEAST_VARIANCE) * identity
     within = shrink((hues.scatter + pseudo) / (freedom + _PSEUDO_SAMPLES), _SHRINKAGE) + _LEAST_VARIANCE * identity
@@ -73,7 +78,16 @@ def _solved(statistics: Statistics, class_ids: Tensor) -> Tensors:
     return {"centre": centre.float(), "whiten": whiten.float(), "means": (means @ whiten).float()}
 
 
-def _scores(colours: Tensor, centre: Tensor, whiten: Tensor, means: Tensor) -> Tensor:
+def _centred(statistics: Statistics, class_ids: Tensor, centre: Tensor) -> Tensor:
+    assert statistics.colours
+    hues = statistics.colours.padded(len(statistics.seen))
+    return (hues.means[class_ids] - centre) * (hues.counts[class_ids] > 0)[:, None]
+
+
+def _squares(colours: Tensor, centre: Tensor, whiten: Tensor, means: Tensor) -> Tensor:
     points = (colours[:, HUES].float() - centre) @ whiten
-    squares = points.square().sum(1, keepdim=True) - 2 * points @ means.T + means.square().sum(1)
+    return points.square().sum(1, keepdim=True) - 2 * points @ means.T + means.square().sum(1)
+
+
+def _scores(squares: Tensor) -> Tensor:
     return -_FREEDOM / 2 * (1 + squares.clamp_min(0) / _FREEDOM).log()

@@ -1,11 +1,12 @@
 """The memory's view: a Gaussian for each class in the frozen features. It also says how novel an image is."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from streamalign.adaptation.trial import Trial
+from streamalign.adaptation.trial import Fold, Trial
 from streamalign.config import LearningConfig
 from streamalign.memory.calibration import USUAL_SCALE
 from streamalign.memory.novelty import rank, strangeness
@@ -22,7 +23,16 @@ class MemoryView(View):
     usual_weight = USUAL_SCALE
 
     def left_out(self, state: State, trial: Trial) -> Tensor:
-        return trial.by_fold(lambda fold: fold.plda.scores(fold.points(trial.features))[:, :-1])
+        def scores(fold: Fold) -> Tensor:
+            points, ids = fold.points(trial.features), trial.memory.class_ids
+            counts, means = (each[ids].to(points) for each in (fold.whole.counts, fold.whole.means))
+            own, columns = replace(fold.plda, counts=counts), fold.columns.to(points.device)
+            noise = fold.extra_noise((points - own.means[columns]).square().mean(1))
+            gains = (noise * own.cost_of_noise[columns])[:, None]
+            whole = replace(own, means=own.project(means))
+            return fold.joined(own.scores(points)[:, :-1] + gains, whole.scores(points)[:, :-1])
+
+        return trial.by_fold(scores)
 
     def part(self, solution: Solution, config: LearningConfig, room: Room) -> Part:
         return _Densities(solution.memory, solution.leniency, room(len(solution.labels)), room)

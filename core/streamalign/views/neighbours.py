@@ -5,16 +5,23 @@ from torch import Tensor
 
 from streamalign.adaptation.trial import Fold, Trial
 from streamalign.config import LearningConfig
-from streamalign.memory.neighbours import MOST_VOTERS, Neighbours, votes
+from streamalign.memory.neighbours import MOST_VOTERS, SCALE, Neighbours, votes
 from streamalign.memory.solved import Memory
 from streamalign.model.solution import Solution, Tensors, tensors_of
 from streamalign.model.state import State
 from streamalign.tensors import grown, keep
 from streamalign.views.view import Inputs, Part, Room, Scores, View
 
+_FEW_PHOTOS = 20
+
 
 class NeighboursView(View):
     name = "neighbours"
+
+    def is_presumed(self, memory: Memory) -> bool:
+        """With few photos it usually helps, which a trial that takes a class's voters away is too noisy to show."""
+        counts = memory.plda.counts
+        return self.config.near_copies and len(counts) > 1 and bool(counts.median() < _FEW_PHOTOS)
 
     def left_out(self, state: State, trial: Trial) -> Tensor:
         rows = state.ledger.latest(MOST_VOTERS)
@@ -23,7 +30,7 @@ class NeighboursView(View):
         def scores(fold: Fold) -> Tensor:
             rest = ~torch.isin(rows.serials, fold.serials)
             neighbours = Neighbours.of(features[rest], rows.class_ids[rest], fold.plda, trial.memory.class_ids)
-            return neighbours.scores(fold.points(trial.features))
+            return SCALE * fold.restored(neighbours.scores(fold.points(trial.features)) / SCALE)
 
         return trial.by_fold(scores)
 

@@ -76,6 +76,10 @@ class View:
         """Keep what it needs in order to answer as it was judged."""
         return state
 
+    def is_presumed(self, memory: Memory) -> bool:
+        """Whether it is in the mix without having to show a gain."""
+        return False
+
     def unearned_weight(self, state: State) -> float:
         """Its weight where the guard gives it none."""
         return 0.0

@@ -128,7 +128,7 @@ def test_extreme_inputs_do_not_overflow_an_int8_layer():
     layer.weight.fill_(1)
     tokens = torch.tensor([[[0.0] + [255.0] * 255, [3.0] * 256, [0.0] * 256, [-5.0, 5.0] * 128]])
     start = int8_graph.ops.parameter(list(tokens.shape), np.float32)
-    model = int8_graph.compiled(int8_graph.openvino.Model([int8_graph.linear(start, layer)], [start]), 1, 1)
+    model = int8_graph.compiled(int8_graph.openvino.Model([int8_graph.linear(start, layer)], [start]), 1, 1, False)
     assert torch.allclose(torch.from_numpy(model(tokens.numpy())[0]), layer(tokens), rtol=1e-4, atol=1e-2)
     kinds = {node.get_rt_info()["runtimePrecision"].value for node in model.get_runtime_model().get_ops()}
     assert "u8" in kinds

@@ -51,8 +51,8 @@ def rounded_layers(trunk: Trunk, exact_first_block: bool) -> dict[str, nn.Linear
 class Int8Trunk:
     """Each number of tokens gets a graph on first use, since only then is attention fused. A framing has few."""
 
-    def __init__(self, trunk: Trunk, depths: Sequence[int], exact_first_block: bool) -> None:
-        self._rounded = set(rounded_layers(trunk, exact_first_block).values())
+    def __init__(self, trunk: Trunk, depths: Sequence[int], exact_first_block: bool, bf16: bool) -> None:
+        self._rounded, self._bf16 = set(rounded_layers(trunk, exact_first_block).values()), bf16
         self._trunk, self._cores, self._streams = trunk, torch.get_num_threads(), sorted({1, cores.workers()})
         self._inner = [depth for depth in depths if depth < len(trunk.blocks)]
         self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(self._inner)}
@@ -85,7 +85,7 @@ class Int8Trunk:
         blocks = [each.block for each in self._trunk.blocks]
         graph = int8_graph.graph(blocks, self._rounded, shape, self._inner)
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(lambda streams: int8_graph.compiled(graph, self._cores, streams), self._streams))
+            return [*pool.map(lambda each: int8_graph.compiled(graph, self._cores, each, self._bf16), self._streams)]
 
 
 def _run(request: Any, tokens: Tensor, outputs: Sequence[int]) -> list[Tensor]:

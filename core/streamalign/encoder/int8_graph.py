@@ -36,12 +36,12 @@ def graph(blocks: Sequence[Any], rounded: Collection[nn.Module], shape: Sequence
     return openvino.Model([tokens, *(stages[count] for count in taps)], [start])
 
 
-def compiled(model: Any, cores: int, streams: int) -> Any:
-    """Ready to run `streams` images at once."""
+def compiled(model: Any, cores: int, streams: int, bf16: bool) -> Any:
+    """Ready to run `streams` images at once. `bf16` is for what is not in 8 bits, which is mostly attention."""
     settings = {
         "INFERENCE_NUM_THREADS": cores,
         "NUM_STREAMS": streams,
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 on some machines, which would give other features
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # two processes would pin themselves to the same cores
     }

@@ -22,7 +22,7 @@ from streamalign.model.engine import framing_of
 logger = logging.getLogger(__name__)
 
 _BATCH = 64
-_SCHEME = b"6"  # change it when the decoder or the encoder would give other numbers
+_SCHEME = b"7"  # change it when the decoder or the encoder would give other numbers
 
 
 class File(Protocol):

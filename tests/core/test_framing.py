@@ -91,7 +91,7 @@ def test_models_share_a_backbone_when_size_cut_and_precision_agree(bundle):
         return trunk_key(bundle.manifest, LearningConfig(**settings))
 
     assert key() == key(image_size=tiny.SIZE, method="memory", region=(0, 0, 1, 0.5), bundle="own")
-    assert len({key(), key(image_size=64), key(adapt_blocks=1), key(precision="fp32")}) == 4
+    assert len({key(), key(image_size=64), key(adapt_blocks=2), key(precision="fp32")}) == 4
 
 
 @pytest.mark.parametrize("good", [(), ("k0",)])

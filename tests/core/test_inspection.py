@@ -40,7 +40,7 @@ def verdicts(learner, encoded):
 
 
 def test_good_parts_alone_reject_defects_and_show_where_they_are(learner, seen):
-    assert verdicts(learner, seen["good"][24:]).count("pass") >= 10
+    assert verdicts(learner, [parts.part(seed) for seed in range(24, 84)]).count("pass") >= 50
     for answer, (x, y) in zip(learner.predict(seen["spot"], explain=True), PLACES, strict=True):
         row, column = np.unravel_index(np.argmax(answer.heatmap), (12, 12))
         assert max(abs(row + 0.5 - 12 * y), abs(column + 0.5 - 12 * x)) < 1.5

@@ -82,7 +82,7 @@ def learner_on(folder, **config):
 @pytest.fixture(scope="module")
 def served(make_shared_server, shallow, tmp_path_factory):
     """A server's export, its ONNX file, and the server's answers."""
-    server = make_shared_server({"method": "streamalign"}, bundle=shallow).start()
+    server = make_shared_server({"method": "streamalign", "adapt_blocks": 1}, bundle=shallow).start()
     export = tmp_path_factory.mktemp("served") / "model.safetensors"
     for number in range(12):  # with fewer, half of the answers are near ties, which any rounding turns
         server.client.learn(*tiny.batch(number, KINDS, 60, NOISE), wait=True)
@@ -197,7 +197,7 @@ def test_int8_is_smaller_and_gives_the_servers_labels_whatever_the_batch(served)
     outputs, metadata = run(file, IMAGES)
     assert (labels_of(outputs, metadata) == [each.label for each in predictions]).mean() >= 0.99
     assert np.abs(run(file, IMAGES[:1])[0]["probabilities"] - outputs["probabilities"][:1]).max() < 1e-3
-    assert file.stat().st_size < full.stat().st_size - 50_000  # the trunk is one block
+    assert file.stat().st_size < full.stat().st_size - 50_000  # one block is rounded
 
 
 @pytest.mark.parametrize("region", [None, (0.25, 0.1, 0.7, 1.0), (0.999, 0.0, 1.0, 1e-05)])

@@ -207,7 +207,7 @@ def test_a_full_image_store(make_node):
 
 def test_access():
     def scope(headers, **settings):
-        return granted(ServerSettings(**settings), "/learn", Headers(headers))
+        return granted(ServerSettings(**settings), "/learn", Headers(headers), is_guest=False)
 
     key = secrets.token_hex(24)  # as `openssl rand -hex 24`
     elsewhere, page, bearer = (

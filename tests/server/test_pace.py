@@ -53,7 +53,7 @@ def overlapping(monkeypatch):
     """As beside a GPU, with a solve due after every update."""
     monkeypatch.setattr(overlap, "pays", lambda _: True)
     monkeypatch.setattr(writer, "_PUBLISH_SECONDS", 0)
-    monkeypatch.setattr(writer, "OVERHEAD", 1e9)
+    monkeypatch.setattr(writer, "_PUBLISH_SHARE", 1e9)
 
 
 def test_updates_go_on_beside_an_audit_and_a_solve_and_give_the_same_model(make_node, overlapping):

@@ -41,13 +41,14 @@ class Fold:
     def extra_noise(self, squares: Tensor) -> Tensor:
         """[n] the part of the rows' squared distances to their own classes that comes of what the means lack."""
         left, whole = self.counts[:, self.columns].to(squares)
-        return (squares * left / (left + 1)).median() * (1 / left - 1 / whole)
+        noise: Tensor = (squares * left / (left + 1)).median() * (1 / left - 1 / whole)
+        return noise
 
     def restored(self, cosines: Tensor) -> Tensor:
         """Cosines [n, C] to the classes, as they would be with nothing left out: noise lengthens a mean of few."""
         alike = cosines.clamp(0, 1)
         left, whole = (alike + (1 - alike) / each for each in self.counts.to(cosines))
-        return cosines * (left / whole).sqrt()
+        return cosines * torch.sqrt(left / whole)
 
     def joined(self, own: Tensor, others: Tensor) -> Tensor:
         """Scores [n, C], with each row's own column from the first."""

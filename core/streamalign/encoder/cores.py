@@ -15,7 +15,8 @@ _own = threading.local()
 
 
 def workers() -> int:
-    return min(torch.get_num_threads(), MOST_WORKERS)
+    """A worker does all of its job itself."""
+    return 1 if hasattr(_own, "is_worker") else min(torch.get_num_threads(), MOST_WORKERS)
 
 
 def spread(jobs: Sequence[Callable[[], T]]) -> list[T]:
@@ -35,6 +36,7 @@ def _start(count: int, cores: int) -> ThreadPoolExecutor:
     def confine() -> None:
         torch.get_num_threads()  # a thread's first call takes the process's setting, and would undo the next line
         torch.set_num_threads(cores // count)
+        _own.is_worker = True
         all_started.wait()
 
     wait([pool.submit(confine) for _ in range(count)])

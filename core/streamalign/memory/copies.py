@@ -116,9 +116,10 @@ class Likeness:
         def either(rows: Tensor, others: Tensor) -> Tensor:
             return torch.minimum(ratio(rows, others), of_copies(rows, others) - _COPY_RATIO)  # copies join first
 
-        among_frames, objects = _means(torch.stack([_spreads(self.features, copies), 1 / frames], 1), self._columns).T
-        has_objects = among_frames[self._columns] <= _FIXED_CAMERA * _spreads(self.features, self.class_ids)
-        small = _MOST_COPIES / torch.where(has_objects, objects[self._columns], 1)
+        each = torch.stack([_spreads(self.features, copies), (frames > 1).float(), 1 / frames], 1)
+        among_frames, copied, objects = _means(each, self._columns)[self._columns].T
+        has_objects = among_frames <= _FIXED_CAMERA * copied * _spreads(self.features, self.class_ids)
+        small = _MOST_COPIES / torch.where(has_objects, objects, 1)
         largest = (counts // 2).minimum(_LARGEST_BURST * frames).maximum(small)
         return joined(*self._links(either, self.class_ids, _FAR_ROWS), largest, copies)
 

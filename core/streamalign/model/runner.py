@@ -48,12 +48,20 @@ class Runner:
         self._frozen(False, self._backbone.blank(batch_size(self._backbone)))
 
     def start(self, pixels: Sequence[Tensor], asks: Sequence[Ask]) -> Results:
-        encoded = Encoded(**(frozen := self._frozen(_needs_patches(asks), torch.cat(list(pixels)))))
-        bests = [
-            predictor.best(predictor.scores(encoded[rows]), top_k) | {"colours": frozen["colours"][rows]}
-            for predictor, rows, top_k in asks
-        ]
+        """A core takes its chunk from pixels to answers, since after each stage it would wait for the others."""
+        batch = torch.cat(list(pixels))
+        chunks = self._backbone.by_chunk(functools.partial(self._answer, asks), batch, torch.arange(len(batch)))
+        bests = [_joined([chunk[at] for chunk in chunks if at in chunk]) for at in range(len(asks))]
         return lambda: bests
+
+    def _answer(self, asks: Sequence[Ask], pixels: Tensor, rows: Tensor) -> dict[int, Scores]:
+        """For each ask that has some of these rows."""
+        frozen, first, bests = self._frozen(_needs_patches(asks), pixels), int(rows[0]), {}
+        for at, (predictor, asked, top_k) in enumerate(asks):
+            own = slice(*(max(end - first, 0) for end in asked.indices(first + len(rows))[:2]))
+            if len(hues := frozen["colours"][own]):
+                bests[at] = predictor.best(predictor.scores(Encoded(**frozen)[own]), top_k) | {"colours": hues}
+        return bests
 
     def _frozen(self, with_patches: bool, pixels: Tensor) -> Named:
         hidden, patches = self._backbone.tapped(pixels) if with_patches else (self._backbone.hidden(pixels), None)
@@ -136,6 +144,10 @@ def _with_buffers(scorer: Scorer, /, *batches: Tensor, **buffers: Tensor) -> Sco
         owner, _, attribute = name.rpartition(".")
         setattr(copy.get_submodule(owner), attribute, value)
     return copy.named_call(*batches)
+
+
+def _joined(parts: Sequence[Scores]) -> Scores:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def _needs_patches(asks: Sequence[Ask]) -> bool:

@@ -1,6 +1,7 @@
 """What an inspection model answers, with the default encoder's real weights."""
 
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from PIL import Image
 
 from bench.inspection import bottles, frames
 from streamalign import Learner, LearningConfig
-from streamalign.inspection import runs
+from streamalign.inspection import oddness, runs, survey
 from streamalign.model.scorer import Scorer
 from tests.support import parts
 
@@ -160,6 +161,22 @@ def test_a_small_spot_of_colour_is_a_region_and_no_fault_of_the_frame(learner):
     left, top, right, bottom = (region := learner.predict([image])[0].regions[0]).box
     assert (region.label, region.area < 0.3) == ("defect", True)
     assert left < 122 / 168 < right and top < 42 / 168 < bottom
+
+
+def test_a_class_is_confused_with_what_its_recall_missed(learner, seen):
+    learner.learn(seen["spot"], ["spot"] * 6)
+    learner.learn(seen["good"][24:28], ["spot"] * 4)
+    solution = learner._predictor().solution
+    tested, recalled = solution.recalls()
+    assert [sum(count for _, count in each) for each in solution.confusions()] == (tested - recalled).tolist()
+    assert solution.confusions()[1][0][0] == "good"
+
+
+def test_a_few_good_parts_that_lie_elsewhere_leave_the_threshold_to_the_bank():
+    bank, place = torch.linspace(0, 1, 40), torch.cat([torch.linspace(0, 1, 38), torch.tensor([9.0, 10])])
+    tail = oddness.standard(bank, survey._standardizing(bank, 0, math.inf))[-2:].mean()
+    assert oddness.standard(place, survey._standardizing(place, 0, math.inf))[-2:].mean() > 2 * tail
+    assert oddness.standard(place, survey._standardizing(place, 0, float(tail)))[-2:].mean() == pytest.approx(tail)
 
 
 def test_a_region_under_the_least_area_does_not_count(learner, seen):

@@ -19,10 +19,12 @@ class Boxes(nn.Module):
 
     def forward(self, heat: Tensor, faults: Tensor, score: Tensor) -> Tensor:
         hottest, is_first = heat.amax((1, 2))[:, None], torch.arange(regions.MOST) == 0
-        is_faint = hottest <= self.threshold
+        least_share = torch.tensor(max(self.least_area / regions.area_of(self.frame), 1e-9))
+        is_faint = ~regions.has_region(heat > self.threshold, least_share)[:, None]
         found = self._above(heat, torch.where(is_faint, regions.NEAR_THE_PEAK * hottest, self.threshold))
         peaks = found[..., -1]
-        counts = (is_first & (peaks > self.threshold / 2)) | (peaks > self.threshold + regions.MARGIN)
+        stands_out = is_first & (hottest > self.threshold / 2) & (peaks > NEVER / 2)
+        counts = stands_out | (~is_faint & (peaks > self.threshold + regions.MARGIN))
         is_whole = ~counts[:, :1] | (faults[:, 1:].amax(1, keepdim=True) > self.threshold)
         whole = torch.tensor([*self.frame, regions.area_of(self.frame)])
         places = torch.where(is_whole[..., None], whole, found[..., :-1])

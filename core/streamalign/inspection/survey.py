@@ -4,6 +4,7 @@ It depends on the good images alone, so it is reused while only defects or a few
 N images of P patches with W channels, R of them as places of C cells, G clusters, M measures of the frame.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ _ALIGNED, _UNALIGNED, _PLACE_DOUBT = 0.3, 0.5, 3.0
 _COUNT_DOUBT, _STEADY_COUNTS = 1.0, 0.1
 _HUE_WEIGHT = 1.0  # against a cell's tokens
 _LEAST_UNIT = 0.05  # of the usual distance
+_TAIL_SHARE, _SHORTEST_TAIL = 0.05, 1.5
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,9 @@ class Survey:
         usual = by_cell.mean(0).clamp_min(_LEAST_DISTANCE)
         self._place_weights = 2 * usual.mean() / (usual + usual.mean())
         by_cell = by_cell * self._place_weights
-        self._scales = torch.stack([self._scale(by_patch, self.layout.peak), self._scale(by_cell, 1, doubt)])
-        counts, miscounted = self._counted(torch.stack(shares))
+        of_patches, tail = _scale(by_patch, self.layout.peak)
+        self._scales = torch.stack([of_patches, _scale(by_cell, 1, doubt, tail)[0]])
+        counts, miscounted = self._counted(torch.stack(shares), tail)
         self._counts = counts
         self._readings: dict[int, Reading] = {}
         for at, each in enumerate(good):
@@ -177,7 +180,7 @@ class Survey:
         doubt = _PLACE_DOUBT * max(ratio - _ALIGNED, 0) / (_UNALIGNED - _ALIGNED)
         return torch.stack([cells[row] for row in rows.tolist()], dim=1).float(), compared(rows), doubt
 
-    def _counted(self, shares: Tensor) -> tuple[Tensor, Tensor]:
+    def _counted(self, shares: Tensor, tail: float) -> tuple[Tensor, Tensor]:
         """The whitened shares, and their standard scores. They weigh less where good parts differ in their make-up."""
         found, plain = torch.zeros(len(shares)), torch.zeros(len(shares))
         for fold in self.folds.unique() if len(self.folds.unique()) > 1 else ():
@@ -185,15 +188,9 @@ class Survey:
             whitening = _whitening(others)
             found[self.folds == fold] = oddness.miscounted(own @ whitening, others @ whitening)
             plain[self.folds == fold] = oddness.miscounted(own, others)
-        unit, doubt = _unit(found), _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
-        self._whitening, self._count_scale = _whitening(shares), torch.stack([found.mean() + doubt * unit, unit])
+        doubt = _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
+        self._whitening, self._count_scale = _whitening(shares), _standardizing(found, doubt, tail)
         return shares @ self._whitening, oddness.standard(found, self._count_scale)
-
-    def _scale(self, found: Sequence[Tensor] | Tensor, count: int, doubt: float = 0) -> Tensor:
-        backgrounds = torch.cat([oddness.background(each[None]) for each in found])
-        usual = backgrounds.quantile(0.9)
-        peaks = torch.cat([peak(oddness.levelled(each[None], usual), count) for each in found])
-        return torch.stack([peaks.mean() + doubt * _unit(peaks), _unit(peaks), usual])
 
     def _heat(self, image: GalleryImage, by_patch: Tensor, by_cell: Tensor | None) -> Tensor:
         placed = None if self._places is None or by_cell is None else by_cell[None]
@@ -230,5 +227,22 @@ def _whitening(shares: Tensor) -> Tensor:
     return inverse.T.contiguous()
 
 
-def _unit(values: Tensor) -> Tensor:
-    return torch.maximum(spread(values), _LEAST_UNIT * values.mean())
+def _scale(
+    found: Sequence[Tensor] | Tensor, count: int, doubt: float = 0, longest_tail: float = math.inf
+) -> tuple[Tensor, float]:
+    """A row of `oddness.heat`'s scales, and the tail of the good images' scores under it."""
+    usual = torch.cat([oddness.background(each[None]) for each in found]).quantile(0.9)
+    peaks = torch.cat([peak(oddness.levelled(each[None], usual), count) for each in found])
+    scale = _standardizing(peaks, doubt, longest_tail)
+    return torch.cat([scale, usual[None]]), max(_tail(oddness.standard(peaks, scale)), _SHORTEST_TAIL)
+
+
+def _standardizing(values: Tensor, doubt: float, longest_tail: float) -> Tensor:
+    """The usual value and the unit. A longer tail than the bank's would raise the threshold for the bank too."""
+    unit = torch.maximum(spread(values), _LEAST_UNIT * values.mean())
+    usual = values.mean() + doubt * unit
+    return torch.stack([usual, unit.clamp_min(_tail(values - usual) / longest_tail)])
+
+
+def _tail(values: Tensor) -> float:
+    return float(peak(values, math.ceil(_TAIL_SHARE * len(values))))

@@ -120,10 +120,15 @@ class Solution:
 
     def confusions(self) -> list[list[tuple[str, int]]]:
         """By column: the wrong labels that its left-out samples got most often, and how often."""
-        found: dict[int, list[tuple[str, int]]] = {id_: [] for id_ in self.class_ids.tolist()}
-        pairs = [] if self.answers is None else self.answers.tolist()
+        if self.inspection and (judged := self.inspection.judged):
+            labels = [*self.labels, self.inspection.unnamed_label]
+            pairs = [(labels[own], labels[given]) for own, given in zip(judged.columns, judged.answers, strict=True)]
+        else:
+            ids = [] if self.answers is None else self.answers.tolist()
+            pairs = [(self.classes.label(own), self.classes.label(given)) for own, given in ids]
+        found: dict[str, list[tuple[str, int]]] = {label: [] for label in self.labels}
         for (own, given), count in Counter((own, given) for own, given in pairs if own != given).most_common():
-            found[own].append((self.classes.label(given), count))
+            found[own].append((given, count))
         return [each[:_CONFUSIONS] for each in found.values()]
 
     def needs_photos(self) -> list[bool]:

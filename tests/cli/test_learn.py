@@ -337,6 +337,10 @@ def test_masks_become_marks_that_a_correction_outlasts_and_score_counts(make_pup
     assert pupil.learn(data) == {"known": 2 + 24, "remarked": 2}
     one, other = (each.marks for each in pupil.client.samples(label="k5").samples)
     assert [] != one == other != second.marks
+    drawn, file = [{"box": [0.1, 0.2, 0.5, 0.6]}], data / "k5/0.png"
+    pupil.client.learn([file], ["k5"], marks=[drawn], wait=True)
+    assert pupil.learn(data) == {"known": 26}
+    assert drawn in [each.marks for each in pupil.client.samples(label="k5").samples]
     scored = json.loads(pupil.run("score", data, "--keep-taught", "--json").stdout)
     assert scored["basis"]["defects_found"]["of"] == 2
     assert "false regions" in pupil.run("score", data, "--keep-taught").stdout

@@ -167,9 +167,10 @@ def test_models_and_the_limits_that_a_restart_raises(server, bundle_dir):
         return post(server, "/models", name=name, learning={"method": "memory"} | learning)
 
     refused(create("default"), "pick another name")
-    refused(create("wide", image_size=48), "give it the bundle, image_size, adapt_blocks and precision of another")
+    refused(create("wide", image_size=48), "the bundle, image_size, adapt_blocks, precision and exact_first_block")
     shown = server.client.model().learning
-    done(create("line", **{name: shown[name] for name in ("bundle", "image_size", "adapt_blocks", "precision")}))
+    names = ("bundle", "image_size", "adapt_blocks", "precision", "exact_first_block")
+    done(create("line", **{name: shown[name] for name in names}))
     refused(create("line"), "delete")
     refused(create("third"), "delete one, or raise the limit")
     done(server.http.delete("/models/line"))

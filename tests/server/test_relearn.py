@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from streamalign.bundle import read_manifest
+from streamalign.config import LearningConfig
 from streamalign.errors import ConfigError, RefusedError
 from streamalign.memory.sample_ids import key_of
 from streamalign.model.changes import Configure, Delete, Erase, Merge, Relabel, Rename, Retract
@@ -19,6 +20,7 @@ from streamalign_server.messages import ChangeOptions
 from streamalign_server.models.calls import Calls
 from streamalign_server.models.service import Service
 from streamalign_server.store.entries import CancelRelearn, DropSnapshot, Learn, Restore, TakeSnapshot
+from streamalign_server.store.identity import Setup
 from streamalign_server.writer import saving
 from tests.support import nodes, tiny
 from tests.support.processes import command, until
@@ -251,3 +253,9 @@ def test_the_snapshots_before_relearnings_make_way_for_each_other_and_take_no_na
     assert "max_snapshots (1)" in node.send(TakeSnapshot("second", 1))["error"]
     names = [each.name for each in node.start().model.current.serving.published.snapshots]
     assert names == ["before-relearn-2", "mine", "before-relearn-9"]
+
+
+@pytest.mark.parametrize("asked", [{"method": "streamalign"}, {"adapt_blocks": 2}, {"good": ["ok"]}], ids=str)
+def test_defaults_follow_what_is_asked_for_and_chosen_values_stay(asked):
+    assert Setup.of("a", LearningConfig()).changed(asked, None) == Setup.of("a", LearningConfig(**asked))
+    assert Setup.of("a", LearningConfig(alpha=0.3)).changed(asked, None).config.alpha == 0.3

@@ -190,7 +190,8 @@ class Backbone:
             return None
         blobs = 255 * torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         pixels = functional.interpolate(blobs, size=self.side, mode="bilinear").permute(0, 2, 3, 1).byte()
-        fast = int8.Int8Trunk(self.trunk, self.taps.depths, self.exact_first_block, self.bf16)
+        bf16 = self.bf16 and self.exact_first_block  # an older model keeps all the numbers that it learned with
+        fast = int8.Int8Trunk(self.trunk, self.taps.depths, self.exact_first_block, bf16)
         cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
         return fast if cosine >= _LEAST_INT8_COSINE else None
 

@@ -16,7 +16,7 @@ from streamalign.inspection.marked import Outline
 from streamalign.marks import marks_digest
 from streamalign.memory.classes import Classes
 from streamalign.memory.ledger import Page
-from streamalign.memory.sample_ids import Known, among, given_id, given_key, key_of
+from streamalign.memory.sample_ids import Known, among, file_key, given_id, given_key, key_of
 from streamalign.memory.sources import KeptImage, Source, sources_of
 from streamalign.memory.withheld import released
 from streamalign.model.changes import NO_MARKS, Change, Erase
@@ -134,9 +134,17 @@ class Learn(Change, kind="learn"):
 
     def _marked(self, state: State, keys: dict[int, int]) -> State:
         """`keys` are by row."""
-        given = {key: (text, row) for row, key in keys.items() if self.marks and (text := self.marks[row])}
-        new = {key: Outline(text, self.crop(row), marks_digest(text)) for key, (text, row) in given.items()}
+        new = {}
+        for row, key in keys.items():
+            if self.marks and (text := self.marks[row]):
+                earlier = state.marks.by_key.get(key, Outline("")).learned
+                new[key] = Outline(text, self.crop(row), earlier if self._is_drawn(row) else marks_digest(text))
         return replace(state, marks=state.marks.replaced(new)) if new else state
+
+    def _is_drawn(self, row: int) -> bool:
+        """Marks with no id or a kept prediction's come from no label file, so a rerun of one must not undo them."""
+        id_, file = (each[row] if each else "" for each in (self.sample_ids, self.files))
+        return not id_ or bool(file and id_ != file and file_key(id_) == file_key(file))
 
     def crop(self, row: int) -> Region | None:
         return None

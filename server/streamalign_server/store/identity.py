@@ -26,8 +26,12 @@ class Setup(BaseModel, frozen=True, extra="forbid"):
         return cls(bundle_id=bundle_id, config=config.model_copy(update={"adapter_rate": rate_of(config)}))
 
     def changed(self, asked: dict[str, Any], bundle_id: str | None) -> "Setup":
-        """Another adapter takes its own rate."""
+        """Another adapter takes its own rate. A default that depends on what is asked for follows it."""
         kept = self.config.model_dump(exclude={"adapter_rate"} if "adapter" in asked else None)
+        for name in ("adapt_blocks", "alpha", "adapter_rate"):
+            others = {key: value for key, value in kept.items() if key != name}
+            if kept.get(name) == getattr(Setup.of("", LearningConfig(**others)).config, name):
+                asked = {name: getattr(Setup.of("", LearningConfig(**others | asked)).config, name)} | asked
         return Setup.of(bundle_id or self.bundle_id, LearningConfig(**kept | asked))
 
     @property

@@ -51,6 +51,8 @@ class Applier:
                     raise RefusedError(f"a snapshot named {name!r} exists; delete it or pick another name")
                 ways_back = [each for each in old.snapshots if each.name.startswith(WAY_BACK_PREFIX)]
                 if name.startswith(WAY_BACK_PREFIX):
+                    # Those of the present setup go first: their relearning failed, or was cancelled or undone.
+                    ways_back.sort(key=lambda each: each.setup != old.setup)
                     new = _drop(new, ways_back[: max(len(ways_back) + 1 - most, 0)])
                 elif sum(not each.periodic for each in old.snapshots) - len(ways_back) >= most:
                     raise RefusedError(f"there are max_snapshots ({most}) named snapshots; delete one")

@@ -14,7 +14,8 @@ import fsspec
 from streamalign import storage
 from streamalign_server.store.log import Log
 
-_DIGEST_LENGTH, _OPEN_FILES = 64, 32
+_DIGEST_LENGTH = 64
+_OPEN_FILES = 16  # in each of 40 request threads, of the 1,024 that a process may usually have
 _syncing = ThreadPoolExecutor(8, "images")  # a disk commits many fsyncs at once
 
 

@@ -192,10 +192,11 @@ def compare(data: Path, bundles: str = "small,siglip", images: int = 500, test_i
     sources = [SimpleNamespace(class_id=labels.index(label), version=row) for row, (_, label) in enumerate(train)]
     train = [train[each.version] for each in comparing.some_of(sources, images)]
     test = [item for item in test if item[1] in {label for _, label in train}]
+    judge = comparing.Judge()
     for name in bundles.split(","):
         engine = engine_for(Bundle.named(name))
         some, scored = encoded(engine, [*train]), encoded(engine, [*test[:: math.ceil(len(test) / test_images)]])
-        said, margin = comparing.accuracy(engine, some.encoded, [*map(labels.index, some.labels)])
+        said, margin = judge.accuracy(engine, some.encoded, [*map(labels.index, some.labels)])
         found = figures(engine, taught(engine, engine.start(), some.shuffled()), scored)["accuracy"]
         emit(bundle=name, images=len(some), compare=100 * said, margin=100 * margin, tested=len(scored), test=found)
 

@@ -75,7 +75,19 @@ def test_with_two_photos_a_class_the_audit_lies_between_the_accuracy_with_one_an
     (half := make_learner(method="memory")).learn(encoded[:100], labels[:100])
     audit, test = learner._state.audit, scenes.draw(500)
     assert "colour" not in audit.weights
-    assert figures(half, *test)[0] - 0.04 < audit.mix_accuracy < figures(learner, *test)[0] + 0.04
+    assert (
+        figures(half, *test)[0] - (0 if separation else 0.04) < audit.mix_accuracy < figures(learner, *test)[0] + 0.04
+    )
+
+
+@pytest.mark.parametrize("method", ["memory", "guarded"])
+def test_a_class_of_near_copies_past_its_cap_follows_a_change(make_learner, method):
+    scenes = Scenes(learner := make_learner(method=method, step_size=10**6, class_cap=40), 1.0, classes=2)
+    for number in range(12):
+        if number == 2:
+            scenes.means[0] += 3 * scenes.noise(1)[0]
+        learner.learn(*scenes.draw(8, frames=8))
+    assert figures(learner, *scenes.draw(100))[0] > 0.95
 
 
 def test_frames_that_differ_score_as_in_a_memory_that_lacks_them_all():

@@ -72,9 +72,18 @@ class Trial:
 
     @classmethod
     def of(
-        cls, held_out: Sequence[Sample], ledger: Ledger, memory: Memory, prior: Prior, by_scene: bool
+        cls,
+        held_out: Sequence[Sample],
+        ledger: Ledger,
+        memory: Memory,
+        prior: Prior,
+        by_scene: bool,
+        scenes: copies.Likeness | None,
     ) -> "Trial | None":
-        """None while no class has two bursts. Without `by_scene` it has only the held-out samples, each alone."""
+        """None while no class has two bursts. Without `by_scene` it has only the held-out samples, each alone.
+
+        `scenes` is of the same samples under another encoder, whose groups then hold here too.
+        """
         allowed = _latest_with_copies(ledger, _serials(held_out), memory.spread) if by_scene else None
         rows = ledger.latest(2 * _GROUPED * by_scene, allowed)
         serials = torch.cat([_serials(held_out), rows.serials])
@@ -87,7 +96,8 @@ class Trial:
             [*((none if each.colours is None else each.colours)[None] for each in held_out), rows.colours]
         )
         order = serials.argsort()
-        likeness, back = copies.Likeness(features[order], colours[order], ids[order], memory.spread), order.argsort()
+        likeness = scenes or copies.Likeness(features[order], colours[order], ids[order], memory.spread)
+        back = order.argsort()
         bursts, firsts = (likeness.bursts(), likeness.copies()) if by_scene else (torch.arange(len(ids)),) * 2
         shares = 1 / copies.sizes(firsts)[back]
         numbers = copies.folds(bursts, likeness.class_ids)[back]
@@ -99,11 +109,12 @@ class Trial:
         judged = (numbers >= 0) & (is_held | (turns < wanted))
         if not judged.any():
             return None
-        counted = ledger.total.leaving_out(features, ids, colours, 1 - shares)
+        evidence = ledger.total.evidence(ids, shares)
+        counted = ledger.total.leaving_out(features, ids, colours, 1 - evidence)
         columns = torch.searchsorted(memory.class_ids, ids[judged])
 
         def fold(out: Tensor) -> Fold:
-            rest = counted.leaving_out(features[out], ids[out], colours[out], shares[out])
+            rest = counted.leaving_out(features[out], ids[out], colours[out], evidence[out])
             plda = to_device(Plda.solve(rest, memory.class_ids, prior), prior.mean.device)
             whole = counted if by_scene else rest
             counts = torch.stack([each.counts[memory.class_ids] for each in (rest, whole)]).clamp_min(1)

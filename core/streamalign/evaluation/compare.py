@@ -10,6 +10,7 @@ import torch
 from streamalign.config import LearningConfig
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import RefusedError
+from streamalign.memory.copies import Likeness
 from streamalign.memory.sources import Source
 from streamalign.model.engine import Engine
 from streamalign.model.learn import page_of
@@ -39,15 +40,20 @@ def config_for(config: LearningConfig, image_size: int | None) -> LearningConfig
     return config.model_copy(update={"method": "guarded", "near_copies": True, "image_size": image_size})
 
 
-def accuracy(engine: Engine, encoded: Encoded, class_ids: Sequence[int]) -> tuple[float, float]:
-    """Of the mix with no adapter and no names, and the half width of its 95% interval."""
-    state, config = engine.start(), engine.config
-    rows = [
-        (1, id_, str(row), "", 0.0)
-        for row, id_ in enumerate(torch.tensor(class_ids).unique(return_inverse=True)[1].tolist())
-    ]
-    ledger = state.ledger.added(page_of(rows, range(len(rows)), encoded, config), config.class_cap, len(rows))
-    if not (audit := engine.method.revise(replace(state, ledger=ledger)).audit):
-        raise RefusedError("each class's images are near-copies of one scene, so none can test the others")
-    share = (audit.mix_accuracy * audit.samples + 2) / (audit.samples + 4)  # Agresti and Coull
-    return audit.mix_accuracy, _Z * math.sqrt(share * (1 - share) / (audit.samples + 4))
+class Judge:
+    """The first engine finds the scenes for all. Each would find others, and so be judged on other images."""
+
+    _scenes: Likeness | None = None
+
+    def accuracy(self, engine: Engine, encoded: Encoded, class_ids: Sequence[int]) -> tuple[float, float]:
+        """Of the mix with no adapter and no names, and the half width of its 95% interval."""
+        state, config, ids = engine.start(), engine.config, torch.tensor(class_ids).unique(return_inverse=True)[1]
+        rows = [(1, id_, str(row), "", 0.0) for row, id_ in enumerate(ids.tolist())]
+        page = page_of(rows, range(len(rows)), encoded, config)
+        if not (self._scenes and torch.equal(self._scenes.class_ids, ids)):
+            self._scenes = Likeness(page.features, page.colours, ids, engine.bundle.prior.spread)
+        ledger = state.ledger.added(page, config.class_cap, len(rows))
+        if not (audit := engine.method.revise(replace(state, ledger=ledger), self._scenes).audit):
+            raise RefusedError("each class's images are near-copies of one scene, so none can test the others")
+        share = (audit.mix_accuracy * audit.samples + 2) / (audit.samples + 4)  # Agresti and Coull
+        return audit.mix_accuracy, _Z * math.sqrt(share * (1 - share) / (audit.samples + 4))

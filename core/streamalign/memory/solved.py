@@ -44,7 +44,8 @@ class Memory:
         if config.near_copies and not config.good and len(firsts):
             firsts = copies.Likeness(rows.features, rows.colours, rows.class_ids, spread).copies()
         shares, pairs = 1 / copies.sizes(firsts), torch.stack([rows.serials, rows.serials[firsts]], dim=1)
-        plda = Plda.solve(ledger.total.leaving_out(rows.features, rows.class_ids, None, 1 - shares), class_ids, prior)
+        spare = 1 - ledger.total.evidence(rows.class_ids, shares)
+        plda = Plda.solve(ledger.total.leaving_out(rows.features, rows.class_ids, None, spare), class_ids, prior)
         recent = Recent.of(rows, firsts, plda, class_ids)
         calibration = Calibration.fit(recent, log_prior, plda)
         logits = calibration.scale * recent.scores[:, :-1] + log_prior

@@ -74,7 +74,17 @@ class Statistics:
         between = (self.means + shift - means) * (taken * left / self.counts.clamp_min(1)).clamp_min(0).sqrt()[:, None]
         within = (features - means[class_ids]) * shares.sqrt()
         scatter = self.scatter - self.counts.sum() / self.seen.sum() * (within.T @ within + between.T @ between)
+        if self._has_faded.any():  # a faded sample may have left less than was taken out for it
+            scatter = _not_negative(scatter)
         return Statistics(self.seen - counts.to(kind), left, self.means + shift, scatter, hues)
+
+    @property
+    def _has_faded(self) -> Tensor:
+        return self.counts < self.seen - 0.5
+
+    def evidence(self, class_ids: Tensor, shares: Tensor) -> Tensor:
+        """Near-copies count in full past the cap: each has faded by its age, so most of a class cannot be taken out."""
+        return shares.masked_fill(self._has_faded[class_ids], 1)
 
     def merged(self, source: int, target: int) -> "Statistics":
         new = self.padded(max(source, target) + 1)
@@ -93,3 +103,11 @@ class Statistics:
         share = new.counts[class_id] / new.counts.sum().clamp_min(1)
         new.seen[class_id], new.counts[class_id], new.means[class_id] = 0, 0, 0
         return replace(new, scatter=(1 - share) * self.scatter, colours=self.colours and self.colours.without(class_id))
+
+
+def _not_negative(scatter: Tensor) -> Tensor:
+    if not torch.linalg.cholesky_ex(scatter).info:
+        return scatter
+    values, vectors = torch.linalg.eigh(scatter)
+    positive: Tensor = vectors * values.clamp_min(0) @ vectors.T
+    return positive

@@ -16,6 +16,7 @@ from streamalign.encoder.colours import COLOURS, colours
 from streamalign.encoder.encoded import Encoded, digests
 from streamalign.encoder.pacing import auditor, paced
 from streamalign.errors import InputError
+from streamalign.memory.copies import Likeness
 from streamalign.memory.ledger import Page
 from streamalign.memory.solved import Memory
 from streamalign.memory.solver import Solver
@@ -96,18 +97,19 @@ class Method:
             return replace(state, auditing=thread.submit(contextvars.copy_context().run, audit))
         return replace(state, audit=audit())
 
-    def revise(self, state: State) -> State:
-        """Weigh the views again, as is due after samples or classes were taken away."""
+    def revise(self, state: State, scenes: Likeness | None = None) -> State:
+        """Weigh the views again, as is due after samples or classes were taken away. `scenes` is as for a `Trial`."""
         if self.name != "guarded":
             return state
         with self.solving, paced():  # an earlier version may be in its solve, on another thread
-            return self._revised(state)
+            return self._revised(state, scenes)
 
-    def _revised(self, state: State) -> State:
+    def _revised(self, state: State, scenes: Likeness | None) -> State:
         ledger, prior, by_scene = state.ledger, self.trainer.prior, self.config.near_copies
-        if not (
-            guard.judgeable(ledger) and (trial := Trial.of(state.held_out, ledger, self.memory(state), prior, by_scene))
-        ):
+        trial = guard.judgeable(ledger) and Trial.of(
+            state.held_out, ledger, self.memory(state), prior, by_scene, scenes
+        )
+        if not trial:
             return replace(state, audit=None)
         scores = {name: each for name, view in self.views.items() if (each := view.left_out(state, trial)) is not None}
         usual = {name: view.usual_weight for name, view in self.views.items()}

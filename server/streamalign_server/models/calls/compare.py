@@ -91,12 +91,12 @@ class Comparing(Base):
         return [*dict.fromkeys(choices)]
 
     def _run(self, progress: Comparison, sources: Sequence[Source], choices: Sequence[Choice]) -> None:
-        errors = []
+        errors, judge = [], compare.Judge()
         try:
             for number, (name, size) in enumerate(choices, 1):
                 try:
                     with _one_extra_trunk:
-                        row = self._tried(name, size, sources, progress)
+                        row = self._tried(name, size, sources, progress, judge)
                     if (row.bundle_id, row.image_size) not in [
                         (each.bundle_id, each.image_size) for each in progress.rows
                     ]:
@@ -112,7 +112,9 @@ class Comparing(Base):
         except redis.RedisError as error:
             logger.warning("The comparison for %r has ended early: %s", self.model.name, error)
 
-    def _tried(self, name: str | None, size: int | None, sources: Sequence[Source], progress: Comparison) -> Compared:
+    def _tried(
+        self, name: str | None, size: int | None, sources: Sequence[Source], progress: Comparison, judge: compare.Judge
+    ) -> Compared:
         """Its engine is not the registry's, which would copy the bundle into the data directory."""
         engines, own = self.registry.engines, self.serving.engine
         bundle = engines.bundles.load(engines.bundles.id_of(name), PATIENCE) if name else own.bundle
@@ -122,7 +124,7 @@ class Comparing(Base):
             raise RefusedError("none of the kept images could be read")
         ids, features, colours, seconds = zip(*batches, strict=True)
         encoded = Encoded(torch.empty(0), torch.cat(features), colours=torch.cat(colours))
-        accuracy, margin = compare.accuracy(engine, encoded, [id_ for each in ids for id_ in each])
+        accuracy, margin = judge.accuracy(engine, encoded, [id_ for each in ids for id_ in each])
         return Compared(
             bundle=name,
             bundle_id=bundle.manifest.id,

@@ -1,6 +1,6 @@
 """Frames of 4 megapixels with painted defects of 12 pixels, and what a larger image_size costs.
 
-python -m bench.inspection.large STEEL SIZE...     Each frame is a mosaic of NEU steel (Song and Yan), turned at random.
+python -m bench.inspection.large STEEL/CLASS SIZE...     Each frame is a mosaic of that NEU steel (Song and Yan).
 """
 
 import argparse
@@ -35,7 +35,7 @@ def frame(pieces: list[Path], seed: int, defects: int = 0) -> tuple[Image.Image,
 
 def main(steel: Path, sizes: list[int], time_only: bool) -> None:
     tune_process()
-    pieces = sorted((steel / "rolled-in_scale").iterdir())
+    pieces = sorted(steel.iterdir())
     for size in sizes:
         learner, result = Learner(config=LearningConfig(good=("good",), image_size=size), device="cpu"), {}
         if not time_only:

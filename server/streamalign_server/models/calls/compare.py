@@ -13,6 +13,7 @@ from streamalign.config import LARGEST_UNTILED
 from streamalign.encoder.encoded import Encoded
 from streamalign.errors import RefusedError, StreamAlignError
 from streamalign.evaluation import compare
+from streamalign.evaluation.compare import Judge
 from streamalign.memory.sources import Source
 from streamalign.model.engine import Engine, trunk_key
 from streamalign_server.models.calls.base import Base, threaded
@@ -91,7 +92,7 @@ class Comparing(Base):
         return [*dict.fromkeys(choices)]
 
     def _run(self, progress: Comparison, sources: Sequence[Source], choices: Sequence[Choice]) -> None:
-        errors, judge = [], compare.Judge()
+        errors, judge = [], Judge()
         try:
             for number, (name, size) in enumerate(choices, 1):
                 try:
@@ -113,7 +114,7 @@ class Comparing(Base):
             logger.warning("The comparison for %r has ended early: %s", self.model.name, error)
 
     def _tried(
-        self, name: str | None, size: int | None, sources: Sequence[Source], progress: Comparison, judge: compare.Judge
+        self, name: str | None, size: int | None, sources: Sequence[Source], progress: Comparison, judge: Judge
     ) -> Compared:
         """Its engine is not the registry's, which would copy the bundle into the data directory."""
         engines, own = self.registry.engines, self.serving.engine

@@ -1,6 +1,6 @@
 """Frames of 4 megapixels with painted defects of 12 pixels, and what a larger image_size costs.
 
-python -m bench.inspection.large STEEL/CLASS SIZE...     Each frame is a mosaic of that NEU steel (Song and Yan).
+python -m bench.inspection.large SURFACE SIZE...     Each frame is a mosaic of pieces from that folder's images.
 """
 
 import argparse
@@ -25,6 +25,8 @@ def frame(pieces: list[Path], seed: int, defects: int = 0) -> tuple[Image.Image,
     random, image, marks = np.random.default_rng(seed), Image.new("L", (_SIDE, _SIDE)), []
     for top, left in _PIECE * np.array([*np.ndindex(2 * (_SIDE // _PIECE,))]):
         values = np.asarray(Image.open(pieces[random.integers(len(pieces))]).convert("L"), float)
+        y, x = random.integers(np.subtract(values.shape, _PIECE - 1))
+        values = values[y : y + _PIECE, x : x + _PIECE]
         values = np.rot90(values - values.mean() + 128, 2 * random.integers(2))
         image.paste(Image.fromarray(values.clip(0, 255).astype(np.uint8)), (int(left), int(top)))
     for number, corner in enumerate(random.integers(0, _SIDE - _DEFECT, (defects, 2))):
@@ -33,15 +35,16 @@ def frame(pieces: list[Path], seed: int, defects: int = 0) -> tuple[Image.Image,
     return image, marks
 
 
-def main(steel: Path, sizes: list[int], time_only: bool) -> None:
+def main(surface: Path, sizes: list[int], time_only: bool) -> None:
     tune_process()
-    pieces = sorted(steel.iterdir())
+    pieces = sorted(surface.iterdir())
+    taught, others = pieces[: len(pieces) * 7 // 10], pieces[len(pieces) * 7 // 10 :]
     for size in sizes:
         learner, result = Learner(config=LearningConfig(good=("good",), image_size=size), device="cpu"), {}
         if not time_only:
-            learner.learn([frame(pieces[:70], seed)[0] for seed in range(_GOOD)], ["good"] * _GOOD)
+            learner.learn([frame(taught, seed)[0] for seed in range(_GOOD)], ["good"] * _GOOD)
             assert learner.defect_threshold is not None  # which also solves the model
-        tested = [frame(pieces[70:], 100 + seed, _DEFECTS) for seed in range(1 if time_only else _TESTED)]
+        tested = [frame(others, 100 + seed, _DEFECTS) for seed in range(1 if time_only else _TESTED)]
         learner.encode([tested[0][0]])  # the first call compiles
         start = time.process_time()
         if time_only:
@@ -61,7 +64,7 @@ def main(steel: Path, sizes: list[int], time_only: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("steel", type=Path)
+    parser.add_argument("surface", type=Path)
     parser.add_argument("sizes", nargs="+", type=int)
     parser.add_argument("--time-only", action="store_true", help="of encoding one frame")
     main(**vars(parser.parse_args()))

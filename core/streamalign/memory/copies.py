@@ -22,7 +22,6 @@ _BURST_CONTRAST, _BEYOND = (
     0.6,
     1.5,
 )  # the images of a burst stand out from their surroundings, as mere neighbours do not
-_BURST_SHADES = 1.0  # shades that differ more do not speak against a burst: the exposure may have changed
 _LARGEST_BURST = 24  # more scenes that are alike are a kind within their class
 _MOST_COPIES = 8  # unless they are an object's: a fixed camera makes all images alike, and they still have to count
 _OBJECT_SPREAD, _OBJECT_RIVALS = 0.5, 0.5  # of the squared distance within a class, and of that to other classes
@@ -111,9 +110,12 @@ class Likeness:
     def bursts(self) -> Tensor:
         """Looser groups, for judging a model on scenes that it has not seen. None outgrows half a large class."""
         counts, of_copies, frames = sizes(self.class_ids), self._copy_ratios(), sizes(copies := self.copies())
-        reach = (_BURST_CONTRAST * self._beyond_a_burst(frames)).clamp_max(_BURST_SPREAD * self._within)
+        beyond = self._beyond_a_burst(frames)
+        reach = (_BURST_CONTRAST * beyond).clamp_max(_BURST_SPREAD * self._within)
+        # The exposure may change within a burst. But in a small class only the shades tell one from mere neighbours.
+        most_shades = torch.where(beyond.isfinite(), 1.0, math.inf)
         scales = self._to_rivals(self.features), self._to_rivals(self._shades)
-        ratio = self._ratios(*scales, _BURST_RATIO, reach, _BURST_SHADES)
+        ratio = self._ratios(*scales, _BURST_RATIO, reach, most_shades)
 
         def either(rows: Tensor, others: Tensor) -> Tensor:
             return torch.minimum(ratio(rows, others), of_copies(rows, others) - _COPY_RATIO)  # copies join first
@@ -198,7 +200,7 @@ class Likeness:
         of_shades: Tensor,
         most_ratio: float,
         most_squares: Tensor,
-        most_shades: float = math.inf,
+        most_shades: Tensor | None = None,
     ) -> Callable[[Tensor, Tensor], Tensor]:
         """The geometric mean of the two distances over their scales; infinite for a pair that is too far apart."""
         shades, by_features, by_shades = self._shades, (of_features + _TINY).rsqrt(), (of_shades + _TINY).rsqrt()
@@ -206,7 +208,8 @@ class Likeness:
         def ratios(rows: Tensor, others: Tensor) -> Tensor:
             squares = _squares(self.features[rows], self.features[others])
             found = (_squares(shades[rows], shades[others]) + _TINY) * by_shades[rows, None] * by_shades[others]
-            found = (found.clamp_max_(most_shades) * squares * by_features[rows, None] * by_features[others]).sqrt_()
+            found = found if most_shades is None else found.minimum(most_shades[rows, None])
+            found = (found * squares * by_features[rows, None] * by_features[others]).sqrt_()
             return found.masked_fill_((found > most_ratio) | (squares > most_squares[rows, None]), math.inf)
 
         return ratios

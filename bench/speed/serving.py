@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -98,11 +97,9 @@ def both(duration: float = 40) -> None:
             ratio=busy.milliseconds(99) / idle.milliseconds(99),
             learned_a_second=BATCH * (middle - first) / duration,
         )
-        with ThreadPoolExecutor() as pool:
-            full = pool.submit(predict_for, server.port, CLIENTS, 3 * duration)
-            server.client.wait(middle + 1)
-            learned = BATCH / seconds(lambda: server.client.wait(middle + 2))
-        emit(predicted_a_second=full.result().rate, learned_a_second=learned)
+        full = predict_for(server.port, CLIENTS, 3 * duration)
+        learned = BATCH * (server.client.model().version - middle) / (3 * duration)
+        emit(predicted_a_second=full.rate, learned_a_second=learned)
         assert server.client.model().version < last, "the learner ran out of work; shorten --duration"
         over = predict_for(server.port, 96, 8)
         emit(clients=96, answered=len(over.ends), shed=over.shed, p99_ms=over.milliseconds(99))

@@ -81,5 +81,5 @@ def test_links_and_benchmarks_that_a_page_names_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", linked.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-    for module in re.findall(r"python -m (bench(?:\.[a-z_]+)+)", text):
+    for module in re.findall(r"python -m (bench(?:\.[a-z0-9_]+)+)", text):
         assert importlib.util.find_spec(module)

@@ -84,7 +84,7 @@ def served(make_shared_server, shallow, tmp_path_factory):
     """A server's export, its ONNX file, and the server's answers."""
     server = make_shared_server({"method": "streamalign", "adapt_blocks": 1}, bundle=shallow).start()
     export = tmp_path_factory.mktemp("served") / "model.safetensors"
-    for number in range(12):  # with fewer, half of the answers are near ties, which any rounding turns
+    for number in range(24):  # with fewer, half of the answers are near ties, which any rounding turns
         server.client.learn(*tiny.batch(number, KINDS, 60, NOISE), wait=True)
     server.client.snapshot("edge", wait=True)
     server.client.export("edge", export)

@@ -15,7 +15,7 @@ from streamalign.errors import NoClassesError
 from streamalign.inspection.regions import DefectRegion
 from streamalign.inspection.verdict import UNJUDGED
 from streamalign.memory.catalogue import Example
-from streamalign.model.scorer import Scorer, Scores
+from streamalign.model.scorer import Scorer, Scores, joined
 from streamalign.model.solution import Solution
 from streamalign.views.view import View
 
@@ -94,7 +94,7 @@ class Predictor:
             parts = self.backbone.by_chunk(scorer.named_call, *batches)
         else:
             parts = [scorer.named_call(batches[0], *(each.to(scorer.basis.device) for each in batches[1:]))]
-        scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        scores = joined(parts)
         return scores | {"probabilities": scores["probabilities"][:, : len(self.labels)]}
 
     def probabilities(self, encoded: Encoded) -> Tensor:

@@ -18,7 +18,7 @@ from streamalign.encoder.graphs import SIZES, Graphed, Named, await_captures
 from streamalign.encoder.halves import sharing_copy
 from streamalign.encoder.run import Backbone
 from streamalign.model.predictor import Predictor
-from streamalign.model.scorer import Scorer, Scores
+from streamalign.model.scorer import Scorer, Scores, joined
 
 Ask = tuple[Predictor, slice, int]  # with its rows of the batch, and its top k
 Results = Callable[[], list[Scores]]  # waits for each ask's best classes, on the CPU
@@ -51,7 +51,7 @@ class Runner:
         """A core takes its chunk from pixels to answers, since after each stage it would wait for the others."""
         batch = torch.cat(list(pixels))
         chunks = self._backbone.by_chunk(functools.partial(self._answer, asks), batch, torch.arange(len(batch)))
-        bests = [_joined([chunk[at] for chunk in chunks if at in chunk]) for at in range(len(asks))]
+        bests = [joined([chunk[at] for chunk in chunks if at in chunk]) for at in range(len(asks))]
         return lambda: bests
 
     def _answer(self, asks: Sequence[Ask], pixels: Tensor, rows: Tensor) -> dict[int, Scores]:
@@ -144,10 +144,6 @@ def _with_buffers(scorer: Scorer, /, *batches: Tensor, **buffers: Tensor) -> Sco
         owner, _, attribute = name.rpartition(".")
         setattr(copy.get_submodule(owner), attribute, value)
     return copy.named_call(*batches)
-
-
-def _joined(parts: Sequence[Scores]) -> Scores:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def _needs_patches(asks: Sequence[Ask]) -> bool:

@@ -3,7 +3,7 @@
 logits = log class prior + Σ weight · a view's scores. N images, C classes, d features.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import torch
@@ -21,6 +21,10 @@ from streamalign.views.view import Inputs, Part, View
 # among its tree's names or −1. An inspection model that has a good image adds "defect_score" [N] and "heatmap"
 # [N, rows, columns].
 Scores = dict[str, Tensor]
+
+
+def joined(parts: Sequence[Scores]) -> Scores:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 class Scorer(nn.Module):

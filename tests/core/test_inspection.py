@@ -143,6 +143,28 @@ def test_a_frame_that_has_gone_wrong_is_rejected_by_name_and_usual_light_is_not(
     assert [each.verdict for each in lights] == ["pass"] * len(lights)
 
 
+def test_noise_on_a_blown_out_background_is_no_miscount(untaught):
+    def cut_out(seed):
+        frame = Image.new("L", (parts.SIDE,) * 2, 255)
+        frame.paste(Image.fromarray(parts.part(seed)[:84, :84]), (42, 42))
+        return frame
+
+    learner = copy.copy(untaught)
+    learner.learn([*map(cut_out, range(24))], ["good"] * 24)
+    encoded = learner.encode([frames.changed(cut_out(seed), "dimmer") for seed in range(30, 36)])
+    scores = learner._predictor().scores(next(encoded.runs()))
+    assert scores["faults"][:, 0].max() < learner.defect_threshold
+
+
+def test_a_flaw_that_was_let_through_passes_but_vouches_less_than_a_common_look(learner, seen):
+    learner.learn(seen["spot"][:1], ["good"])
+    learner.learn(seen["good"][24:], ["good"] * 12)
+    assert verdicts(learner, seen["spot"][:1]) == ["pass"]
+    (bank,) = learner._predictor().solution.inspection.view.references.centres
+    column, row = (int(12 * each) for each in PLACES[0])
+    assert 0.02 < oddness.distances(seen["spot"].grids[0][row, column, : bank.shape[1]].float(), bank) < 0.1
+
+
 def test_a_washed_out_board_is_rejected_though_some_good_ones_are_nearly_bare(make_learner):
     def board(tracks):
         pixels = np.full((96, 96), 255, np.uint8)

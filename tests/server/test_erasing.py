@@ -110,7 +110,8 @@ def test_past_the_retract_window_a_correction_uses_the_kept_image(make_node):
     assert late.start().counts() == never.counts()
     ours, theirs = (each.model.writer._current.state for each in (late, never))
     rows = [[state.classes.ids[label] for label in "ab"] for state in (ours, theirs)]
-    torch.testing.assert_close(ours.ledger.total.means[rows[0]], theirs.ledger.total.means[rows[1]])
+    # The sums are in float64, but the features are fp32, and were encoded in other batches.
+    torch.testing.assert_close(ours.ledger.total.means[rows[0]].float(), theirs.ledger.total.means[rows[1]].float())
     torch.testing.assert_close(ours.ledger.total.scatter, theirs.ledger.total.scatter, rtol=0, atol=1e-4)
 
 

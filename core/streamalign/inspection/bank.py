@@ -12,7 +12,7 @@ from streamalign.inspection.gallery import GalleryImage
 from streamalign.inspection.runs import FOLDS
 from streamalign.tensors import shrink
 
-_CENTRES, _POOL = 512, 12_000
+_CENTRES, _POOL = 1024, 48_000
 _CLUSTERS, _ROUNDS = 32, 4
 _SMALL_POOL, _SHRINKAGE = 4000, 0.2
 

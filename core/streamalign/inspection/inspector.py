@@ -60,17 +60,19 @@ class Inspector(nn.Module):
         if self.places is not None:
             cells = oddness.cells(grids, self.hue_weight * frames.hues(appearance), layout)
             by_cell = oddness.misplaced(cells, self.places) * self.place_weights
-        heat = oddness.heat(oddness.distances(grids, self.centres), by_cell, self.scales, layout)
-        faults, stain, stains = self._of_the_whole(flat, appearance.flatten(1, 2))
+        by_patch = oddness.distances(grids, self.centres)
+        heat = oddness.heat(by_patch, by_cell, self.scales, layout)
+        faults, stain, stains = self._of_the_whole(flat, by_patch.flatten(1), appearance.flatten(1, 2))
         kinds, logits, unfit = torch.full_like(heat, -1, dtype=torch.int64), heat[:, :0], 0 * heat[:, 0]
         if self.is_taught:
             heat, kinds, logits, unfit = self._taught(heat, faults, flat, features)
         shape, peaks = grids.shape[:3], torch.maximum(peak(heat, layout.peak), stain)
         return Inspected(heat.reshape(shape), stains.reshape(shape), peaks, faults, kinds.reshape(shape), logits, unfit)
 
-    def _of_the_whole(self, flat: Tensor, appearance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _of_the_whole(self, flat: Tensor, by_patch: Tensor, appearance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         counts = oddness.shares(flat, self.clusters) @ self.whitening
-        miscounted = standard(oddness.miscounted(counts, self.counts), self.count_scale)[:, None]
+        apart = oddness.miscounted(counts, self.counts) / oddness.raised(by_patch, self.scales[0, 2])
+        miscounted = standard(apart, self.count_scale)[:, None]
         if self.limits is None:
             faults = nn.functional.pad(miscounted, (0, len(frames.FAULTS)), value=NEVER)
             return faults, faults[:, -1], torch.full_like(flat[..., 0], NEVER)

@@ -14,6 +14,7 @@ from streamalign.tensors import pooled
 _PEAK_SHARE, _LARGEST_PEAK = 0.015, 4
 _CANDIDATE_SHARE, _MOST_CANDIDATES = 1 / 8, 256
 _MOST_CELLS = 256
+LEAST_DISTANCE = 1e-4
 _SHARPNESS = 30.0  # of a patch's membership in a cluster
 _BACKGROUND_SHARE = 0.5
 _LOYALTY = 4.0  # what a good image's cell costs extra, for each unit that all its cells fit worse than the best image's
@@ -88,6 +89,14 @@ def miscounted(found: Tensor, counts: Tensor) -> Tensor:
 def levelled(values: Tensor, usual_background: Tensor) -> Tensor:
     """[N, P] less a share of what raises them all, as a change of light does."""
     return values - _BACKGROUND_SHARE * (background(values) - usual_background).clamp_min(0)
+
+
+def raised(by_patch: Tensor, usual_background: Tensor) -> Tensor:
+    """[N]: how many times odder than usual most of [N, P] are, and at least 1.
+
+    Other light or noise moves plain patches between clusters, so a miscount is divided by this.
+    """
+    return (background(by_patch)[:, 0] / usual_background.clamp_min(LEAST_DISTANCE)).clamp_min(1)
 
 
 def spread_out(values: Tensor, layout: Layout, rows: int, columns: int) -> Tensor:

@@ -23,11 +23,12 @@ from streamalign.inspection.verdict import FEWEST_GOOD
 from streamalign.tensors import NEVER
 
 _RARE = 448  # odd patches that join the bank as they are, since a centre would average them away
+_RARE_DOUBT = 0.2  # of the usual peak, is what a match with one costs: it may be a flaw that was let through
 _PLACES, _RARE_PLACES = 48, 16
 _LATE_HEAT = -1.0  # above it, a patch of a good image that waits for the next bank joins this one
 _COUNT_SHRINKAGE = 0.3
+_MOST_PLACE_WEIGHT = 1.4  # a blown-out background never varies, until the light falls and noise shows there
 _SHIFT = 2  # cells
-_LEAST_DISTANCE = 1e-4
 _ALIGNED, _UNALIGNED, _PLACE_DOUBT = 0.3, 0.5, 3.0
 _COUNT_DOUBT, _STEADY_COUNTS = 1.0, 0.1
 _HUE_WEIGHT = 1.0  # against a cell's tokens
@@ -86,12 +87,13 @@ class Survey:
         by_patch, cells, shares = zip(*map(self._first_look, good, self.folds.tolist()), strict=True)
         self._centres, by_patch = self._with_rare_patches(by_patch)
         self._places, by_cell, doubt = self._placed(cells)
-        usual = by_cell.mean(0).clamp_min(_LEAST_DISTANCE)
-        self._place_weights = 2 * usual.mean() / (usual + usual.mean())
+        usual = by_cell.mean(0).clamp_min(oddness.LEAST_DISTANCE)
+        self._place_weights = (2 * usual.mean() / (usual + usual.mean())).clamp_max(_MOST_PLACE_WEIGHT)
         by_cell = by_cell * self._place_weights
         of_patches, tail = _scale(by_patch, self.layout.peak)
         self._scales = torch.stack([of_patches, _scale(by_cell, 1, doubt, tail)[0]])
-        counts, miscounted = self._counted(torch.stack(shares), tail)
+        raised = torch.cat([oddness.raised(each[None], of_patches[2]) for each in by_patch])
+        counts, miscounted = self._counted(torch.stack(shares), raised, tail)
         self._counts = counts
         self._readings: dict[int, Reading] = {}
         for at, each in enumerate(good):
@@ -144,6 +146,7 @@ class Survey:
         least = values.flatten().topk(min(_RARE, values.numel())).values[-1]
         rows = [each.indices[each.values >= least] for each in farthest]
         rare = torch.cat([image.patches(each) for image, each in zip(self._good, rows, strict=True)])[:_RARE]
+        rare = rare * (1 - _RARE_DOUBT * peak(values, self.layout.peak).mean())
         folds = self.folds.repeat_interleave(torch.tensor([*map(len, rows)]))[:_RARE]
         others = [rare * (folds != fold)[:, None] for fold in range(runs.FOLDS)]
         closer = (
@@ -180,7 +183,7 @@ class Survey:
         doubt = _PLACE_DOUBT * max(ratio - _ALIGNED, 0) / (_UNALIGNED - _ALIGNED)
         return torch.stack([cells[row] for row in rows.tolist()], dim=1).float(), compared(rows), doubt
 
-    def _counted(self, shares: Tensor, tail: float) -> tuple[Tensor, Tensor]:
+    def _counted(self, shares: Tensor, raised: Tensor, tail: float) -> tuple[Tensor, Tensor]:
         """The whitened shares, and their standard scores. They weigh less where good parts differ in their make-up."""
         found, plain = torch.zeros(len(shares)), torch.zeros(len(shares))
         for fold in self.folds.unique() if len(self.folds.unique()) > 1 else ():
@@ -188,7 +191,7 @@ class Survey:
             whitening = _whitening(others)
             found[self.folds == fold] = oddness.miscounted(own @ whitening, others @ whitening)
             plain[self.folds == fold] = oddness.miscounted(own, others)
-        doubt = _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
+        found, doubt = found / raised, _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
         self._whitening, self._count_scale = _whitening(shares), _standardizing(found, doubt, tail)
         return shares @ self._whitening, oddness.standard(found, self._count_scale)
 
@@ -200,9 +203,10 @@ class Survey:
         grid, by_cell = pace(image.grid()), None
         if self._places is not None:
             by_cell = oddness.misplaced(self._cells(image, grid), self._places)[0] * self._place_weights
-        heat = self._heat(image, oddness.distances(grid, self._centres), by_cell)
+        by_patch = oddness.distances(grid.flatten(0, 1), self._centres)
+        heat, raised = self._heat(image, by_patch, by_cell), oddness.raised(by_patch[None], self._scales[0, 2])
         counts = oddness.shares(grid.flatten(0, 1), self.bank.clusters) @ self._whitening
-        miscounted = oddness.standard(oddness.miscounted(counts[None], self._counts)[0], self._count_scale)
+        miscounted = oddness.standard(oddness.miscounted(counts[None], self._counts) / raised, self._count_scale)[0]
         return Reading(image, heat, counts, miscounted, runs.layout(grid), self.layout.candidates)
 
 

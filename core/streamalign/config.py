@@ -17,7 +17,7 @@ LARGEST_UNTILED = 518  # the largest image_size that the encoder takes in one pi
 # They bear on answers, and not on what is learned.
 LIVE = ("class_prior", "unknown_rate", "false_reject_rate", "min_defect_area", "keep", "target_precision")
 _BEFORE_FORMAT_3 = {
-    "exact_first_block": False,
+    "int8_scheme": 1,
     "prior_shrinkage": 0.1,
     "add_prior_mean": True,
     "first_audit": 128,
@@ -38,7 +38,7 @@ class LearningConfig(BaseModel):
     class_prior: ClassPrior = "uniform"
     keep: Keep = "asked"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    exact_first_block: bool = True
+    int8_scheme: int = Field(2, ge=1, le=2)
     seed: int = Field(0, ge=0, lt=2**31)
 
     adapter: Literal["lora", "full", "dualprompt"] = "lora"

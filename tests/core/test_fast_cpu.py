@@ -128,10 +128,19 @@ def test_extreme_inputs_do_not_overflow_an_int8_layer():
     layer.weight.fill_(1)
     tokens = torch.tensor([[[0.0] + [255.0] * 255, [3.0] * 256, [0.0] * 256, [-5.0, 5.0] * 128]])
     start = int8_graph.ops.parameter(list(tokens.shape), np.float32)
-    model = int8_graph.compiled(int8_graph.openvino.Model([int8_graph.linear(start, layer)], [start]), 1, 1, False)
+    model = int8_graph.compiled(int8_graph.openvino.Model(int8_graph.linear(start, [layer]), [start]), 1, 1, False)
     assert torch.allclose(torch.from_numpy(model(tokens.numpy())[0]), layer(tokens), rtol=1e-4, atol=1e-2)
     kinds = {node.get_rt_info()["runtimePrecision"].value for node in model.get_runtime_model().get_ops()}
     assert "u8" in kinds
+
+
+@on_x86
+def test_the_quick_gelu_is_far_closer_than_an_8_bit_step():
+    from streamalign.encoder import int8_graph
+
+    values, start = torch.linspace(-12, 12, 2000), int8_graph.ops.parameter([2000], np.float32)
+    model = int8_graph.compiled(int8_graph.openvino.Model([int8_graph.gelu(start)], [start]), 1, 1, False)
+    assert torch.allclose(torch.from_numpy(model(values.numpy())[0]), functional.gelu(values), atol=3e-4)
 
 
 @on_x86

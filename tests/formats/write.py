@@ -102,7 +102,7 @@ def pad(client):
 
 def teach_reading(server):
     """A model with classes from names and unusual settings. Its checkpoint and its log each have one round."""
-    unusual = {"image_size": 24, "keep": "unsure", "exact_first_block": False, "prior_shrinkage": 0.5}
+    unusual = {"image_size": 24, "keep": "unsure", "int8_scheme": 1, "prior_shrinkage": 0.5}
     unusual |= {"add_prior_mean": True, "first_audit": 10, "rest_after": 0, "colour": False, "near_copies": False}
     server.client.create_model(READING, {"bundle": "reader", "target_precision": 0.9} | unusual)
     with Client(server.url, model=READING) as client:

@@ -167,9 +167,9 @@ def test_models_and_the_limits_that_a_restart_raises(server, bundle_dir):
         return post(server, "/models", name=name, learning={"method": "memory"} | learning)
 
     refused(create("default"), "pick another name")
-    refused(create("wide", image_size=48), "the bundle, image_size, adapt_blocks, precision and exact_first_block")
+    refused(create("wide", image_size=48), "the bundle, image_size, adapt_blocks, precision and int8_scheme")
     shown = server.client.model().learning
-    names = ("bundle", "image_size", "adapt_blocks", "precision", "exact_first_block")
+    names = ("bundle", "image_size", "adapt_blocks", "precision", "int8_scheme")
     done(create("line", **{name: shown[name] for name in names}))
     refused(create("line"), "delete")
     refused(create("third"), "delete one, or raise the limit")

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from streamalign.encoder import graphs, hardware
+from streamalign.encoder import cores, graphs, hardware
 from streamalign.model import runner
 from streamalign.model.scorer import Scorer
 
@@ -115,6 +115,7 @@ def installed(monkeypatch):
     """It fails if a graph was destroyed while another from its stream lived, or a capture was left open."""
     log, empty = Log(), torch.empty
     monkeypatch.setattr(hardware, "has_graphs", lambda _: True)
+    monkeypatch.setattr(cores, "workers", lambda: 1)  # as on a GPU; a capture does not see other threads' work
     monkeypatch.setattr(graphs, "captured", [])
     monkeypatch.setattr(graphs, "failures", [])
     monkeypatch.setattr(graphs, "_pool", functools.cache(graphs._Pool))

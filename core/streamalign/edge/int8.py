@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from streamalign.encoder.halves import Trunk, sharing_copy
-from streamalign.encoder.int8 import rounded_layers
+from streamalign.encoder.int8 import SCHEMES, rounded_layers
 
 _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
@@ -37,9 +37,9 @@ class Int8Linear(nn.Module):
         return torch.onnx.ops.symbolic("MatMulInteger", (levels, self.rounded), dtype=torch.int32, shape=shape).float()
 
 
-def quantized(trunk: Trunk, exact_first_block: bool) -> Trunk | None:
+def quantized(trunk: Trunk, scheme: int) -> Trunk | None:
     """A copy in 8 bits, or None if there is no linear layer to round."""
-    copy, layers = sharing_copy(trunk), rounded_layers(trunk, exact_first_block)
+    copy, layers = sharing_copy(trunk), rounded_layers(trunk, SCHEMES[scheme])
     for name, layer in layers.items():
         copy.blocks.set_submodule(name, Int8Linear(layer))
     return copy if layers else None

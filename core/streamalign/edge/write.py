@@ -99,7 +99,7 @@ def _blobs(shape: tuple[int, int]) -> Tensor:
 
 
 def _int8_trunk(backbone: Backbone) -> Trunk:
-    trunk, pixels = quantized(backbone.trunk, backbone.exact_first_block), _blobs((backbone.side, backbone.side))
+    trunk, pixels = quantized(backbone.trunk, backbone.int8_scheme), _blobs((backbone.side, backbone.side))
     if trunk is None:
         raise ConfigError("int8 rounds linear layers, and this encoder's frozen part has none; leave out --int8")
     cosines = functional.cosine_similarity(backbone.tail(trunk(pixels)), backbone.tail(backbone.trunk(pixels)))

@@ -8,7 +8,7 @@ import platform
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from timm.layers import GELU, Attention, GELUTanh, LayerNorm, Mlp
@@ -26,6 +26,18 @@ _LAYERS = {nn.Linear, nn.LayerNorm, LayerNorm, LayerScale, nn.Identity, nn.Dropo
 _GELUS = {nn.GELU, GELU, GELUTanh}  # they differ by far less than int8's error
 
 
+class Scheme(NamedTuple):
+    """A model keeps the one that it learned with, and so its numbers."""
+
+    exact: str  # how the names of the layers that stay in floating point begin
+    may_use_bf16: bool
+    quick_gelu: bool
+
+
+# In the first block, a plain surface's tokens differ by less than an 8-bit step.
+SCHEMES = {1: Scheme("0.block.mlp.fc2", False, False), 2: Scheme("0.", True, True)}
+
+
 def is_available() -> bool:
     is_x86_linux = (platform.system(), platform.machine()) == ("Linux", "x86_64")  # where OpenVINO is installed
     return is_x86_linux and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
@@ -41,18 +53,18 @@ def suits(trunk: Trunk) -> bool:
     )
 
 
-def rounded_layers(trunk: Trunk, exact_first_block: bool) -> dict[str, nn.Linear]:
-    """By their names in the blocks. In the first block, a plain surface's tokens differ by less than an 8-bit step."""
-    exact = "0." if exact_first_block else "0.block.mlp.fc2"
+def rounded_layers(trunk: Trunk, scheme: Scheme) -> dict[str, nn.Linear]:
+    """By their names in the blocks."""
     layers = trunk.blocks.named_modules()
-    return {name: layer for name, layer in layers if type(layer) is nn.Linear and not name.startswith(exact)}
+    return {name: layer for name, layer in layers if type(layer) is nn.Linear and not name.startswith(scheme.exact)}
 
 
 class Int8Trunk:
     """Each number of tokens gets a graph on first use, since only then is attention fused. A framing has few."""
 
-    def __init__(self, trunk: Trunk, depths: Sequence[int], exact_first_block: bool, bf16: bool) -> None:
-        self._rounded, self._bf16 = set(rounded_layers(trunk, exact_first_block).values()), bf16
+    def __init__(self, trunk: Trunk, depths: Sequence[int], scheme: Scheme, bf16: bool) -> None:
+        self._rounded = set(rounded_layers(trunk, scheme).values())
+        self._bf16, self._quick_gelu = bf16 and scheme.may_use_bf16, scheme.quick_gelu
         self._trunk, self._cores, self._streams = trunk, torch.get_num_threads(), sorted({1, cores.workers()})
         self._inner = [depth for depth in depths if depth < len(trunk.blocks)]
         self._outputs = {len(trunk.blocks): 0} | {depth: 1 + at for at, depth in enumerate(self._inner)}
@@ -83,7 +95,7 @@ class Int8Trunk:
         from streamalign.encoder import int8_graph  # imports OpenVINO, which other machines lack
 
         blocks = [each.block for each in self._trunk.blocks]
-        graph = int8_graph.graph(blocks, self._rounded, shape, self._inner)
+        graph = int8_graph.graph(blocks, self._rounded, self._quick_gelu, shape, self._inner)
         with ThreadPoolExecutor() as pool:
             return [*pool.map(lambda each: int8_graph.compiled(graph, self._cores, each, self._bf16), self._streams)]
 

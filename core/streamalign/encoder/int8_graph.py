@@ -1,8 +1,9 @@
 """ViT blocks as an OpenVINO graph with 8-bit matrix products. It takes one image: T tokens of d channels."""
 
+import functools
 import sys
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,22 +17,32 @@ from openvino import opset13 as ops  # noqa: E402
 Node = Any
 _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
+# Φ(x) − ½ as an odd polynomial, the highest power first. With it GELU is within 3e-4, in a third of erf's time.
+_PHI, _PHI_REACH = (2.2783848e-8, -1.5987239e-6, 4.7957897e-5, -8.1403809e-4, 8.7724955e-3, -0.06457334, 0.39788351), 4
 
 
-def graph(blocks: Sequence[Any], rounded: Collection[nn.Module], shape: Sequence[int], taps: Sequence[int] = ()) -> Any:
+class _Layer(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+
+
+def graph(
+    blocks: Sequence[Any], rounded: Collection[nn.Module], quick_gelu: bool, shape: Sequence[int], taps: Sequence[int]
+) -> Any:
     """timm's blocks on tokens of `shape`, [1, T, d]. After their output come the tokens after each count in `taps`."""
 
-    def times(tokens: Node, layer: nn.Linear) -> Node:
-        return (linear if layer in rounded else _exact)(tokens, layer)
+    def times(tokens: Node, layer: nn.Linear, pieces: int = 1) -> list[Node]:
+        return (linear if layer in rounded else _exact)(tokens, _pieces(layer, pieces))
 
     tokens = start = ops.parameter(list(shape), np.float32)
     stages = [start]
     for block in blocks:
         attention, mlp = block.attn, block.mlp
-        mixed = _norm(_attend(times(_norm(tokens, block.norm1), attention.qkv), attention), attention.norm)
-        tokens = tokens + _scale(times(mixed, attention.proj), block.ls1)
-        wide = _norm(ops.gelu(times(_norm(tokens, block.norm2), mlp.fc1), "erf"), mlp.norm)
-        tokens = tokens + _scale(times(wide, mlp.fc2), block.ls2)
+        mixed = _norm(_attend(times(_norm(tokens, block.norm1), attention.qkv, 3), attention), attention.norm)
+        tokens = tokens + _scale(times(mixed, attention.proj)[0], block.ls1)
+        (wide,) = times(_norm(tokens, block.norm2), mlp.fc1)
+        wide = gelu(wide) if quick_gelu and mlp.fc2 in rounded else ops.gelu(wide, "erf")
+        tokens = tokens + _scale(times(_norm(wide, mlp.norm), mlp.fc2)[0], block.ls2)
         stages.append(tokens)
     return openvino.Model([tokens, *(stages[count] for count in taps)], [start])
 
@@ -48,17 +59,34 @@ def compiled(model: Any, cores: int, streams: int, bf16: bool) -> Any:
     return openvino.Core().compile_model(model, "CPU", settings)
 
 
-def linear(tokens: Node, layer: nn.Linear) -> Node:
+def linear(tokens: Node, layers: Sequence[_Layer]) -> list[Node]:
     """Each token is scaled by its own range. With x = step · levels + low, x Wᵀ = step · levels Wᵀ + low · Σ W."""
-    scales = layer.weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / _WEIGHT_STEPS
-    rounded = (layer.weight / scales).round_()
     low = ops.reduce_min(tokens, [-1], True)
     step = ops.maximum(ops.reduce_max(tokens, [-1], True) - low, _constant(1e-6)) * _constant(1 / _INPUT_STEPS)
     # OpenVINO turns a product of a fake-quantized input and converted weights into an integer one.
     limits = [_constant(limit) for limit in (0, _INPUT_STEPS) * 2]
     levels = ops.fake_quantize((tokens - low) * ops.power(step, _constant(-1)), *limits, _INPUT_STEPS + 1)
     product = _as_matmul if torch.cpu._is_vnni_supported() else _as_convolution
-    return _biased(product(levels, rounded, scales) * step + low * _constant(rounded.sum(1) * scales[:, 0]), layer)
+
+    def times(layer: _Layer) -> Node:
+        scales = layer.weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / _WEIGHT_STEPS
+        rounded = (layer.weight / scales).round_()
+        return _biased(product(levels, rounded, scales) * step + low * _constant(rounded.sum(1) * scales[:, 0]), layer)
+
+    return [*map(times, layers)]
+
+
+def gelu(values: Node) -> Node:
+    near = ops.clamp(values, -_PHI_REACH, _PHI_REACH)
+    square = near * near
+    odd = functools.reduce(lambda total, each: total * square + each, map(_constant, _PHI)) * near
+    return values * (odd + _constant(0.5))
+
+
+def _pieces(layer: nn.Linear, count: int) -> list[_Layer]:
+    """Three products are quicker than one that is then cut in three."""
+    biases = [None] * count if layer.bias is None else layer.bias.chunk(count)
+    return [*map(_Layer, layer.weight.chunk(count), biases)]
 
 
 def _as_matmul(levels: Node, rounded: Tensor, scales: Tensor) -> Node:
@@ -76,16 +104,18 @@ def _weight(rounded: Tensor, scales: Tensor) -> Node:
     return ops.convert(ops.constant(rounded.to(torch.int8).numpy()), np.float32) * _constant(scales)
 
 
-def _exact(tokens: Node, layer: nn.Linear) -> Node:
-    return _biased(ops.matmul(tokens, _constant(layer.weight), False, True), layer)
+def _exact(tokens: Node, layers: Sequence[_Layer]) -> list[Node]:
+    return [_biased(ops.matmul(tokens, _constant(layer.weight), False, True), layer) for layer in layers]
 
 
-def _attend(qkv: Node, attention: Any) -> Node:
+def _attend(qkv: Sequence[Node], attention: Any) -> Node:
+    """OpenVINO fuses this, and into a quicker kernel than its own operator for attention."""
     query, key, value = (
         ops.transpose(ops.reshape(part, [0, 0, attention.num_heads, attention.head_dim], True), [0, 2, 1, 3])
-        for part in ops.split(qkv, -1, 3).outputs()
+        for part in qkv
     )
-    mixed = ops.scaled_dot_product_attention(_norm(query, attention.q_norm), _norm(key, attention.k_norm), value)
+    logits = ops.matmul(_norm(query, attention.q_norm), _norm(key, attention.k_norm), False, True)
+    mixed = ops.matmul(ops.softmax(logits * _constant(attention.scale), 3), value, False, False)
     return ops.reshape(ops.transpose(mixed, [0, 2, 1, 3]), [0, 0, -1], True)
 
 

@@ -43,9 +43,9 @@ class Backbone:
         device: torch.device,
         precision: str = "auto",
         image_size: int | None = None,
-        exact_first_block: bool = True,
+        int8_scheme: int = 2,
     ) -> None:
-        own, self.exact_first_block = encoder.spec.image_size, exact_first_block
+        own, self.int8_scheme = encoder.spec.image_size, int8_scheme
         asked = None if image_size == own else image_size
         is_tiled = (asked or 0) > LARGEST_UNTILED
         self.model, trunk, tail = split(encoder, adapt_blocks, TILE if is_tiled else asked)
@@ -190,8 +190,7 @@ class Backbone:
             return None
         blobs = 255 * torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         pixels = functional.interpolate(blobs, size=self.side, mode="bilinear").permute(0, 2, 3, 1).byte()
-        bf16 = self.bf16 and self.exact_first_block  # an older model keeps all the numbers that it learned with
-        fast = int8.Int8Trunk(self.trunk, self.taps.depths, self.exact_first_block, bf16)
+        fast = int8.Int8Trunk(self.trunk, self.taps.depths, int8.SCHEMES[self.int8_scheme], self.bf16)
         cosine = functional.cosine_similarity(self.tail(fast(pixels)), self.tail(self.trunk(pixels)))
         return fast if cosine >= _LEAST_INT8_COSINE else None
 

@@ -44,7 +44,7 @@ class EncodingCache:
     def __init__(self, folder: Path, backbone: Backbone, config: LearningConfig | None = None) -> None:
         config = config or LearningConfig()
         self._backbone, self._framing = backbone, framing_of(backbone, config)
-        settings = (backbone.precision, backbone.exact_first_block, self._framing)
+        settings = (backbone.precision, backbone.int8_scheme, self._framing)
         self._blank = torch.empty(0) if config.good else backbone.hidden(backbone.blank(1))[0].cpu()
         self._trunk = _fingerprint(backbone.trunk, _SCHEME + repr(settings).encode())
         self._patches = _fingerprint(backbone.taps, self._trunk + bytes([APPEARANCE])) if config.good else None

@@ -30,7 +30,7 @@ _INSPECTION_SIZE = 392
 
 def trunk_key(manifest: Manifest, config: LearningConfig) -> Hashable:
     """Models with equal keys can share a `Backbone`."""
-    return manifest.id, _size(manifest, config), config.adapt_blocks, config.precision, config.exact_first_block
+    return manifest.id, _size(manifest, config), config.adapt_blocks, config.precision, config.int8_scheme
 
 
 def framing_of(backbone: Backbone, config: LearningConfig) -> Framing:
@@ -57,7 +57,7 @@ class Engine:
         self.bundle, self.config = bundle, config
         if not isinstance(on, Backbone):
             size = _size(bundle.manifest, config)
-            on = Backbone(bundle.encoder, config.adapt_blocks, on, config.precision, size, config.exact_first_block)
+            on = Backbone(bundle.encoder, config.adapt_blocks, on, config.precision, size, config.int8_scheme)
         self.backbone = on
         self.framing = framing_of(self.backbone, config)
         self.trainer = Trainer(self.backbone, bundle.prior, config)

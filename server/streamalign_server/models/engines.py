@@ -36,5 +36,5 @@ class Engines:
         ):
             raise RefusedError(
                 f"this would load one trunk more than max_trunks ({most}); give it the bundle, image_size, "
-                "adapt_blocks, precision and exact_first_block of another model, delete a model, or raise the limit"
+                "adapt_blocks, precision and int8_scheme of another model, delete a model, or raise the limit"
             )

@@ -6,6 +6,7 @@ import shutil
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their servers inherit this
 
 import pytest
+import torch
 from hypothesis import settings
 
 from streamalign import Bundle, Learner, LearningConfig
@@ -36,6 +37,14 @@ def bundle(bundle_dir):
 @pytest.fixture
 def make_learner(bundle):
     return lambda **config: Learner(bundle, LearningConfig(**tiny.LEARNING | config), device="cpu")
+
+
+@pytest.fixture
+def two_cores():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @contextlib.contextmanager

@@ -40,14 +40,6 @@ def pixels():
     return torch.from_numpy(np.stack([decode(each, 168) for each in (*photos, photos[0][:99, :99], 0 * photos[0])]))
 
 
-@pytest.fixture
-def two_cores():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 @on_x86
 def test_int8_stays_close_to_fp32(encoder, fast, pixels):
     exact = Backbone(encoder, 2, CPU, "fp32")

@@ -68,8 +68,9 @@ def labels(outcome):
 
 
 @pytest.mark.parametrize("overlaps", [False, True])
-def test_models_share_a_trunk_pass_and_each_request_gets_its_own_rows(predictors, monkeypatch, overlaps):
-    monkeypatch.setattr(Runner, "overlaps", overlaps)
+def test_models_share_a_trunk_pass_and_each_request_gets_its_own_rows(predictors, request, overlaps):
+    if overlaps:
+        request.getfixturevalue("two_cores")
     requests = [
         (0, images(1, 0), 1),
         (1, images(3), 2),
@@ -95,6 +96,27 @@ def test_no_batch_is_overfull_and_a_small_request_passes_a_large_one(predictors)
         ["0", "1"] * size + ["1"],
         2 * size + 1,
     )
+
+
+def test_a_free_core_starts_the_next_batch_while_the_other_is_held_up(predictors, two_cores, monkeypatch):
+    answer, next_has_begun, overlapped = Runner._answer, threading.Event(), []
+
+    def held_up(runner, asks, pixels, rows):
+        if asks[0][2] == 2:
+            next_has_begun.set()
+        elif rows[0] == 0:
+            overlapped.append(next_has_begun.wait(30))
+        return answer(runner, asks, pixels, rows)
+
+    monkeypatch.setattr(Runner, "_answer", held_up)
+    size = batch_size(predictors[0].backbone)
+    outcomes, sizes, _ = ask_at_once(predictors, (0, images(*[0] * size), 1), (0, images(1, 0, 1), 2))
+    assert (overlapped, sizes, [*map(labels, outcomes)]) == ([True], [size, 3], [["0"] * size, ["1", "0", "1"]])
+
+
+def test_a_batch_that_fails_on_a_worker_harms_no_other(predictors, two_cores):
+    outcomes, sizes, faults = ask_at_once(predictors, (0, np.zeros((4, 8, 8, 3), np.uint8), 1), (0, images(1, 0), 1))
+    assert (isinstance(outcomes[0], Exception), labels(outcomes[1]), sizes, faults) == (True, ["1", "0"], [2], [1])
 
 
 def test_a_cancelled_request_is_not_run_and_a_failed_batch_harms_no_other(predictors):

@@ -2,8 +2,8 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import torch
@@ -20,12 +20,23 @@ def workers() -> int:
 
 
 def spread(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    return results(begun(jobs)) if suffice(jobs) else [job() for job in jobs]
+
+
+def suffice(jobs: Sized) -> bool:
+    """Fewer jobs than workers are quicker in turn, each on all cores."""
+    return len(jobs) >= workers() > 1
+
+
+def begun(jobs: Sequence[Callable[[], T]]) -> list[Future[T]]:
     """Each calling thread has its own workers, so that predictions never queue behind a paused learner."""
-    if len(jobs) < workers():
-        return [job() for job in jobs]
     if not hasattr(_own, "pool"):
         _own.pool = _start(workers(), torch.get_num_threads())
-    futures = [_own.pool.submit(contextvars.copy_context().run, job) for job in jobs]
+    return [_own.pool.submit(contextvars.copy_context().run, job) for job in jobs]
+
+
+def results(futures: Sequence[Future[T]]) -> list[T]:
+    """No job is left running when one has failed."""
     wait(futures)
     return [future.result() for future in futures]
 

@@ -111,8 +111,12 @@ class Backbone:
 
     def by_chunk(self, function: Callable[..., T], *batches: Tensor) -> list[T]:
         """Apply `function` to each chunk on the device, with no gradient."""
+        return self._run(self.jobs(function, *batches))
+
+    def jobs(self, function: Callable[..., T], *batches: Tensor) -> list[Callable[[], T]]:
+        """Those of `by_chunk`, not yet run."""
         chunks = _chunks(batches, 1 if low_memory.get() else self.chunk, self._workers())
-        return self._run([functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks])
+        return [functools.partial(torch.no_grad()(self._apply), function, *chunk) for chunk in chunks]
 
     def trace(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         """`infer` for a backward pass. The cores share each chunk, or autograd would order its sums by chance."""

@@ -6,6 +6,7 @@ On a GPU both are CUDA graphs on a stream of high priority, and the host does no
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 import numpy as np
 import torch
@@ -39,20 +40,31 @@ def batch_size(backbone: Backbone) -> int:
 class Runner:
     """For one thread. It does not keep its backbone alive."""
 
-    overlaps = False  # whether the host is free between `start` and the results
-
     def __init__(self, backbone: Backbone) -> None:
         self._backbone: Backbone = weakref.proxy(backbone)
+        self._chunks: list[Future[dict[int, Scores]]] = []
+
+    @property
+    def is_at_work(self) -> bool:
+        """Whether the latest `start` has left this thread free before its results."""
+        return bool(self._chunks)
 
     def warm_up(self) -> None:
         self._frozen(False, self._backbone.blank(batch_size(self._backbone)))
 
     def start(self, pixels: Sequence[Tensor], asks: Sequence[Ask]) -> Results:
         """A core takes its chunk from pixels to answers, since after each stage it would wait for the others."""
-        batch = torch.cat(list(pixels))
-        chunks = self._backbone.by_chunk(functools.partial(self._answer, asks), batch, torch.arange(len(batch)))
-        bests = [joined([chunk[at] for chunk in chunks if at in chunk]) for at in range(len(asks))]
-        return lambda: bests
+        batch, self._chunks = torch.cat(list(pixels)), []
+        jobs = self._backbone.jobs(functools.partial(self._answer, asks), batch, torch.arange(len(batch)))
+        if not cores.suffice(jobs):
+            return functools.partial(_by_ask, [job() for job in jobs], len(asks))
+        self._chunks = chunks = cores.begun(jobs)
+        return lambda: _by_ask(cores.results(chunks), len(asks))
+
+    def await_room(self) -> None:
+        """Until a core is free for the next batch. Decoding holds the cores up unevenly, so they never end together."""
+        wait(self._chunks, return_when=FIRST_COMPLETED)
+        self._chunks = []
 
     def _answer(self, asks: Sequence[Ask], pixels: Tensor, rows: Tensor) -> dict[int, Scores]:
         """For each ask that has some of these rows."""
@@ -71,8 +83,6 @@ class Runner:
 
 
 class CudaRunner(Runner):
-    overlaps = True
-
     def __init__(self, backbone: Backbone) -> None:
         super().__init__(backbone)
         self._copying, self._running = _streams(backbone.device)
@@ -82,6 +92,10 @@ class CudaRunner(Runner):
         }
         self._scorers: dict[Hashable, Graphed] = {}  # by shape, the latest last
         self._buffers = weakref.WeakKeyDictionary[Predictor, tuple[Hashable, Named]]()
+
+    @property
+    def is_at_work(self) -> bool:
+        return True
 
     def warm_up(self) -> None:
         with torch.cuda.stream(self._running):
@@ -144,6 +158,10 @@ def _with_buffers(scorer: Scorer, /, *batches: Tensor, **buffers: Tensor) -> Sco
         owner, _, attribute = name.rpartition(".")
         setattr(copy.get_submodule(owner), attribute, value)
     return copy.named_call(*batches)
+
+
+def _by_ask(chunks: Sequence[dict[int, Scores]], asks: int) -> list[Scores]:
+    return [joined([chunk[at] for chunk in chunks if at in chunk]) for at in range(asks)]
 
 
 def _needs_patches(asks: Sequence[Ask]) -> bool:

@@ -1,6 +1,6 @@
 """Dynamic batching: one thread predicts whatever has gathered while it was busy, for whichever models.
 
-On a GPU the next batch is gathered and copied while this one runs.
+The next batch starts before this one ends: at once on a GPU, and on a CPU as soon as a core is free.
 """
 
 import asyncio
@@ -104,6 +104,8 @@ class Batcher:
         running = [each for group in groups.values() if (each := self._start(group))]
         for finish in earlier:
             finish()
+        for runner in self._runners.values():
+            runner.await_room()
         return running
 
     def _runner(self, backbone: Backbone) -> Runner:
@@ -150,7 +152,7 @@ class Batcher:
         except Exception as error:
             self._fail(jobs, error)
             return None
-        if runner.overlaps:
+        if runner.is_at_work:
             return finish
         finish()
         return None

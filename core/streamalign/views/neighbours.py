@@ -12,16 +12,13 @@ from streamalign.model.state import State
 from streamalign.tensors import grown, keep
 from streamalign.views.view import Inputs, Part, Room, Scores, View
 
-_FEW_PHOTOS = 20
-
 
 class NeighboursView(View):
     name = "neighbours"
 
     def is_presumed(self, memory: Memory) -> bool:
-        """With few photos it usually helps, which a trial that takes a class's voters away is too noisy to show."""
-        counts = memory.plda.counts
-        return self.config.near_copies and len(counts) > 1 and bool(counts.median() < _FEW_PHOTOS)
+        """A trial by scenes takes away an image's nearest voters, so it cannot show what they will give."""
+        return self.config.near_copies and len(memory.seen) > 1
 
     def left_out(self, state: State, trial: Trial) -> Tensor:
         rows = state.ledger.latest(MOST_VOTERS)

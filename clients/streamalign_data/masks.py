@@ -13,7 +13,8 @@ from streamalign_data.listing import Listing
 from streamalign_data.notes import Notes
 from streamalign_data.trees import Tree
 
-MASK, DEPTH_MAP = "masks (--keep-masks takes them)", "depth maps (--keep-masks takes them)"
+MASK = "masks as samples (inspection reads them as marks, and --keep-masks as images)"
+DEPTH_MAP = "depth maps (--keep-masks takes them)"
 _TWIN = "twin"
 _MARK = re.compile(r"[ _.-](mask|gt|label|seg|segmentation|anno|annotation)(_\d+)?$|^(mask|gt)[_-]", re.IGNORECASE)
 _DEPTH = re.compile(r"[ _.-](depth|xyz|disparity)$|^depth[_-]", re.IGNORECASE)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from bench.inspection import bottles, frames
 from streamalign import Learner, LearningConfig
@@ -154,6 +154,20 @@ def test_noise_on_a_blown_out_background_is_no_miscount(untaught):
     encoded = learner.encode([frames.changed(cut_out(seed), "dimmer") for seed in range(30, 36)])
     scores = learner._predictor().scores(next(encoded.runs()))
     assert scores["faults"][:, 0].max() < learner.defect_threshold
+
+
+def test_too_many_or_too_few_pieces_are_rejected_wherever_they_lie(untaught):
+    def tray(seed, pieces):
+        random, image = np.random.default_rng(seed), Image.new("L", (parts.SIDE,) * 2, 255)
+        for place in random.permutation(16)[:pieces]:
+            centre = 21 + 42 * np.array(divmod(place, 4)) + random.integers(-6, 7, 2)
+            ImageDraw.Draw(image).circle(centre.tolist(), 12, 60)
+        return image
+
+    learner = copy.copy(untaught)
+    learner.learn([tray(seed, 5) for seed in range(30)], ["good"] * 30)
+    found = [verdicts(learner, [tray(seed, pieces) for seed in range(100, 106)]) for pieces in (1, 5, 10)]
+    assert [each.count("reject") for each in found] in ([6, 0, 6], [6, 1, 6])
 
 
 def test_a_flaw_that_was_let_through_passes_but_vouches_less_than_a_common_look(learner, seen):

@@ -114,6 +114,11 @@ def test_a_free_core_starts_the_next_batch_while_the_other_is_held_up(predictors
     assert (overlapped, sizes, [*map(labels, outcomes)]) == ([True], [size, 3], [["0"] * size, ["1", "0", "1"]])
 
 
+def test_a_batch_is_answered_before_a_later_lone_image_takes_all_cores(predictors, two_cores):
+    size = batch_size(predictors[0].backbone)
+    assert ask_at_once(predictors, (0, images(*[0] * size), 1), (0, images(1), 1))[1] == [size, 1]
+
+
 def test_a_batch_that_fails_on_a_worker_harms_no_other(predictors, two_cores):
     outcomes, sizes, faults = ask_at_once(predictors, (0, np.zeros((4, 8, 8, 3), np.uint8), 1), (0, images(1, 0), 1))
     assert (isinstance(outcomes[0], Exception), labels(outcomes[1]), sizes, faults) == (True, ["1", "0"], [2], [1])

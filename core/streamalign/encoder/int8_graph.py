@@ -17,7 +17,7 @@ from openvino import opset13 as ops  # noqa: E402
 Node = Any
 _WEIGHT_STEPS = 63  # 7 bits: without VNNI, a pair of products must fit 16 bits
 _INPUT_STEPS = 255
-# Φ(x) − ½ as an odd polynomial, the highest power first. With it GELU is within 3e-4, in a third of erf's time.
+# Φ(x) − ½ as an odd polynomial, highest power first. GELU is then within 3e-4 up to ±20, in a third of erf's time.
 _PHI, _PHI_REACH = (2.2783848e-8, -1.5987239e-6, 4.7957897e-5, -8.1403809e-4, 8.7724955e-3, -0.06457334, 0.39788351), 4
 
 

@@ -58,4 +58,4 @@ def _clustered(pool: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _nearest(patches: Tensor, centres: Tensor) -> Tensor:
-    return (pace(patches) @ centres.T).argmax(1)
+    return torch.cat([(pace(part) @ centres.T).argmax(1) for part in patches.split(_SMALL_POOL)])

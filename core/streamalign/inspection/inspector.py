@@ -36,7 +36,7 @@ class Inspector(nn.Module):
         self.centres = grown(centres := torch.cat(known.centres), room(len(centres)))
         self.scales, self.clusters, self.whitening = known.scales, known.clusters, known.whitening
         self.counts, self.count_scale = grown(known.counts, room(len(known.counts)), _FAR), known.count_scale
-        self.limits, self.places = known.limits, None
+        self.most_plainest, self.limits, self.places = known.most_plainest, known.limits, None
         if known.places:
             places = torch.cat(known.places, dim=1).transpose(0, 1)
             self.place_weights, self.hue_weight = known.place_weights, known.hue_weight
@@ -71,7 +71,7 @@ class Inspector(nn.Module):
 
     def _of_the_whole(self, flat: Tensor, by_patch: Tensor, appearance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         counts = oddness.shares(flat, self.clusters) @ self.whitening
-        apart = oddness.miscounted(counts, self.counts) / oddness.raised(by_patch, self.scales[0, 2])
+        apart = oddness.miscounted(counts, self.counts) / oddness.relit(by_patch, self.most_plainest)
         miscounted = standard(apart, self.count_scale)[:, None]
         if self.limits is None:
             faults = nn.functional.pad(miscounted, (0, len(frames.FAULTS)), value=NEVER)

@@ -16,7 +16,7 @@ _CANDIDATE_SHARE, _MOST_CANDIDATES = 1 / 8, 256
 _MOST_CELLS = 256
 LEAST_DISTANCE = 1e-4
 _SHARPNESS = 30.0  # of a patch's membership in a cluster
-_BACKGROUND_SHARE = 0.5
+_BACKGROUND_SHARE, _RELIT = 0.5, 2.0
 _LOYALTY = 4.0  # what a good image's cell costs extra, for each unit that all its cells fit worse than the best image's
 
 
@@ -91,12 +91,18 @@ def levelled(values: Tensor, usual_background: Tensor) -> Tensor:
     return values - _BACKGROUND_SHARE * (background(values) - usual_background).clamp_min(0)
 
 
-def raised(by_patch: Tensor, usual_background: Tensor) -> Tensor:
-    """[N]: how many times odder than usual most of [N, P] are, and at least 1.
+def plainest(by_patch: Tensor) -> Tensor:
+    """[N]: the distance that the least odd tenth of [N, P] stay within."""
+    return by_patch.topk((by_patch.shape[1] + 9) // 10, largest=False).values.amax(1)
 
-    Other light or noise moves plain patches between clusters, so a miscount is divided by this.
+
+def relit(by_patch: Tensor, most_plainest: Tensor) -> Tensor:
+    """[N], at least 1: what a miscount is divided by.
+
+    Other light or noise moves a blank background between clusters, and makes even its plainest patches many times
+    odder. More or fewer pieces hardly do.
     """
-    return (background(by_patch)[:, 0] / usual_background.clamp_min(LEAST_DISTANCE)).clamp_min(1)
+    return (plainest(by_patch) / (_RELIT * most_plainest).clamp_min(LEAST_DISTANCE)).clamp_min(1)
 
 
 def spread_out(values: Tensor, layout: Layout, rows: int, columns: int) -> Tensor:

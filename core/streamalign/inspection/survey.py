@@ -50,6 +50,7 @@ class References:
     whitening: Tensor  # [G, G]
     counts: Tensor  # [N, G]
     count_scale: Tensor
+    most_plainest: Tensor  # see `oddness.relit`
     limits: Tensor | None  # [2, M]; None with too few measured frames
 
 
@@ -92,8 +93,8 @@ class Survey:
         by_cell = by_cell * self._place_weights
         of_patches, tail = _scale(by_patch, self.layout.peak)
         self._scales = torch.stack([of_patches, _scale(by_cell, 1, doubt, tail)[0]])
-        raised = torch.cat([oddness.raised(each[None], of_patches[2]) for each in by_patch])
-        counts, miscounted = self._counted(torch.stack(shares), raised, tail)
+        self._most_plainest = torch.cat([oddness.plainest(each[None]) for each in by_patch]).max()
+        counts, miscounted = self._counted(torch.stack(shares), tail)
         self._counts = counts
         self._readings: dict[int, Reading] = {}
         for at, each in enumerate(good):
@@ -128,6 +129,7 @@ class Survey:
             self._whitening,
             torch.cat([self._counts, *(each.counts[None] for each in late)]),
             self._count_scale,
+            self._most_plainest,
             limits,
         )
 
@@ -183,7 +185,7 @@ class Survey:
         doubt = _PLACE_DOUBT * max(ratio - _ALIGNED, 0) / (_UNALIGNED - _ALIGNED)
         return torch.stack([cells[row] for row in rows.tolist()], dim=1).float(), compared(rows), doubt
 
-    def _counted(self, shares: Tensor, raised: Tensor, tail: float) -> tuple[Tensor, Tensor]:
+    def _counted(self, shares: Tensor, tail: float) -> tuple[Tensor, Tensor]:
         """The whitened shares, and their standard scores. They weigh less where good parts differ in their make-up."""
         found, plain = torch.zeros(len(shares)), torch.zeros(len(shares))
         for fold in self.folds.unique() if len(self.folds.unique()) > 1 else ():
@@ -191,7 +193,7 @@ class Survey:
             whitening = _whitening(others)
             found[self.folds == fold] = oddness.miscounted(own @ whitening, others @ whitening)
             plain[self.folds == fold] = oddness.miscounted(own, others)
-        found, doubt = found / raised, _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
+        doubt = _COUNT_DOUBT + max(1, float(plain.median()) / _STEADY_COUNTS) ** 2
         self._whitening, self._count_scale = _whitening(shares), _standardizing(found, doubt, tail)
         return shares @ self._whitening, oddness.standard(found, self._count_scale)
 
@@ -204,9 +206,9 @@ class Survey:
         if self._places is not None:
             by_cell = oddness.misplaced(self._cells(image, grid), self._places)[0] * self._place_weights
         by_patch = oddness.distances(grid.flatten(0, 1), self._centres)
-        heat, raised = self._heat(image, by_patch, by_cell), oddness.raised(by_patch[None], self._scales[0, 2])
+        heat, relit = self._heat(image, by_patch, by_cell), oddness.relit(by_patch[None], self._most_plainest)
         counts = oddness.shares(grid.flatten(0, 1), self.bank.clusters) @ self._whitening
-        miscounted = oddness.standard(oddness.miscounted(counts[None], self._counts) / raised, self._count_scale)[0]
+        miscounted = oddness.standard(oddness.miscounted(counts[None], self._counts) / relit, self._count_scale)[0]
         return Reading(image, heat, counts, miscounted, runs.layout(grid), self.layout.candidates)
 
 

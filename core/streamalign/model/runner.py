@@ -46,7 +46,7 @@ class Runner:
 
     @property
     def is_at_work(self) -> bool:
-        """Whether the latest `start` has left this thread free before its results."""
+        """Whether the latest `start` has set other threads or a GPU to work. If not, asking for its results does it."""
         return bool(self._chunks)
 
     def warm_up(self) -> None:
@@ -57,7 +57,7 @@ class Runner:
         batch, self._chunks = torch.cat(list(pixels)), []
         jobs = self._backbone.jobs(functools.partial(self._answer, asks), batch, torch.arange(len(batch)))
         if not cores.suffice(jobs):
-            return functools.partial(_by_ask, [job() for job in jobs], len(asks))
+            return lambda: _by_ask([job() for job in jobs], len(asks))
         self._chunks = chunks = cores.begun(jobs)
         return lambda: _by_ask(cores.results(chunks), len(asks))
 

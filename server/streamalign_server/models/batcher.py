@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +40,11 @@ class _Job:
     predictor: Predictor
     top_k: int
     result: asyncio.Future[Answers]
+
+
+class _Running(NamedTuple):
+    finish: Callable[[], None]
+    is_at_work: bool
 
 
 class Batcher:
@@ -91,19 +96,21 @@ class Batcher:
             self._turn_ends = time.monotonic() + _LEARNER_TURN_SECONDS
 
     def run(self) -> None:
-        running: list[Callable[[], None]] = []
+        running: list[_Running] = []
         while running or not self._stopped:
             running = self._turn(running)
 
     def stop(self) -> None:
         self._jobs.put(lambda: setattr(self, "_stopped", True))
 
-    def _turn(self, earlier: list[Callable[[], None]]) -> list[Callable[[], None]]:
+    def _turn(self, earlier: list[_Running]) -> list[_Running]:
         """Apart from `run`, so that no job keeps its trunk alive while the thread waits."""
         groups = _grouped(self._gather(wait=not earlier), lambda job: (job.predictor.backbone, job.pixels.shape[1:]))
         running = [each for group in groups.values() if (each := self._start(group))]
-        for finish in earlier:
-            finish()
+        if not all(each.is_at_work for each in running):  # this thread has work to do, and the others come first
+            earlier, running = earlier + running, []
+        for each in earlier:
+            each.finish()
         for runner in self._runners.values():
             runner.await_room()
         return running
@@ -124,8 +131,7 @@ class Batcher:
             jobs.append(job)
         return [job for job in jobs if not job.result.cancelled()]
 
-    def _start(self, jobs: list[_Job]) -> Callable[[], None] | None:
-        """Returns what is left to do, if the device is still at work."""
+    def _start(self, jobs: list[_Job]) -> _Running | None:
         groups = _grouped(jobs, lambda job: job.predictor)
         jobs = [job for group in groups.values() for job in group]
         ends = [0, *itertools.accumulate(sum(job.count for job in group) for group in groups.values())]
@@ -152,10 +158,7 @@ class Batcher:
         except Exception as error:
             self._fail(jobs, error)
             return None
-        if runner.is_at_work:
-            return finish
-        finish()
-        return None
+        return _Running(finish, runner.is_at_work)
 
     def _fail(self, jobs: list[_Job], error: Exception) -> None:
         self._on_fault()
